@@ -1,0 +1,38 @@
+"""Regularised linear regression with honest uncertainty."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from bayesreg import families as families
+    from bayesreg import priors as priors
+    from bayesreg.data.design import Design as Design
+    from bayesreg.engines import NUTS as NUTS
+    from bayesreg.engines import Exact as Exact
+    from bayesreg.errors import BayesregWarning as BayesregWarning
+    from bayesreg.errors import InputError as InputError
+
+# Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
+_HOMES = {
+    "BayesregWarning": "errors",
+    "Design": "data.design",
+    "Exact": "engines",
+    "InputError": "errors",
+    "NUTS": "engines",
+}
+_MODULES = ("families", "priors")
+
+__all__ = [*_HOMES, *_MODULES]
+
+
+def __getattr__(name: str) -> Any:
+    if name in _MODULES:
+        return import_module(f"bayesreg.{name}")
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bayesreg' has no attribute {name!r}")
+    globals()[name] = value = getattr(import_module(f"bayesreg.{_HOMES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)

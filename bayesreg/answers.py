@@ -1,0 +1,77 @@
+"""What an engine hands to the result types: the contract between the two layers."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal, Protocol
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+    from bayesreg.data.rows import Rows
+
+SUMMARY_COLUMNS = ("mean", "sd", "median", "lower", "upper")
+PREDICTION_COLUMNS = ("mean", "mean_lower", "mean_upper", "sd", "lower", "upper")
+
+
+@dataclass(frozen=True)
+class Pointwise:
+    """A criterion's terms, each of shape (n,). `note` says why they are NaN or not to be trusted."""
+
+    elpd: np.ndarray
+    p_eff: np.ndarray
+    pareto_k: np.ndarray | None = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class PlugIn:
+    """The penalised likelihood estimate on which AIC and BIC stand.
+
+    `log_likelihood` has shape (n,). `df` counts the mean's effective parameters, intercept
+    included; `n_parameters` adds those estimated besides, such as σε. Where the estimate is
+    undefined the numbers are NaN and `note` says why.
+    """
+
+    log_likelihood: np.ndarray
+    df: float
+    n_parameters: float
+    note: str = ""
+
+
+class Posterior(Protocol):
+    """A posterior from either engine. Densities are those of the response as modelled."""
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        """What a reader must know, each with its remedy. Empty for a healthy fit."""
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        """`SUMMARY_COLUMNS` for the coefficients in the user's units, then other parameters."""
+
+    def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise: ...
+
+    def plug_in(self) -> PlugIn: ...
+
+    def log_evidence(self) -> float:
+        """Log marginal likelihood, or NaN where there is none."""
+
+    def predict(self, rows: "Rows", prob: float) -> dict[str, np.ndarray]:
+        """`PREDICTION_COLUMNS`, with one entry for each row of `rows.basis`."""
+
+    def log_predictive(self, rows: "Rows") -> np.ndarray:
+        """Log posterior predictive density of `rows.y`."""
+
+    def predictive_cdf(self, rows: "Rows", values: np.ndarray) -> np.ndarray:
+        """Posterior predictive probability that each row's response is at most its value."""
+
+    def draws(self) -> "xr.DataTree":
+        """Groups `posterior` and, from a sampler, `sample_stats`.
+
+        `w` (over "term") and `intercept` are in the user's units; `w_std` (over "feature") and
+        `intercept_std` multiply `Design.X`.
+        """
+
+    def log_likelihood(self) -> np.ndarray:
+        """Pointwise log-likelihood of `draws()`, shape (chain, draw, n)."""

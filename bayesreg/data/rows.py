@@ -1,0 +1,34 @@
+"""Blocks of rows: how new data reach an engine, and how long loops stay in cache."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+type Matrix = Any  # a float64 ndarray or a scipy.sparse.csr_array
+
+
+@dataclass(frozen=True)
+class Rows:
+    """A run of new rows, encoded like the training rows.
+
+    `index` and `complete` cover every row given. The other fields cover the complete ones.
+    `table` holds the user's own columns, for models that read them.
+    """
+
+    basis: Matrix
+    index: pd.Index
+    complete: np.ndarray
+    y: np.ndarray | None = None
+    weights: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    table: pd.DataFrame | None = None
+
+
+def row_blocks(n: int, width: int, *, cells: int = 1 << 17) -> Iterator[slice]:
+    """Slices of range(n) with about `cells` cells of `width` columns, and at least 256 rows."""
+    size = max(256, cells // max(width, 1))
+    for start in range(0, n, size):
+        yield slice(start, min(start + size, n))

@@ -1,0 +1,108 @@
+"""Centring and scaling of a design's columns, with the cross-products that come for free."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.data.rows import Matrix, row_blocks
+
+# A column whose SD is below this share of its mean differs from a constant by rounding alone.
+CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
+
+
+@dataclass(frozen=True)
+class Scaling:
+    """prepared = (basis − center − center_error) · factor, column by column.
+
+    `center_error` is the part of the mean that float64 cannot hold beside `center`; it matters
+    for offsets like 1e9. `factor` is one over the scale, and 0 for a constant column.
+    """
+
+    center: np.ndarray
+    center_error: np.ndarray
+    factor: np.ndarray
+
+    @property
+    def constant(self) -> np.ndarray:
+        return self.factor == 0
+
+    def apply(self, basis: Matrix) -> np.ndarray:
+        """The prepared rows, dense."""
+        prepared = (basis if isinstance(basis, np.ndarray) else basis.toarray()) - self.center
+        prepared -= self.center_error
+        prepared *= self.factor
+        return prepared
+
+    def product(self, basis: Matrix, matrix: np.ndarray) -> np.ndarray:
+        """`apply(basis) @ matrix` for a (p, k) matrix, without making a sparse basis dense."""
+        matrix = self.factor[:, None] * matrix
+        if isinstance(basis, np.ndarray):
+            result = (basis - self.center) @ matrix
+            result -= self.center_error @ matrix
+            return result
+        return basis @ matrix - (self.center + self.center_error) @ matrix
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Weighted means and centred sums of squares of p columns over n rows.
+
+    `products` is the (p, p) matrix whose diagonal is `squares`, or None if it was not asked for.
+    With no intercept the means are 0.
+    """
+
+    n: int
+    center: np.ndarray
+    center_error: np.ndarray
+    squares: np.ndarray
+    products: np.ndarray | None
+    total_weight: float
+
+
+def column_moments(
+    basis: Matrix, weights: np.ndarray | None, *, intercept: bool, products: bool
+) -> Moments:
+    """Two passes: a rough mean, then sums about it, which also correct that mean."""
+    n, p = basis.shape
+    v = np.ones(n) if weights is None else weights
+    total = float(v.sum())
+    center = v @ basis / total if intercept else np.zeros(p)
+    error = np.zeros(p)
+    if isinstance(basis, np.ndarray):
+        sums = np.zeros((p, p) if products else p)
+        for rows in row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products)):
+            block = basis[rows] - center
+            error += v[rows] @ block
+            if weights is not None:
+                block *= np.sqrt(v[rows])[:, None]
+            sums += block.T @ block if products else np.einsum("ij,ij->j", block, block)
+        error *= intercept / total
+        shift = error
+    else:
+        weighted = basis * v[:, None]
+        sums = (basis.T @ weighted).toarray() if products else (basis * weighted).sum(axis=0)
+        shift = center
+    sums -= total * (np.outer(shift, shift) if products else shift**2)
+    squares = np.maximum(np.diagonal(sums) if products else sums, 0)
+    return Moments(n, center, error, squares, sums if products else None, total)
+
+
+def learn_scaling(
+    moments: Moments, *, intercept: bool, standardize: bool, shared: Sequence[slice] = ()
+) -> Scaling:
+    """Scale to SD 1 (divisor n − 1), or to root mean square 1 if there is no intercept.
+
+    The columns of each slice in `shared` get one scale, which makes their variances sum to 1.
+    Precision weights count relative to their mean.
+    """
+    n = moments.n
+    variance = moments.squares / moments.total_weight * n / max(n - intercept, 1)
+    varies = np.sqrt(variance) > CONSTANT_TOLERANCE * np.abs(moments.center)
+    variance = np.where(varies, variance, 0.0)
+    for columns in shared:
+        variance[columns] = variance[columns].sum()
+    factor = varies.astype(float)
+    if standardize:
+        factor[varies] = variance[varies] ** -0.5
+    return Scaling(moments.center, moments.center_error, factor)

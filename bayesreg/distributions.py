@@ -1,0 +1,178 @@
+"""Distributions for a model's scales and its intercept. Parameter names are PyMC's."""
+
+import dataclasses
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.descriptions import Description
+
+
+@dataclass(frozen=True, repr=False)
+class ScaleDistribution(Description):
+    """A prior on a positive scale σ. Every one is log-concave in log σ."""
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            self._require_number(field.name, minimum=-math.inf if field.name == "mu" else 0.0)
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        """Log density of log σ, Jacobian included."""
+        raise NotImplementedError
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        """Nats by which `log_density` falls per unit of log σ, toward 0 and toward infinity."""
+        raise NotImplementedError
+
+    @property
+    def proper(self) -> bool:
+        return min(self.decay) > 0
+
+
+@dataclass(frozen=True, repr=False)
+class Jeffreys(ScaleDistribution):
+    """p(σ) ∝ 1/σ: improper, and free of units. The default for σε."""
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        return np.zeros_like(log_scale)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 0.0, 0.0
+
+
+@dataclass(frozen=True, repr=False)
+class HalfFlat(ScaleDistribution):
+    """p(σ) ∝ 1: improper."""
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        return log_scale
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, -1.0
+
+
+@dataclass(frozen=True, repr=False)
+class HalfNormal(ScaleDistribution):
+    sigma: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        x = log_scale - math.log(self.sigma)
+        return 0.5 * math.log(2 / math.pi) + x - 0.5 * np.exp(2 * x)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, math.inf
+
+
+@dataclass(frozen=True, repr=False)
+class HalfStudentT(ScaleDistribution):
+    nu: float
+    sigma: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        nu, x = self.nu, log_scale - math.log(self.sigma)
+        constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - math.log(nu * math.pi / 4) / 2
+        return constant + x - (nu + 1) / 2 * np.logaddexp(0, 2 * x - math.log(nu))
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, self.nu
+
+
+@dataclass(frozen=True, repr=False)
+class HalfCauchy(ScaleDistribution):
+    beta: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        return HalfStudentT(1, self.beta).log_density(log_scale)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, 1.0
+
+
+@dataclass(frozen=True, repr=False)
+class Exponential(ScaleDistribution):
+    """`rate` is one over the mean, as in Stan and PyMC's first argument."""
+
+    rate: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        x = log_scale + math.log(self.rate)
+        return x - np.exp(x)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return 1.0, math.inf
+
+
+@dataclass(frozen=True, repr=False)
+class LogNormal(ScaleDistribution):
+    mu: float
+    sigma: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        x = (log_scale - self.mu) / self.sigma
+        return -0.5 * x * x - math.log(self.sigma * math.sqrt(2 * math.pi))
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return math.inf, math.inf
+
+
+@dataclass(frozen=True, repr=False)
+class InverseGamma(ScaleDistribution):
+    """On the scale σ itself, not on the variance."""
+
+    alpha: float
+    beta: float
+
+    def log_density(self, log_scale: np.ndarray) -> np.ndarray:
+        x = math.log(self.beta) - log_scale
+        return self.alpha * x - np.exp(x) - math.lgamma(self.alpha)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        return math.inf, self.alpha
+
+
+@dataclass(frozen=True, repr=False)
+class Beta(Description):
+    """A prior on R² = c/(c + penalty), where c is the total variance of the penalised columns."""
+
+    alpha: float
+    beta: float
+
+    def __post_init__(self) -> None:
+        self._require_number("alpha")
+        self._require_number("beta")
+
+    def log_density(self, log_ratio: np.ndarray) -> np.ndarray:
+        """Log density of log(λ/√c). For Beta(1, 1) this is log(½ sech²)."""
+        a, b = self.alpha, self.beta
+        constant = math.log(2) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
+        return constant + 2 * b * log_ratio - (a + b) * np.logaddexp(0, 2 * log_ratio)
+
+    @property
+    def decay(self) -> tuple[float, float]:
+        """Nats by which `log_density` falls per unit of log λ, toward 0 and toward infinity."""
+        return 2 * self.beta, 2 * self.alpha
+
+
+@dataclass(frozen=True, repr=False)
+class Normal(Description):
+    """A prior on the intercept: the expected response when every column is at its mean."""
+
+    mu: float
+    sigma: float
+
+    def __post_init__(self) -> None:
+        self._require_number("mu", minimum=-math.inf)
+        self._require_number("sigma")
+
+
+type Scale = float | ScaleDistribution

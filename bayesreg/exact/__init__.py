@@ -1,0 +1,1 @@
+"""The exact posterior of the Gaussian model, by quadrature over its scales."""

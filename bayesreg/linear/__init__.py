@@ -1,0 +1,1 @@
+"""One decomposition, and the frequentist closed forms that follow from it."""

@@ -1,0 +1,1 @@
+"""Result types, shared by both engines."""
