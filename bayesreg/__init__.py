@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from bayesreg import families as families
     from bayesreg import priors as priors
     from bayesreg.data.design import Design as Design
+    from bayesreg.data.tables.reading import read_chunks as read_chunks
     from bayesreg.data.tables.reading import read_table as read_table
     from bayesreg.engines import NUTS as NUTS
     from bayesreg.engines import Exact as Exact
@@ -20,6 +21,7 @@ _HOMES = {
     "Exact": "engines",
     "InputError": "errors",
     "NUTS": "engines",
+    "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
 }
 _MODULES = ("families", "priors")
