@@ -1,6 +1,7 @@
 """The one error and the one warning that users are meant to see."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 
 
@@ -15,3 +16,10 @@ class BayesregWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `BayesregWarning`, attributed to the first caller outside this package."""
     warnings.warn(message, BayesregWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def listing(items: Iterable[object], most: int = 8) -> str:
+    """Names for a message: the first `most`, and a count of the rest."""
+    names = [str(item) for item in items]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

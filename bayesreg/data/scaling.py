@@ -9,6 +9,8 @@ from bayesreg.data.rows import Matrix, row_blocks
 
 # A column whose SD is below this share of its mean differs from a constant by rounding alone.
 CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
+# Columns whose means are within this many SDs of 0 can be centred after a product, for a digit.
+NEAR = 30.0
 
 
 @dataclass(frozen=True)
@@ -16,12 +18,14 @@ class Scaling:
     """prepared = (basis − center − center_error) · factor, column by column.
 
     `center_error` is the part of the mean that float64 cannot hold beside `center`; it matters
-    for offsets like 1e9. `factor` is one over the scale, and 0 for a constant column.
+    for offsets like 1e9. `factor` is one over the scale, and 0 for a constant column. `far` is
+    the largest mean, in SDs of its column.
     """
 
     center: np.ndarray
     center_error: np.ndarray
     factor: np.ndarray
+    far: float = np.inf
 
     @property
     def constant(self) -> np.ndarray:
@@ -37,11 +41,45 @@ class Scaling:
     def product(self, basis: Matrix, matrix: np.ndarray) -> np.ndarray:
         """`apply(basis) @ matrix` for a (p, k) matrix, without making a sparse basis dense."""
         matrix = self.factor[:, None] * matrix
+        basis, remainder = self._shifted(basis)
+        result = basis @ matrix
+        result -= remainder @ matrix
+        return result
+
+    def transposed_product(self, basis: Matrix, matrix: np.ndarray) -> np.ndarray:
+        """`apply(basis).T @ matrix` for an (n, k) matrix."""
+        result = np.zeros((basis.shape[1], matrix.shape[1]))
+        for rows in row_blocks(*basis.shape) if self._shifts(basis) else [slice(None)]:
+            block, remainder = self._shifted(basis[rows])
+            result += (matrix[rows].T @ block).T
+            result -= np.outer(remainder, matrix[rows].sum(axis=0))
+        result *= self.factor[:, None]
+        return result
+
+    def row_products(self, basis: Matrix) -> np.ndarray:
+        """`apply(basis) @ apply(basis).T`, of shape (n, n)."""
+        n, p = basis.shape
         if isinstance(basis, np.ndarray):
-            result = (basis - self.center) @ matrix
-            result -= self.center_error @ matrix
-            return result
-        return basis @ matrix - (self.center + self.center_error) @ matrix
+            products = np.zeros((n, n))
+            for columns in row_blocks(p, n, cells=max(1 << 17, 4 * n * n)):
+                part = Scaling(
+                    self.center[columns], self.center_error[columns], self.factor[columns]
+                )
+                block = part.apply(basis[:, columns])
+                products += block @ block.T
+            return products
+        scaled, mean = basis * self.factor, self.center * self.factor
+        cross = scaled @ mean
+        return (scaled @ scaled.T).toarray() - cross - cross[:, None] + mean @ mean
+
+    def _shifts(self, basis: Matrix) -> bool:
+        return self.far > NEAR and isinstance(basis, np.ndarray)
+
+    def _shifted(self, basis: Matrix) -> tuple[Matrix, np.ndarray]:
+        """The basis, centred first only if need be, and the part of the mean still in it."""
+        if self._shifts(basis):
+            return basis - self.center, self.center_error
+        return basis, self.center + self.center_error
 
 
 @dataclass(frozen=True)
@@ -100,9 +138,10 @@ def learn_scaling(
     variance = moments.squares / moments.total_weight * n / max(n - intercept, 1)
     varies = np.sqrt(variance) > CONSTANT_TOLERANCE * np.abs(moments.center)
     variance = np.where(varies, variance, 0.0)
+    far = np.max(np.abs(moments.center[varies]) / np.sqrt(variance[varies]), initial=0.0)
     for columns in shared:
         variance[columns] = variance[columns].sum()
     factor = varies.astype(float)
     if standardize:
         factor[varies] = variance[varies] ** -0.5
-    return Scaling(moments.center, moments.center_error, factor)
+    return Scaling(moments.center, moments.center_error, factor, float(far))

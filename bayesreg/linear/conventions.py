@@ -1,0 +1,64 @@
+"""One amount of shrinkage, in the terms of each tool."""
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.design import Design
+from bayesreg.errors import InputError
+from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.spectrum import Spectrum
+
+
+def convert_penalty(design: Design, **given: float) -> pd.Series:
+    """Give one of the names below, and get the equal value of each of the others.
+
+    penalty: the factor on ‖w‖² beside the RSS.
+    sigma_ratio: λ = σε/σw, the root of the penalty.
+    df: the trace of the hat matrix, intercept included.
+    sklearn: `Ridge(alpha=)` on the columns `design.X`.
+    statsmodels: `fit_regularized(alpha=, L1_wt=0)` on those columns, 0 for the intercept.
+    glmnet: `lambda` with `alpha=0, standardize=FALSE` on those columns.
+    """
+    spectrum = decompose(design).spectrum
+    total_weight = design.moments.total_weight
+    sd = np.sqrt((spectrum.rss0 + spectrum.coordinates @ spectrum.coordinates) / total_weight)
+    factors = {"penalty": 1, "sklearn": 1, "statsmodels": 1 / design.n, "glmnet": sd / total_weight}
+    names = [*factors, "sigma_ratio", "df"]
+    if len(given) != 1 or not given.keys() <= set(names):
+        raise InputError(f"Give exactly one of {', '.join(names)}; got {sorted(given) or 'none'}.")
+    ((name, value),) = given.items()
+    value = checked_penalties([value], name)[0]
+    if name == "df":
+        penalty = float(penalty_at_df(spectrum, np.array([value]))[0])
+    else:
+        penalty = value**2 if name == "sigma_ratio" else value / factors[name]
+    first = {"penalty": penalty, "sigma_ratio": penalty**0.5}
+    df = {"df": spectrum.df(np.array([penalty]))[0]}
+    return pd.Series(first | df | {name: penalty * factor for name, factor in factors.items()})
+
+
+def checked_penalties(values: object, name: str) -> np.ndarray:
+    try:
+        array = np.atleast_1d(np.asarray(values, dtype=float))
+    except (TypeError, ValueError):
+        array = np.array([np.nan])
+    if array.ndim != 1 or not len(array) or not np.all(array >= 0):
+        raise InputError(f"{name} got {values!r}, but takes only numbers that are 0 or more.")
+    return array
+
+
+def penalty_at_df(spectrum: Spectrum, df: np.ndarray) -> np.ndarray:
+    """The inverse of `Spectrum.df`, by bisection in log(penalty)."""
+    least = spectrum.n - spectrum.m
+    if not np.all((least <= df) & (df <= least + spectrum.r)):
+        raise InputError(
+            f"df={df[0]:g} is out of reach: this design's df runs from {least} to "
+            f"{least + spectrum.r}."
+        )
+    if not spectrum.r:
+        return np.zeros(len(df))
+    low, high = 2 * np.log(spectrum.s[-1]) - 40, 2 * np.log(spectrum.s[0]) + 40
+    middle, half = np.full(len(df), (low + high) / 2), (high - low) / 2
+    while (half := half / 2) > 1e-14:
+        middle += np.where(spectrum.df(np.exp(middle)) > df, half, -half)
+    return np.select([df == least, df == least + spectrum.r], [np.inf, 0], np.exp(middle))

@@ -1,0 +1,287 @@
+"""A design in the coordinates where ridge regression is diagonal."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesreg.data.design import Design
+from bayesreg.data.rows import Matrix, row_blocks
+from bayesreg.errors import InputError
+from bayesreg.linear.factors import EPS, Factors, factorize, root_weights
+from bayesreg.linear.spectrum import Spectrum
+
+# A difference below this share of its terms is computed by another route.
+CANCELS = 1e-4
+
+
+@dataclass(frozen=True)
+class Functionals:
+    """k linear functions of the coefficients, such as predictions or the coefficients themselves.
+
+    level: (k,) multiple of the intercept of `Design.X`.
+    scores: (k, r + q) multiples of each direction's coordinate.
+    null: (k,) squared length in the directions that the data never see.
+    """
+
+    level: np.ndarray
+    scores: np.ndarray
+    null: np.ndarray
+
+    def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
+        return Functionals(self.level[which], self.scores[which], self.null[which])
+
+
+@dataclass(frozen=True)
+class TrainingBlock:
+    """Training rows, each multiplied by the root of its weight, as least squares leaves them.
+
+    U: (k, r + q). `residuals` are r₀, and `slack` is d₀ = 1 − leverage.
+    """
+
+    rows: slice
+    root_weights: np.ndarray
+    U: np.ndarray
+    residuals: np.ndarray
+    slack: np.ndarray
+
+    def shrunk(self, lost: np.ndarray, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Residuals e and 1 − H_ii at each row of `lost`, both (K, k)."""
+        e = (lost * coordinates) @ self.U.T
+        e += self.residuals
+        d = lost @ (self.U * self.U).T
+        d += self.slack
+        return e, d
+
+    def pinned(self, r: int) -> np.ndarray:
+        """Positions of rows that alone fix an unpenalised weight, so that no others predict them."""
+        (tight,) = np.nonzero(self.slack == 0)
+        return tight[np.linalg.norm(self.U[tight, :r], axis=1) < 1e-9]
+
+
+def decompose(design: Design) -> "Decomposition":
+    """The decomposition of `design`. The costly parts are kept with the design."""
+    if "factors" not in design.cache:
+        design.cache["factors"] = factorize(design)
+    return Decomposition(design, design.cache["factors"])
+
+
+@dataclass(frozen=True, eq=False)
+class Decomposition:
+    design: Design
+    factors: Factors
+
+    @property
+    def s(self) -> np.ndarray:
+        return self.factors.s
+
+    @property
+    def q(self) -> int:
+        """Unpenalised directions, the intercept aside."""
+        return len(self.factors.on_flat)
+
+    @property
+    def m(self) -> int:
+        return self.design.n - self.design.intercept - self.q
+
+    @cached_property
+    def shrinkable(self) -> np.ndarray:
+        """(p,) True for the columns that are penalised and vary."""
+        return self.design.penalized & ~self.design.scaling.constant
+
+    @property
+    def deficient(self) -> bool:
+        """Whether some directions of the weights are never seen by the data."""
+        return len(self.s) < np.count_nonzero(self.shrinkable)
+
+    @cached_property
+    def root_weights(self) -> np.ndarray:
+        return root_weights(self.design)
+
+    @property
+    def W(self) -> np.ndarray:
+        """(p, r + q) weights of `Design.X` that produce each column of U."""
+        if self.factors.W is None:
+            W = self._dual(None)
+            self.design.cache["factors"] = factors = replace(self.factors, W=W)
+            object.__setattr__(self, "factors", factors)
+        assert self.factors.W is not None
+        return self.factors.W
+
+    @property
+    def V(self) -> np.ndarray:
+        """(p, r) orthonormal principal directions, with rows of 0 for unpenalised columns."""
+        return self.W[:, : len(self.s)] * self.s * self.shrinkable[:, None]
+
+    def weights(self, coordinates: np.ndarray) -> np.ndarray:
+        """W·coordinates, for (r + q, K) coordinates."""
+        W = self.factors.W
+        return self._dual(coordinates) if W is None else W @ coordinates
+
+    def _dual(self, coordinates: np.ndarray | None) -> np.ndarray:
+        dual = self.factors.U * (self.root_weights[:, None] / self.s**2)
+        dual = dual if coordinates is None else dual @ coordinates
+        return self.design.scaling.transposed_product(self.design.basis, dual)
+
+    def coordinates(self, vectors: np.ndarray) -> np.ndarray:
+        """Uᵀ·vectors, for (n, K) vectors."""
+        if self.factors.U is not None:
+            return self.factors.U.T @ vectors
+        weighted = vectors if self.design.weights is None else vectors * self.root_weights[:, None]
+        return self.W.T @ self.design.scaling.transposed_product(self.design.basis, weighted)
+
+    def combination(self, coordinates: np.ndarray) -> np.ndarray:
+        """U·coordinates, for (r + q, K) coordinates."""
+        if self.factors.U is not None:
+            return self.factors.U @ coordinates
+        design, w = self.design, self.W @ coordinates
+        blocks = row_blocks(design.n, design.p)
+        result = np.vstack([design.scaling.product(design.basis[rows], w) for rows in blocks])
+        result *= self.root_weights[:, None]
+        return result
+
+    def centred(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The weighted means of the columns of y (n, K), and y about them times the root weights."""
+        level = np.zeros(y.shape[1])
+        v = self.root_weights**2
+        for _ in range(2 * self.design.intercept):
+            mean = v @ y / self.design.moments.total_weight
+            y, level = y - mean, level + mean
+        return level, y if self.design.weights is None else y * self.root_weights[:, None]
+
+    @property
+    def response(self) -> np.ndarray:
+        """y, less any offset."""
+        design = self.design
+        if design.y.ndim != 1:
+            raise InputError(
+                f"The design has {design.y.shape[1]} responses. Give one, or use fit_many."
+            )
+        return design.y if design.offset is None else design.y - design.offset
+
+    @cached_property
+    def spectrum(self) -> Spectrum:
+        if "spectrum" not in self.design.cache:
+            self.design.cache["spectrum"] = self.project(self.response)
+        return self.design.cache["spectrum"]
+
+    def project(self, y: np.ndarray) -> Spectrum:
+        """The spectrum of any response (n,) on this design."""
+        design, total_weight = self.design, self.design.moments.total_weight
+        (level,), centred = self.centred(y[:, None])
+        z = self.coordinates(centred)
+        total = float(np.vdot(centred, centred))
+        rss0 = total - float(np.vdot(z, z))
+        rounding = abs(level) + np.sqrt(total / total_weight)
+        if len(self.s) == self.m:
+            rss0 = 0.0
+        elif rss0 * 1e-12 <= total * self.factors.accuracy or rss0 < total * CANCELS:
+            residuals = centred - self.combination(z)
+            correction = self.coordinates(residuals)
+            z += correction
+            rss0 = float(np.vdot(residuals, residuals) - np.vdot(correction, correction))
+            sizes = np.abs(design.scaling.center) + np.sqrt(design.moments.squares / total_weight)
+            terms = np.linalg.norm(self.weights(z)[:, 0] * design.scaling.factor * sizes)
+            if rss0 <= min(total_weight * (4 * EPS * (rounding + terms)) ** 2, 1e-12 * total):
+                rss0 = 0.0
+        if total <= total_weight * (2 * EPS * rounding) ** 2:
+            z, rss0 = np.zeros_like(z), 0.0
+        log_weights = 0.0 if design.weights is None else float(np.log(design.weights).sum())
+        volume = self.factors.flat_log_volume + design.intercept * np.log(total_weight) / 2
+        return Spectrum(
+            design.n,
+            self.m,
+            self.s,
+            z[:, 0],
+            rss0,
+            float(level),
+            design.intercept / total_weight,
+            log_weights / 2 - volume,
+            log_weights,
+        )
+
+    def U(self, rows: slice | np.ndarray) -> np.ndarray:
+        if self.factors.U is not None:
+            return self.factors.U[rows]
+        block = self.design.scaling.product(self.design.basis[rows], self.W)
+        if self.design.weights is not None:
+            block *= self.root_weights[rows, None]
+        return block
+
+    def slack(self, rows: slice | np.ndarray, U: np.ndarray) -> np.ndarray:
+        """d₀ = 1 − leverage under least squares, for `rows` and their part of U."""
+        if len(self.s) == self.m:
+            return np.zeros(len(U))
+        share = self.design.intercept / self.design.moments.total_weight
+        slack = 1 - share * self.root_weights[rows] ** 2 - np.einsum("ij,ij->i", U, U)
+        close = np.flatnonzero(slack < CANCELS)
+        for part in row_blocks(len(close), 1, cells=1):
+            # d₀ is also the squared length of the row's own indicator, once that is projected.
+            which = close[part]
+            positions = np.arange(self.design.n)[rows][which]
+            remainder = self.combination(U[which].T)
+            remainder += np.outer(self.root_weights, share * self.root_weights[positions])
+            remainder[positions, np.arange(len(which))] -= 1
+            direct = np.einsum("ij,ij->j", remainder, remainder)
+            noise = min(1e3 * self.factors.accuracy, CANCELS) ** 2
+            slack[which] = np.where(direct > noise, direct, 0)
+        return slack
+
+    def blocks(self, width: int = 0) -> Iterator[TrainingBlock]:
+        """The training rows, in blocks that stay in cache beside `width` numbers a row."""
+        spectrum = self.spectrum
+        y = self.centred(self.response[:, None])[1][:, 0]
+        p = len(spectrum.coordinates)
+        for rows in row_blocks(self.design.n, max(p, width), cells=max(1 << 17, p * p)):
+            U = self.U(rows)
+            slack = self.slack(rows, U)
+            residuals = (y[rows] - U @ spectrum.coordinates) * ((slack > 0) & (spectrum.rss0 > 0))
+            yield TrainingBlock(rows, self.root_weights[rows], U, residuals, slack)
+
+    def at(self, basis: Matrix) -> Functionals:
+        """The mean response at new rows of the basis."""
+        scaling = self.design.scaling
+        level = np.full(basis.shape[0], float(self.design.intercept))
+        scores = scaling.product(basis, self.W)
+        if not self.deficient:
+            return Functionals(level, scores, np.zeros(len(level)))
+        parts = [self._length(scaling.apply(basis[rows])) for rows in row_blocks(*basis.shape)]
+        return Functionals(level, scores, self._unseen(np.concatenate([[], *parts]), scores))
+
+    @cached_property
+    def coefficients(self) -> Functionals:
+        """The reported coefficients, in the order of `Design.coef_names`."""
+        design, W = self.design, self.W
+        level = design.coefficients(np.ones(()), np.zeros(design.p))
+        scores = design.coefficients(np.zeros(W.shape[1]), W)
+        if not self.deficient:
+            return Functionals(level, scores, np.zeros(len(level)))
+        if design.to_coef is None and not self.q:
+            scaling = design.scaling
+            mean = scaling.center * scaling.factor
+            lengths = np.concatenate([[mean @ mean][: design.intercept], scaling.factor**2])
+        else:
+            lengths = np.zeros(len(level))
+            for columns in row_blocks(design.p, design.p):
+                unit = np.eye(design.p, columns.stop - columns.start, -columns.start)
+                moved = self.complete(unit * self.shrinkable[:, None])
+                lengths += (design.coefficients(np.zeros(unit.shape[1]), moved) ** 2).sum(axis=1)
+        return Functionals(level, scores, self._unseen(lengths, scores))
+
+    def complete(self, w: np.ndarray) -> np.ndarray:
+        """Penalised weights (p, K), with the unpenalised ones set to undo what they can of them."""
+        w[~self.design.penalized & ~self.design.scaling.constant] = -self.factors.on_flat @ w
+        return w
+
+    def _length(self, prepared: np.ndarray) -> np.ndarray:
+        """Squared length of prepared rows, once the unpenalised columns are projected out."""
+        if self.q:
+            flat = ~self.design.penalized & ~self.design.scaling.constant
+            prepared = prepared * self.shrinkable - prepared[:, flat] @ self.factors.on_flat
+        return np.einsum("ij,ij->i", prepared, prepared)
+
+    def _unseen(self, lengths: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        seen = scores[:, : len(self.s)]
+        null = lengths - np.einsum("ij,ij,j->i", seen, seen, self.s**2)
+        return np.where(null > min(1e3 * self.factors.accuracy, 1e-9) * lengths, null, 0)

@@ -1,0 +1,220 @@
+"""The singular value decomposition of a design, by the cheapest route that is accurate.
+
+A is `Design.X` with each row multiplied by the root of its precision weight. The routes:
+
+    tall, well conditioned      eigenvectors of AᵀA
+    wide, well conditioned      eigenvectors of AAᵀ
+    otherwise, small or wide    SVD of A with its columns equilibrated
+    otherwise                   a second pass over A, whitened by the first
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesreg.data.design import Design
+from bayesreg.data.rows import row_blocks
+from bayesreg.errors import InputError
+
+EPS = float(np.finfo(float).eps)
+# Eigenvalues of a cross-product lose log10 of this many digits.
+SAFE_CONDITION = 1e6
+# Up to this many cells, an SVD of the whole design costs milliseconds.
+SMALL = 100_000
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """A·W = U, whose r + q columns are orthonormal, and orthogonal to the intercept.
+
+    The first r directions are the principal ones of the penalised columns, once the q
+    unpenalised columns are projected out. The last q span those columns.
+
+    s: (r,) singular values, largest first.
+    W: (p, r + q), or None where it is Aᵀ·U/s².
+    U: (n, r + q), or None where it is A·W.
+    on_flat: (q, p) regression of each penalised column on the unpenalised ones.
+    flat_log_volume: ½ log det of the unpenalised columns' cross-product.
+    accuracy: the relative error to expect in U and W.
+    """
+
+    s: np.ndarray
+    W: np.ndarray | None
+    U: np.ndarray | None
+    on_flat: np.ndarray
+    flat_log_volume: float
+    accuracy: float
+
+
+def root_weights(design: Design) -> np.ndarray:
+    return np.ones(design.n) if design.weights is None else np.sqrt(design.weights)
+
+
+def factorize(design: Design) -> Factors:
+    live = ~design.scaling.constant
+    if not live.any():
+        none = np.zeros((0, design.p))
+        return Factors(np.zeros(0), none.T, np.zeros((design.n, 0)), none, 0.0, EPS)
+    tall = design.p < design.n - design.intercept
+    if design.penalized[live].all():
+        factors = _by_columns(design, live) if tall else _by_rows(design)
+        if factors is not None:
+            return factors
+    if tall and design.n * design.p > SMALL:
+        return from_root(design, _whitened_root(design, live))
+    reflection = _Reflection(design)
+    rows = design.scaling.apply(design.basis)
+    rows *= root_weights(design)[:, None]
+    return from_root(design, reflection.drop(rows), reflection)
+
+
+def _prepared_products(design: Design, live: np.ndarray) -> np.ndarray:
+    products, factor = design.moments.products, design.scaling.factor
+    assert products is not None
+    products = products * np.outer(factor, factor)
+    return products if live.all() else products[np.ix_(live, live)]
+
+
+def _safe_eigen(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
+    """Singular values, vectors and accuracy from a cross-product, if that loses few digits."""
+    values, vectors = np.linalg.eigh(products)
+    if values[0] * SAFE_CONDITION <= values[-1]:
+        return None
+    return np.sqrt(values[::-1]), vectors[:, ::-1], EPS * values[-1] / values[0]
+
+
+def _by_columns(design: Design, live: np.ndarray) -> Factors | None:
+    if (eigen := _safe_eigen(_prepared_products(design, live))) is None:
+        return None
+    s, V, accuracy = eigen
+    W = np.zeros((design.p, len(s)))
+    W[live] = V / s
+    return Factors(s, W, None, np.zeros((0, design.p)), 0.0, accuracy)
+
+
+def _by_rows(design: Design) -> Factors | None:
+    root, reflection = root_weights(design), _Reflection(design)
+    products = design.scaling.row_products(design.basis) * np.outer(root, root)
+    if (eigen := _safe_eigen(reflection.drop(reflection.drop(products).T))) is None:
+        return None
+    s, U, accuracy = eigen
+    return Factors(s, None, reflection.restore(U), np.zeros((0, design.p)), 0.0, accuracy)
+
+
+class _Reflection:
+    """Coordinates for the n − 1 directions orthogonal to the intercept (all n, without one).
+
+    Removing that direction outright caps the rank, which rounding in the centring would not.
+    """
+
+    def __init__(self, design: Design) -> None:
+        self.skip = int(design.intercept)
+        normal = root_weights(design)
+        normal[0] += np.linalg.norm(normal)
+        self.normal = self.skip * np.sqrt(2) * normal / np.linalg.norm(normal)
+
+    def drop(self, matrix: np.ndarray) -> np.ndarray:
+        return matrix[self.skip :] - np.outer(self.normal[self.skip :], self.normal @ matrix)
+
+    def restore(self, matrix: np.ndarray) -> np.ndarray:
+        padded = np.vstack([np.zeros((self.skip, matrix.shape[1])), matrix])
+        return padded - np.outer(self.normal, self.normal @ padded)
+
+
+def _whitened_root(design: Design, live: np.ndarray) -> np.ndarray:
+    """A matrix R with RᵀR = AᵀA, as accurate as a QR factor, from two cross-products.
+
+    The first resolves half the digits. A, whitened by it, is then well enough conditioned for
+    the second to resolve the rest.
+    """
+    products = _prepared_products(design, live)
+    norms = np.sqrt(np.diagonal(products))
+    values, vectors = np.linalg.eigh(products / np.outer(norms, norms))
+    lengths = np.sqrt(np.maximum(values, 16 * EPS * values[-1]))
+    root = np.zeros((len(values), design.p))
+    root[:, live] = lengths[:, None] * vectors.T * norms
+    if values[0] * SAFE_CONDITION**0.5 > values[-1]:
+        return root
+    whiten = np.zeros((design.p, len(values)))
+    whiten[live] = vectors / lengths / norms[:, None]
+    second, weights = np.zeros_like(products), root_weights(design)
+    for rows in row_blocks(design.n, design.p, cells=max(1 << 17, 4 * design.p**2)):
+        block = design.scaling.product(design.basis[rows], whiten)
+        block *= weights[rows, None]
+        second += block.T @ block
+    values, vectors = np.linalg.eigh(second)
+    return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T @ root
+
+
+def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None = None) -> Factors:
+    """The factors from any (k, p) matrix with rootᵀ·root = AᵀA.
+
+    With `reflection`, `root` is A itself in those coordinates, and U is kept.
+    """
+    scaling = design.scaling
+    live = np.flatnonzero(~scaling.constant)
+    flat = ~design.penalized[live]
+    norms = np.linalg.norm(root, axis=0)[live]
+    left, values, right = _thin_svd(root[:, live] / norms)
+    # Each column is known only to the rounding of its own entries, offset included.
+    offsets = np.abs(scaling.center * scaling.factor)[live] * design.moments.total_weight**0.5
+    rounding = EPS * np.sqrt(right**2 @ (offsets / norms) ** 2)
+    kept = values > 4 * rounding + 64 * EPS * values[0]
+    accuracy = EPS * values[0] / values[kept][-1]
+    reduced = values[kept, None] * right[kept] * norms
+
+    q = int(flat.sum())
+    on_flat, to_flat, volume = np.zeros((q, design.p)), np.zeros((0, 0)), 0.0
+    frame = np.eye(len(reduced))
+    if q:
+        _refuse_aliased(design, live[flat], reduced[:, flat] / norms[flat], accuracy)
+        frame, triangle = np.linalg.qr(reduced[:, flat], mode="complete")
+        to_flat = np.linalg.inv(triangle[:q])
+        volume = float(np.log(np.abs(np.diagonal(triangle))).sum())
+        reduced = frame.T @ reduced[:, ~flat]
+        on_flat[:, live[~flat]] = to_flat @ reduced[:q]
+    if not q and np.ptp(norms) < 8 * EPS * np.sqrt(len(root)) * norms[0]:
+        inner, s, V = frame, values[kept] * norms.mean(), right[kept].T
+    else:
+        inner, s, V = _graded_svd(reduced[q:], norms[~flat])
+
+    r = len(s)
+    W = np.zeros((design.p, r + q))
+    W[live[~flat], :r] = V / s
+    W[live[flat]] = np.hstack([-on_flat @ W[:, :r], to_flat])
+    U = None
+    if reflection is not None:
+        U = reflection.restore(left[:, kept] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]]))
+    return Factors(s, W, U, on_flat, volume, accuracy)
+
+
+def _thin_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """LAPACK is about twice as fast on the tall orientation."""
+    if matrix.shape[0] >= matrix.shape[1]:
+        return np.linalg.svd(matrix, full_matrices=False)
+    right, values, left = np.linalg.svd(matrix.T, full_matrices=False)
+    return left.T, values, right.T
+
+
+def _graded_svd(matrix: np.ndarray, norms: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """U, s and V of a matrix of full row rank whose columns' sizes are about `norms`."""
+    if not len(matrix):
+        return np.zeros((0, 0)), np.zeros(0), matrix.T
+    if norms.max() < 1e3 * norms.min():
+        left, s, right = _thin_svd(matrix)
+        return left, s, right.T
+    # An ordinary SVD would lose the small columns in the rounding of the large ones.
+    values, V, left, work, _, _ = lapack.dgejsv(matrix.T, joba=2, jobr=0, jobp=1)
+    return left, values * (work[0] / work[1]), V
+
+
+def _refuse_aliased(design: Design, columns: np.ndarray, unit: np.ndarray, accuracy: float) -> None:
+    _, values, right = np.linalg.svd(unit)
+    null = right[np.count_nonzero(values > 0.5 * EPS / accuracy) :]
+    if len(null):
+        names = [design.features[j] for j in columns[np.linalg.norm(null, axis=0) > 1e-6]]
+        raise InputError(
+            f"The unpenalised columns {', '.join(names)} repeat one another, so the data cannot "
+            "tell their weights apart. Remove one of them, or let it be penalised."
+        )

@@ -1,0 +1,79 @@
+"""All that the response contributes to a ridge fit, in O(rank) numbers."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Spectrum:
+    """The response in the coordinates of `Factors`. Nothing here grows with the rows.
+
+    n: rows. m: rows less the unpenalised directions, the intercept among them.
+    s: (r,) singular values of the penalised columns.
+    coordinates: (r + q,) Uᵀy, penalised directions first.
+    rss0: residual sum of squares of least squares; exactly 0 where y lies in the span.
+    level: weighted mean of y, and `level_variance` its variance over σε². Both 0 if no intercept.
+    log_volume: ½ Σ log(weight) − ½ log det of the unpenalised columns' cross-product.
+    log_weights: Σ log(weight).
+    """
+
+    n: int
+    m: int
+    s: np.ndarray
+    coordinates: np.ndarray
+    rss0: float
+    level: float
+    level_variance: float
+    log_volume: float
+    log_weights: float
+
+    @property
+    def r(self) -> int:
+        return len(self.s)
+
+    @property
+    def z(self) -> np.ndarray:
+        """Coordinates of y along the penalised directions."""
+        return self.coordinates[: self.r]
+
+    @cached_property
+    def squares(self) -> np.ndarray:
+        """s², followed by infinity for each unpenalised direction, which no penalty shrinks."""
+        return np.concatenate([self.s**2, np.full(len(self.coordinates) - self.r, np.inf)])
+
+    @property
+    def total_variance(self) -> float:
+        """c = Σ s²/m: the variance of the signal, per unit of σw²."""
+        return float(self.s @ self.s) / self.m
+
+    def lost(self, penalties: np.ndarray) -> np.ndarray:
+        """g = a/(s² + a), the share that each penalty takes from each direction: (K, r + q)."""
+        a = self._finite(penalties)
+        return a / (self.squares + a)
+
+    def kept(self, penalties: np.ndarray) -> np.ndarray:
+        """1 − g, without the subtraction: (K, r + q)."""
+        return 1 / (1 + np.asarray(penalties)[:, None] / self.squares.clip(max=1e300))
+
+    def df(self, penalties: np.ndarray) -> np.ndarray:
+        """Trace of the hat matrix, unpenalised directions included."""
+        return self.n - self.m + self.kept(penalties)[:, : self.r].sum(axis=1)
+
+    def residual_df(self, penalties: np.ndarray) -> np.ndarray:
+        """n − df, without the subtraction."""
+        return self.m - self.r + self.lost(penalties).sum(axis=1)
+
+    def rss(self, penalties: np.ndarray) -> np.ndarray:
+        return self.rss0 + self.lost(penalties) ** 2 @ self.coordinates**2
+
+    def evidence_terms(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """½ Σ log g, and Q = RSS + a‖ŵ‖²."""
+        g = self.lost(penalties)[:, : self.r]
+        return 0.5 * np.log(g).sum(axis=1), self.rss0 + g @ self.z**2
+
+    def _finite(self, penalties: np.ndarray) -> np.ndarray:
+        """0 and infinity, moved in far enough that ratios of g take their limits."""
+        a = np.asarray(penalties, dtype=float)[:, None]
+        return np.where(a == 0, self.s[-1] ** 2 * 1e-40 if self.r else 1.0, a.clip(max=1e280))
