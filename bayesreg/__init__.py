@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bayesreg.engines import Exact as Exact
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
+    from bayesreg.linear.closed_form import ridge as ridge
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -23,6 +24,7 @@ _HOMES = {
     "NUTS": "engines",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
+    "ridge": "linear.closed_form",
 }
 _MODULES = ("families", "priors")
 
