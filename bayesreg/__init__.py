@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
     from bayesreg.linear.closed_form import ridge as ridge
+    from bayesreg.linear.closed_form import ridge_path as ridge_path
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "ridge": "linear.closed_form",
+    "ridge_path": "linear.closed_form",
 }
 _MODULES = ("families", "priors")
 
