@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bayesreg.engines import Exact as Exact
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
+    from bayesreg.linear.closed_form import RidgeFit as RidgeFit
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
 
@@ -23,6 +24,7 @@ _HOMES = {
     "Exact": "engines",
     "InputError": "errors",
     "NUTS": "engines",
+    "RidgeFit": "linear.closed_form",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "ridge": "linear.closed_form",
