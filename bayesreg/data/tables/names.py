@@ -33,3 +33,11 @@ def no_such_column(name: object, columns: Iterable[object]) -> InputError:
         return InputError(f"The table has no column {name!r}. Did you mean {known[near[0]]!r}?")
     shown = ", ".join(map(repr, list(known.values())[:20])) + (", ..." if len(known) > 20 else "")
     return InputError(f"The table has no column {name!r}. Its columns are {shown}.")
+
+
+def require_columns(wanted: Iterable[str], columns: Sequence[str]) -> None:
+    """Refuse the first of the wanted columns that is not there."""
+    known = set(columns)
+    for name in wanted:
+        if name not in known:
+            raise no_such_column(name, columns)

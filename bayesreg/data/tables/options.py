@@ -62,6 +62,10 @@ class Options:
         for name in set(self.numeric) & {*self.text, *self.lowercase}:
             raise InputError(f"Column {name!r} is to be both numbers and text. Choose one.")
 
+    @property
+    def named_columns(self) -> tuple[str, ...]:
+        return (*self.text, *self.numeric, *self.lowercase)
+
     def _require(self, name: str, holds: bool, wanted: str) -> None:
         if getattr(self, name) is not None and not holds:
             raise InputError(f"{name}={getattr(self, name)!r} cannot be used. Give {wanted}.")

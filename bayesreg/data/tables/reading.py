@@ -1,28 +1,130 @@
-"""`read_table` and `read_chunks`."""
+"""`read_table` and `read_chunks`: from a file of any kind to DataFrames."""
 
-import sys
+import numbers
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from bayesreg.data.tables.options import Options
+from bayesreg.data.tables.cells import Cells
+from bayesreg.data.tables.columns import Columns
+from bayesreg.data.tables.delimited import read_delimited
+from bayesreg.data.tables.margins import Sums, without_margins
+from bayesreg.data.tables.names import require_columns
+from bayesreg.data.tables.options import Options, as_texts
+from bayesreg.data.tables.sources import Source, open_source
+from bayesreg.errors import InputError
+
+# However short the chunks, what a column holds is judged on this many rows.
+_LEAST_RUN = 10_000
 
 
 def read_table(source: Any, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
-    """Read a table."""
-    given = Options.from_keywords(options)
-    if str(source).endswith(".parquet"):
-        return pd.read_parquet(source, columns=columns)
-    return pd.read_csv(
-        sys.stdin if source == "-" else source, sep=given.separator or ",", usecols=columns
-    )
+    """Read CSV, TSV, Excel or Parquet, as people and programs save them, into a DataFrame.
+
+    `source` is a path, "-" for standard input, or an open file. `columns` picks some columns.
+    Titles, blank rows, notes and totals are left out. A column is numeric if every cell is a
+    number or a gap; otherwise it stays text, for `Design.from_formula` to judge if it is used.
+
+    The rest is worked out from the file, and an `InputError` asks for what it leaves open:
+
+    separator: one character, "tab" or "space".
+    decimal, thousands: "." or ","; either settles the other.
+    quote: the quotation mark, or "" for none.
+    encoding: for text that is not UTF-8, UTF-16 or Windows-1252.
+    sheet: a name, or a number from 1.
+    header: the line of the column names, from 1. With 0 there is none, and they are x1, x2, ...
+    skip, footer: how many rows to leave out under the header, and at the end.
+    short_rows: True if rows may leave out their last cells.
+    missing: more spellings of a missing value.
+    text, numeric, lowercase: columns to keep as written, read as numbers, or put in lower case.
+    """
+    settings = Options.from_keywords(options)
+    (table,) = _tables(open_source(source, streaming=False), settings, as_texts(columns), None)
+    frame = table.to_pandas(use_threads=len(table) > _LEAST_RUN)
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if column.null_count and column.type == pa.bool_():
+            frame[name] = frame[name].astype("boolean")
+    return frame
 
 
 def read_chunks(
     source: Any, columns: Sequence[str] | None = None, rows: int = 100_000, **options: Any
 ) -> Iterator[pd.DataFrame]:
-    """Read a table in runs of rows."""
-    table = read_table(source, columns, **options)
-    for start in range(0, len(table), rows):
-        yield table.iloc[start : start + rows]
+    """Read a table of any length in DataFrames of at most `rows` rows, as `read_table` would.
+
+    The index runs on from chunk to chunk, and the types agree: float64, "boolean" and "str".
+    The first rows decide them, and a later cell that does not fit raises an `InputError`.
+    """
+    if not isinstance(rows, numbers.Integral) or rows < 1:
+        raise InputError(f"rows={rows!r} cannot be used. Give a whole number, 1 or more.")
+    settings = Options.from_keywords(options)
+    opened = open_source(source, streaming=True)
+    return _chunks(_tables(opened, settings, as_texts(columns), max(rows, _LEAST_RUN)), rows)
+
+
+def _chunks(tables: Iterator[pa.Table], rows: int) -> Iterator[pd.DataFrame]:
+    done = 0
+    for table in tables:
+        fields = [
+            field.with_type(pa.float64())
+            if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
+            else field
+            for field in table.schema
+        ]
+        table = table.cast(pa.schema(fields), safe=False)
+        for start in range(0, len(table), rows):
+            frame = table.slice(start, rows).to_pandas(
+                types_mapper={pa.bool_(): pd.BooleanDtype()}.get
+            )
+            frame.index = pd.RangeIndex(done, done + len(frame))
+            done += len(frame)
+            yield frame
+
+
+def _tables(
+    source: Source, options: Options, wanted: Sequence[str], rows: int | None
+) -> Iterator[pa.Table]:
+    """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
+    typed = source.is_parquet
+    converter = Columns(options, source.name, typed=typed)
+    sums = Sums(source.name)
+    names: list[str] = []
+    for cells in _cells(source, options, wanted, rows):
+        if not typed:
+            cells = without_margins(cells, options.footer, source.name)
+        if not len(cells):
+            continue
+        if not names:
+            names = [name for name in cells.columns if not _is_blank(cells, name)]
+            require_columns([*wanted, *options.named_columns], names)
+            names = list(dict.fromkeys(wanted)) or names
+        table = converter.convert(cells, names)
+        yield table if typed or options.footer == 0 else sums.without_totals(table, cells)
+    if not names:
+        raise InputError(f"There are no rows of data in {source.name}.")
+
+
+def _cells(
+    source: Source, options: Options, wanted: Sequence[str], rows: int | None
+) -> Iterator[Cells]:
+    if source.is_parquet:
+        from bayesreg.data.tables.parquet import read_parquet
+
+        return read_parquet(source, options, wanted, rows)
+    if source.is_workbook:
+        from bayesreg.data.tables.workbooks import read_workbook
+
+        return iter([read_workbook(source, options)])
+    return read_delimited(source, options, rows)
+
+
+def _is_blank(cells: Cells, name: str) -> bool:
+    """Whether a column has neither a name nor a cell."""
+    if not name.startswith("Unnamed: "):
+        return False
+    if name in cells.levels:
+        return pc.all(pc.equal(cells.levels[name], "")).as_py()
+    return cells.columns[name].null_count == len(cells)

@@ -1,0 +1,109 @@
+"""A run of rows between the file and the DataFrame, and how a stream is cut into such runs."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+PADDING = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff\x1a"
+# Notes and totals are looked for in so many last rows.
+TAIL_ROWS = 50
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Columns of trimmed text, and of numbers that the file's parser has already read.
+
+    levels: for each text column, its distinct cells, or all of them if few repeat.
+    last: whether the table ends here.
+    marks: the decimal marks that the first rows of the file prove.
+    usual_mark: what to assume for a cell such as 1.234 when nothing proves it, if anything.
+    """
+
+    columns: dict[str, pa.ChunkedArray]
+    levels: dict[str, pa.Array]
+    last: bool = True
+    marks: frozenset[str] = field(default_factory=frozenset)
+    usual_mark: str | None = None
+
+    @classmethod
+    def tidy(
+        cls,
+        table: pa.Table,
+        last: bool = True,
+        marks: Iterable[str] = (),
+        usual_mark: str | None = None,
+    ) -> "Cells":
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        levels = {}
+        for name, column in columns.items():
+            if column.type == pa.string():
+                found = _distinct(column)
+                if not (tidied := _tidy(found)).equals(found):
+                    columns[name] = _tidy(column)
+                levels[name] = tidied
+        return cls(columns, levels, last, frozenset(marks), usual_mark)
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def row(self, position: int) -> list[str]:
+        values = (column[position].as_py() for column in self.columns.values())
+        return ["" if value is None else str(value) for value in values]
+
+    def mapped(self, change: Callable[[pa.ChunkedArray], pa.ChunkedArray]) -> "Cells":
+        columns = {name: change(column) for name, column in self.columns.items()}
+        levels = {name: _distinct(columns[name]) for name in self.levels}
+        return replace(self, columns=columns, levels=levels)
+
+    def rows_equal_to(self, wanted: Callable[[str], str]) -> pa.ChunkedArray | None:
+        """Which rows hold `wanted(name)` in every column, "" matching null. None if none does."""
+        for name, column in self.columns.items():
+            if name not in self.levels and (wanted(name) or not column.null_count):
+                return None
+        if any(pc.index(found, wanted(name)).as_py() < 0 for name, found in self.levels.items()):
+            return None
+        rows = None
+        for name, column in self.columns.items():
+            equal = pc.equal(column, wanted(name)) if name in self.levels else column.is_null()
+            rows = equal if rows is None else pc.and_(rows, equal)
+        return rows if pc.any(rows).as_py() else None
+
+    def blank_rows(self) -> pa.ChunkedArray | None:
+        """Which rows have nothing in them. In a table of one column, those are gaps instead."""
+        return self.rows_equal_to(lambda name: "") if len(self.columns) > 1 else None
+
+
+def in_runs(
+    batches: Iterable[pa.RecordBatch], rows: int, *, start: int = 0, tail: int = TAIL_ROWS
+) -> Iterator[tuple[pa.Table, bool]]:
+    """Tables of `rows` rows from row `start` on, each with whether it is the last.
+
+    The last takes in up to `tail` more, so that a footer is never cut off from its table.
+    """
+    held: list[pa.RecordBatch] = []
+    count = 0
+    for batch in batches:
+        held.append(batch.slice(min(start, len(batch))))
+        start = max(start - len(batch), 0)
+        count += len(held[-1])
+        while count > rows + tail:
+            table = pa.Table.from_batches(held)
+            yield table.slice(0, rows), False
+            held, count = table.slice(rows).to_batches(), count - rows
+    if held:
+        yield pa.Table.from_batches(held), True
+
+
+def _distinct(column: pa.ChunkedArray) -> pa.Array:
+    if len(column) > 4000 and len(column[:2000].unique()) > 1000:
+        return column.combine_chunks()
+    return column.unique()
+
+
+def _tidy[Text: (pa.Array, pa.ChunkedArray)](text: Text) -> Text:
+    if pc.all(pc.string_is_ascii(text)).as_py():
+        return pc.ascii_trim(text, " \t\r\n\x1a")
+    # An accent may be part of its letter or follow it; the two spellings are one label.
+    return pc.utf8_normalize(pc.utf8_trim(text, PADDING), "NFC")

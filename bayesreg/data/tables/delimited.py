@@ -1,0 +1,281 @@
+"""CSV and its relatives, cut into cells.
+
+Three parsers give the same cells. Each is slower and takes more than the one before, and carries
+on from the row that one reached: Arrow reading plain numbers itself, Arrow reading all as text,
+and Python's `csv`, which takes rows of any length and knows their line numbers.
+"""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import batched, islice
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import csv as arrow_csv
+
+from bayesreg.data.tables.cells import PADDING, TAIL_ROWS, Cells, in_runs
+from bayesreg.data.tables.dialects import Dialect, find_dialect, lines_of
+from bayesreg.data.tables.gaps import GAPS
+from bayesreg.data.tables.layout import Row, find_layout
+from bayesreg.data.tables.margins import is_remark, is_summary
+from bayesreg.data.tables.names import column_names
+from bayesreg.data.tables.numerals import is_number, marks_shown
+from bayesreg.data.tables.options import Options
+from bayesreg.data.tables.sources import Source
+from bayesreg.errors import InputError
+
+_PLAIN = re.compile(r"-?[0-9]+(?P<fraction>[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?")
+
+
+def read_delimited(source: Source, options: Options, rows: int | None) -> Iterator[Cells]:
+    """Runs of about `rows` rows, or one run of all."""
+    try:
+        dialect = find_dialect(source, options)
+        layout = find_layout(dialect.sample(), options, source.name)
+        header = layout.header
+        if _has_row_names(dialect, header, layout.body):
+            header = ["", *header]
+        if source.path is None:
+            rows = None
+        yield from _Body(source, options, dialect, header, layout.body, rows).runs()
+    except UnicodeError as error:
+        raise InputError(
+            f"Cannot decode {source.name}: {error}. Name its encoding, as in "
+            'encoding="cp1252" or encoding="utf-8".'
+        ) from error
+    except OSError as error:
+        raise InputError(f"Cannot read {source.name} to its end: {error}.") from error
+
+
+def _has_row_names(dialect: Dialect, header: list[str], body: list[Row]) -> bool:
+    """Whether the header leaves out a first column of row names, as R's `write.table` does."""
+    if any(len(row.cells) != len(header) + 1 for row in body[:20]):
+        return False
+    quoted = dialect.lines[body[0].number - dialect.start].startswith('"')
+    distinct = len({row.cells[0] for row in body[:20]}) == len(body[:20])
+    filled = any(row.cells[-1] for row in body)
+    return distinct and filled and (quoted or dialect.separator in " \t")
+
+
+@dataclass(frozen=True)
+class _Body:
+    """The rows under the header. `sample` holds the first of them."""
+
+    source: Source
+    options: Options
+    dialect: Dialect
+    header: list[str]
+    sample: list[Row]
+    rows: int | None
+
+    def runs(self) -> Iterator[Cells]:
+        done = 0
+        if self._suits_arrow():
+            for types in [self._types(), dict.fromkeys(self.names, pa.string())]:
+                with suppress(pa.ArrowInvalid):
+                    for cells in self._tidied(self._arrow_batches(types), done):
+                        # Among parsed numbers, a blank row cannot be told from a row of "NA".
+                        if len(cells.levels) < len(self.names) and cells.blank_rows() is not None:
+                            break
+                        yield cells
+                        done += len(cells)
+                    else:
+                        return
+        yield from self._tidied(self._python_batches(), done)
+
+    @cached_property
+    def names(self) -> list[str]:
+        return column_names(self.header)
+
+    @cached_property
+    def marks(self) -> set[str]:
+        if self.options.decimal:
+            return {self.options.decimal}
+        return marks_shown(islice((cell for row in self.sample for cell in row.cells), 5000))
+
+    @cached_property
+    def may_have_quotes(self) -> bool:
+        data, quote = self.source.data, self.dialect.quote
+        if not quote or self.source.path is not None:
+            return bool(quote)
+        # Characters are at least a byte long, so this offset is not past the start of the body.
+        above = self.dialect.lines[: self.sample[0].number - self.dialect.start]
+        return data.find(quote.encode(), sum(map(len, above))) >= 0
+
+    def _tidied(self, batches: Iterator[pa.RecordBatch], start: int) -> Iterator[Cells]:
+        usual_mark = None if self.dialect.separator == ";" else "."
+        tail = TAIL_ROWS + 2 * (self.options.footer or 0)
+        for table, last in in_runs(batches, self.rows or 1 << 62, start=start, tail=tail):
+            cells = Cells.tidy(table, last, self.marks, usual_mark)
+            if self.may_have_quotes and self.options.quote is None:
+                self._refuse_swallowed_rows(cells)
+            yield cells
+
+    def _suits_arrow(self) -> bool:
+        separator, quote = self.dialect.separator, self.dialect.quote
+        padded_quote = f"{separator} {quote}"
+        return (
+            separator != " "
+            and len(self.sample[0].cells) == len(self.header)
+            and not (quote and any(padded_quote in line for line in self.dialect.lines))
+        )
+
+    def _types(self) -> dict[str, pa.DataType]:
+        """Text, but for columns that start with a plain number whose meaning is beyond doubt."""
+        types = dict.fromkeys(self.names, pa.string())
+        cells = (cell for row in self.sample for cell in row.cells)
+        if len(self.marks) != 1 and (
+            self.dialect.separator == ";"
+            or any(("." in cell or "," in cell) and is_number(cell) for cell in cells)
+        ):
+            return types
+        whole = []
+        for j, name in enumerate(self.names):
+            if name in self.options.text or name in self.options.lowercase:
+                continue
+            column = (row.cells[j] for row in self.sample if j < len(row.cells))
+            plain = (_PLAIN.fullmatch(cell) for cell in column if cell not in GAPS)
+            for number in islice(plain, 10):
+                if number is None or number["fraction"]:
+                    break
+            else:
+                whole.append(name)
+                continue
+            if number is not None and self.rows:
+                types[name] = pa.float64()
+            elif number is not None:
+                del types[name]
+        if whole and not self.rows and not self._may_have_codes():
+            for name in whole:
+                del types[name]
+        return types
+
+    def _may_have_codes(self) -> bool:
+        """Whether any cell may start like 007 or 0x1F, which Arrow would read as an integer."""
+        if self.dialect.encoding not in ("utf-8", "cp1252"):
+            return True
+        data = np.frombuffer(self.source.data, np.uint8)
+        for start in range(0, len(data), 1 << 17):
+            block = data[start : start + (1 << 17) + 2]
+            before, after = block[:-2], block[2:]
+            # Separators, quotes, spaces and line ends all sort below the comma, but for two.
+            opens = before <= ord(",") if "," not in self.marks else before < ord(",")
+            if self.dialect.separator > "+":
+                opens |= before == ord(self.dialect.separator)
+            opens &= block[1:-1] == ord("0")
+            opens &= after >= ord("0")
+            if self.dialect.separator > "9":
+                opens &= after != ord(self.dialect.separator)
+            if opens.any():
+                return True
+        return False
+
+    def _arrow_batches(self, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
+        longest = max(map(len, self.dialect.lines))
+        settings = {
+            "read_options": arrow_csv.ReadOptions(
+                column_names=self.names,
+                skip_rows=self.sample[0].number - 1,
+                encoding=self.dialect.encoding,
+                block_size=min(max(1 << 20, 1000 * longest), 1 << 26),
+                use_threads=len(self.source.data) > 1 << 18,
+            ),
+            "parse_options": arrow_csv.ParseOptions(
+                delimiter=self.dialect.separator,
+                quote_char=self.dialect.quote or False,
+                newlines_in_values=self.may_have_quotes,
+            ),
+            "convert_options": arrow_csv.ConvertOptions(
+                column_types=types,
+                null_values=[*GAPS, *self.options.missing],
+                true_values=[],
+                false_values=[],
+                decimal_point="," if self.marks == {","} else ".",
+            ),
+        }
+        with self.source.open() as file:
+            if self.rows:
+                yield from arrow_csv.open_csv(file, **settings)
+                return
+            table = arrow_csv.read_csv(file, **settings)
+        if not set(table.schema.types) <= {pa.int64(), pa.float64(), pa.string()}:
+            raise pa.ArrowInvalid("A column is neither numbers nor valid text")
+        yield from table.to_batches()
+
+    def _python_batches(self) -> Iterator[pa.RecordBatch]:
+        start = self.sample[0].number
+        with lines_of(self.source, self.dialect.encoding) as file:
+            records = self.dialect.records(islice(file, start - 1, None), start)
+            for rows in batched(self._evened(records), 5000):
+                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+                yield pa.RecordBatch.from_arrays(columns, self.names)
+
+    def _evened(self, records: Iterator[Row]) -> Iterator[list[str]]:
+        """Rows as wide as the header. Others are refused unless they are notes at the end."""
+        width = len(self.header)
+        named = max(j for j, name in enumerate(self.header, 1) if name)
+        needed = max(named, min(width, len(self.sample[0].cells)))
+        odd: list[Row] = []
+        for row in records:
+            cells = row.cells
+            if len(cells) != width:
+                row = replace(row, cells=[cell.strip(PADDING) for cell in cells])
+                if not any(row.cells):
+                    if cells:
+                        yield [""] * width
+                    continue
+                if row.cells[0].startswith("# ") and self.options.footer is None:
+                    continue
+                if any(row.cells[width:]) or (len(cells) < needed and not self.options.short_rows):
+                    odd.append(row)
+                    if len(odd) <= TAIL_ROWS + (self.options.footer or 0):
+                        continue
+                cells = (cells + [""] * width)[:width]
+            if odd and self.options.footer is not None and len(odd) < self.options.footer:
+                odd += [row] * any(cells)
+            elif odd and any(cells):
+                raise self._ragged(odd[0])
+            else:
+                yield cells
+        for row in odd:
+            if self.options.footer is None and not is_summary(row.cells):
+                if not is_remark(row.cells) and any(map(is_number, row.cells)):
+                    raise self._ragged(row)
+            elif self.options.footer is None or len(odd) <= self.options.footer:
+                yield (row.cells + [""] * width)[:width]
+            else:
+                raise self._ragged(row)
+
+    def _ragged(self, row: Row) -> InputError:
+        count, width = len(row.cells), len(self.header)
+        remedy = (
+            "Give short_rows=True if it is the last cells that are missing"
+            if count < width
+            else f"Put quotation marks around any cell that holds {self.dialect.separator!r}"
+        )
+        return InputError(
+            f"In {self.source.name}, {row} has {count} cell{'s' * (count != 1)}, but the header "
+            f"has {width}. {remedy}; or give footer= for rows to leave out at the end, or "
+            "separator= or header= if either was mistaken."
+        )
+
+    def _refuse_swallowed_rows(self, cells: Cells) -> None:
+        """A quotation mark that is never closed makes one cell of all the rows up to the next."""
+        for name, levels in cells.levels.items():
+            broken = pc.or_(pc.match_substring(levels, "\n"), pc.match_substring(levels, "\r"))
+            for cell in levels.filter(broken)[:1000].to_pylist():
+                opening, *lines = cell.splitlines()
+                parts = (lines[0] if len(lines) > 1 else f"{opening}{lines[0]}").split(
+                    self.dialect.separator
+                )
+                if len(parts) == len(self.header) and any(map(is_number, parts)):
+                    raise InputError(
+                        f"In {self.source.name}, the cell of column {name!r} that starts with "
+                        f"'\"{opening[:30]}' takes in the rows after it. Close its quotation mark, "
+                        'or give quote="" if such marks are ordinary text, or quote=\'"\' if the '
+                        "cell is right."
+                    )
