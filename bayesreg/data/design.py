@@ -1,29 +1,42 @@
 """`Design`: the response and columns of one regression, and the way back to the user's units."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
+from html import escape
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesreg.data import assembly
+from bayesreg.data.arrays import ArrayEncoder, GivenResponse, single_terms
+from bayesreg.data.columns import Columns, quoted
+from bayesreg.data.encoders import FormulaEncoder, learn_encoder
+from bayesreg.data.formulas import Term, term_name, write_formula
+from bayesreg.data.replay import replay
+from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix, Rows
+from bayesreg.data.samples import Sources
 from bayesreg.data.scaling import Moments, Scaling, column_moments, learn_scaling
+from bayesreg.errors import InputError, warn
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Design:
     """Make one with `from_formula` or `from_arrays`.
 
     basis: (n, p) columns before centring and scaling, without the intercept. The design's own copy.
-    y: (n,), or (n, k) for `fit_many`.
+    y: (n,), or (n, k) for `fit_many`. `response` says what it is.
     features: names of the p columns. They equal `coef_names` without "Intercept".
     terms: the columns of each term of the formula.
     penalized: (p,) False for columns that are not shrunk.
     shared_scales: runs of columns that are scaled by one number.
     to_coef: (1 + p, 1 + p) map from the intercept and weights of `basis` to the reported
         coefficients, dense or sparse. None for the identity.
+    table: the rows and columns in use of the user's table, if there was one.
+    index, positions: the label of each row, and its position in the user's table.
+    dropped: the labels of the rows left out for a gap or a weight of 0.
     """
 
     basis: Matrix
@@ -32,14 +45,48 @@ class Design:
     features: tuple[str, ...]
     terms: Mapping[str, slice]
     penalized: np.ndarray
+    response: Response
+    encoder: FormulaEncoder | ArrayEncoder
+    sources: Sources
+    positions: np.ndarray
+    dropped: pd.Index
     intercept: bool = True
     standardize: bool = True
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     shared_scales: tuple[slice, ...] = ()
     to_coef: Matrix | None = None
+    formula: str | None = None
+    table: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
     cache: dict[str, Any] = field(default_factory=dict, init=False)
+
+    @classmethod
+    def from_formula(
+        cls,
+        formula: str,
+        table: Any,
+        *,
+        standardize: bool = True,
+        weights: Any = None,
+        counts: Any = None,
+        offset: Any = None,
+        unpenalized: Any = (),
+        levels: Mapping[str, Sequence[Any]] | None = None,
+    ) -> "Design":
+        """A design such as "log(y) ~ x * group" on a pandas or Polars table, or a dict of columns.
+
+        standardize: whether priors and penalties act on columns scaled to SD 1.
+        weights, counts, offset: a column's name or an array. Weights are precisions, counts
+            repeat rows, and an offset is added to the linear predictor.
+        unpenalized: terms that are not shrunk.
+        levels: all the levels of some categorical columns, in order, whether or not they occur.
+        """
+        given = {"weights": weights, "counts": counts, "offset": offset}
+        made = assembly.formula_fields(
+            formula, table, given, standardize=standardize, levels=levels or {}
+        )
+        return cls._announce(made, unpenalized)
 
     @classmethod
     def from_arrays(
@@ -50,27 +97,175 @@ class Design:
         intercept: bool = True,
         standardize: bool = True,
         weights: Any = None,
+        counts: Any = None,
         offset: Any = None,
         unpenalized: Any = (),
     ) -> "Design":
-        basis = np.array(X, dtype=float, order="C").reshape(len(y), -1)
-        features = tuple(f"x{j}" for j in range(basis.shape[1]))
-        return cls(
-            basis,
-            np.array(y, dtype=float),
-            pd.RangeIndex(len(y)),
-            features,
-            {name: slice(j, j + 1) for j, name in enumerate(features)},
-            np.array([name not in unpenalized for name in features], dtype=bool),
-            intercept,
-            standardize,
-            None if weights is None else np.array(weights, dtype=float),
-            None if offset is None else np.array(offset, dtype=float),
-        )
+        """A design from a dense or sparse matrix, or a table of numbers. See `from_formula`.
 
-    def new_rows(self, new: Any, *, labelled: bool = False) -> Iterator[Rows]:
-        basis = np.asarray(new, dtype=float).reshape(len(new), -1)
-        yield Rows(basis, pd.RangeIndex(len(basis)), np.ones(len(basis), dtype=bool))
+        A matrix's columns are called x0, x1, ...; `unpenalized` takes names or positions.
+        """
+        given = {"weights": weights, "counts": counts, "offset": offset}
+        made = assembly.array_fields(X, y, given)
+        made |= {"intercept": bool(intercept), "standardize": bool(standardize)}
+        return cls._announce(made, unpenalized)
+
+    @classmethod
+    def _announce(cls, made: assembly.Fields, unpenalized: Any) -> "Design":
+        assembly.check_names(made)
+        made["penalized"] = assembly.penalized_mask(
+            unpenalized, made["terms"], len(made["features"])
+        )
+        made["notes"] += assembly.constant_note(made)
+        for note in made["notes"]:
+            warn(note)
+        return cls(**made)
+
+    def new_rows(
+        self, new: Any, *, labelled: bool = False, weights: Any = None, offset: Any = None
+    ) -> Iterator[Rows]:
+        """Encode a table, a dict of columns or a matrix, in order, in at least one chunk.
+
+        With `labelled`, `new` holds the response too, or is the pair (X, y). Weights and an offset
+        that were given by name are read from `new`; a missing weight is 1.
+        """
+        return replay(self, new, labelled, weights, offset)
+
+    @property
+    def fixed_basis(self) -> bool:
+        """Whether each row of `basis` is the same whichever other rows there are."""
+        return self.encoder.fixed
+
+    def subset(self, rows: Any) -> "Design":
+        """The design of these row positions (or mask, or slice), learned from them alone.
+
+        It keeps this design's levels and response, and warns of nothing.
+        """
+        rows = np.arange(self.n)[rows]
+        if not rows.size:
+            raise InputError("A subset needs at least one row.")
+        made = self._fields() | self._take(rows)
+        made |= {"positions": self.positions[rows], "response": self.response.take(rows)}
+        if isinstance(self.encoder, FormulaEncoder) and not self.fixed_basis:
+            made |= self._relearn(self.encoder.terms, made["table"], made["weights"])
+        else:
+            made["basis"] = self.basis[rows]
+        return Design(**made | {"notes": assembly.constant_note(made), "dropped": self.index[:0]})
+
+    def held_out(self, trained: "Design", rows: Any) -> Rows:
+        """These rows with their response, encoded as `trained`, a subset of this design, would."""
+        rows = np.arange(self.n)[rows]
+        taken = self._take(rows)
+        if isinstance(trained.encoder, FormulaEncoder) and trained.encoder is not self.encoder:
+            basis = trained.encoder.encode(Columns(taken["table"]))
+        else:
+            basis = self.basis[rows]
+        return Rows(basis=basis, complete=np.ones(len(rows), dtype=bool), **taken)
+
+    def select(self, terms: Iterable[str]) -> "Design":
+        """The design of the same rows with only these terms, in this design's order."""
+        wanted = set(assembly.find_terms(terms, self.terms))
+        made = self._fields()
+        if isinstance(self.encoder, ArrayEncoder):
+            columns = [j for j, name in enumerate(self.features) if name in wanted]
+            features = tuple(self.features[j] for j in columns)
+            kept = self.encoder.kept or range(self.p)
+            made |= {
+                "basis": self.basis[:, columns],
+                "features": features,
+                "terms": single_terms(features),
+                "encoder": replace(self.encoder, kept=tuple(kept[j] for j in columns)),
+            }
+        else:
+            chosen = [term for term in self.encoder.terms if term_name(term) in wanted]
+            made |= self._relearn(chosen, self.table, self.weights)
+            made["formula"] = write_formula(
+                self.response.factor, chosen, self.sources.offset_terms, intercept=self.intercept
+            )
+        assembly.check_names(made)
+        free = [name for name in made["terms"] if not self.penalized[self.terms[name]].all()]
+        made["penalized"] = assembly.penalized_mask(free, made["terms"], len(made["features"]))
+        return Design(**made)
+
+    def with_response(self, y: Any) -> "Design":
+        """The same columns, and what has been computed from them, with another response."""
+        given = GivenResponse(y, self.index)
+        if given.gaps:
+            raise InputError(f"The response has missing values in {quoted(given.gaps)}. Fill them.")
+        response, y = given.learn(None)
+        other = replace(self, y=y, response=response)
+        vars(other).update(moments=self.moments, scaling=self.scaling)
+        other.cache.update({key: self.cache[key] for key in self.cache.keys() & {"factors"}})
+        return other
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """Everything in the design, as JSON's types and arrays of numbers."""
+        from bayesreg.data.state import write_state
+
+        return write_state(self._fields())
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Design":
+        """The inverse of `to_state`. It runs no code from its input, and checks that it fits."""
+        from bayesreg.data.state import read_state
+
+        return cls(**read_state(state, arrays))
+
+    def _fields(self) -> assembly.Fields:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+
+    def _take(self, rows: np.ndarray) -> assembly.Fields:
+        return {
+            "y": self.y[rows],
+            "index": self.index[rows],
+            "weights": None if self.weights is None else self.weights[rows],
+            "offset": None if self.offset is None else self.offset[rows],
+            "table": None if self.table is None else self.table.take(rows),
+        }
+
+    def _relearn(self, terms: Sequence[Term], table: Any, weights: Any) -> assembly.Fields:
+        assert isinstance(self.encoder, FormulaEncoder)
+        encoder, basis = learn_encoder(
+            terms,
+            Columns(table),
+            weights,
+            intercept=self.intercept,
+            standardize=self.standardize,
+            levels=self.encoder.levels,
+        )
+        return assembly.encoded_fields(encoder, basis)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._fields() | {"cache": {}}
+
+    def _facts(self) -> list[tuple[str, str]]:
+        free = [name for name, columns in self.terms.items() if not self.penalized[columns].all()]
+        levels, names = self.response.levels, self.response.names
+        coded = f", with {quoted(levels[1:])} as 1" if levels else ""
+        scale = "standardised" if self.standardize else "not standardised"
+        facts = [
+            ("formula", " ".join((self.formula or "").split())),
+            ("response", quoted(names or [self.response.name]) + coded),
+            ("rows", f"{self.n:,}" + f" ({len(self.dropped):,} dropped)" * bool(len(self.dropped))),
+            ("columns", f"{self.p:,}, {scale}, {'with an' if self.intercept else 'no'} intercept"),
+            ("terms", quoted(self.terms, 12)),
+            ("unpenalised", quoted(free, 12)),
+            ("weights", "precisions" * (self.weights is not None)),
+            ("offset", "added to the linear predictor" * (self.offset is not None)),
+            *(("note", note) for note in self.notes),
+        ]
+        printable = ("".join(c if c.isprintable() else "?" for c in text) for _, text in facts)
+        return [(key, text) for (key, _), text in zip(facts, printable, strict=True) if text]
+
+    def __repr__(self) -> str:
+        return "\n".join(["Design", *(f"  {key:<12} {text}" for key, text in self._facts())])
+
+    def _repr_html_(self) -> str:
+        cell = '<t{0} style="text-align:left">{1}</t{0}>'.format
+        rows = (
+            f"<tr>{cell('h', key)}{cell('d', escape(text))}</tr>" for key, text in self._facts()
+        )
+        return f'<table class="tex2jax_ignore"><caption>Design</caption>{"".join(rows)}</table>'
 
     @property
     def n(self) -> int:

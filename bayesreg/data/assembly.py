@@ -1,0 +1,243 @@
+"""The fields of a `Design`, from a formula and a table or from arrays."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.arrays import GivenResponse, matrix_gaps, read_predictors, single_terms
+from bayesreg.data.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
+from bayesreg.data.encoders import FormulaEncoder, learn_encoder
+from bayesreg.data.formulas import Formula, columns_in, read_formula, term_name
+from bayesreg.data.response import learn_response
+from bayesreg.data.rows import Matrix
+from bayesreg.data.samples import Sample, Sources, choose_rows, require_same_order
+from bayesreg.data.scaling import column_moments, learn_scaling
+from bayesreg.data.suspects import identifies_rows, left_out
+from bayesreg.errors import InputError, listing
+
+type Fields = dict[str, Any]
+
+
+def _named(given: Mapping[str, Any]) -> set[str]:
+    return {source for source in given.values() if isinstance(source, str)}
+
+
+def _resolve(
+    text: str, table: pd.DataFrame, given: Mapping[str, Any]
+) -> tuple[Formula, Columns, list[str]]:
+    """The formula without what `.` passes over, the columns that it reads, and notes."""
+    names, reserved = table.columns.tolist(), _named(given)
+    labels = {name for name, kind in zip(names, table.dtypes, strict=True) if not is_numeric(kind)}
+    formula = read_formula(text, names, labels, reserved)
+
+    def read(formula: Formula) -> Columns:
+        parts = [(formula.response,), *formula.terms, formula.offsets]
+        return Columns(pick(table, [*columns_in(parts), *reserved]))
+
+    columns = read(formula)
+    reasons = left_out(columns, formula.swept, repeated=given.get("counts") is not None)
+    if not reasons:
+        return formula, columns, []
+    terms = tuple(term for term in formula.terms if not any(f.name in reasons for f in term))
+    formula = replace(formula, terms=terms)
+    why = listing(f"{show(name)}, which {reason}" for name, reason in reasons.items())
+    note = f"The . in the formula leaves out {why}. To use such a column, name it in the formula."
+    return formula, read(formula), [note]
+
+
+def complete_rows(
+    formulas: Iterable[str],
+    table: Any,
+    *,
+    weights: Any = None,
+    counts: Any = None,
+    offset: Any = None,
+) -> np.ndarray:
+    """A mask of the rows that have no gap in any column that any of the formulas reads."""
+    table = as_table(table)
+    complete = np.ones(len(table), dtype=bool)
+    for text in formulas:
+        _, columns, _ = _resolve(text, table, dict(weights=weights, counts=counts, offset=offset))  # noqa: C408
+        for missing in columns.gaps().values():
+            complete &= ~missing
+    return complete
+
+
+def formula_fields(
+    text: str,
+    table: Any,
+    given: Mapping[str, Any],
+    *,
+    standardize: bool,
+    levels: Mapping[str, Sequence[Any]],
+) -> Fields:
+    """`given` holds the arguments `weights`, `counts` and `offset`."""
+    table = as_table(table)
+    formula, columns, notes = _resolve(text, table, given)
+    sample = choose_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
+    if sample.positions is not None:
+        columns = Columns(columns.table.take(sample.positions))
+    response, y = learn_response(formula.response, columns)
+    encoder, basis = learn_encoder(
+        formula.terms,
+        columns,
+        sample.weights,
+        intercept=formula.intercept,
+        standardize=standardize,
+        levels=levels,
+    )
+    for name, found in encoder.levels.items():
+        if name not in levels and identifies_rows(len(found), len(y)):
+            notes.append(
+                f"{show(name)} is an identifier: it has {len(found):,} levels in {len(y):,} rows, "
+                "so it cannot help to predict another row. Leave it out of the formula."
+            )
+    sources = Sources.of(given["weights"], given["offset"], formula.offsets)
+    return {
+        **encoded_fields(encoder, basis),
+        **_row_fields(sample, table.index, notes),
+        "y": y,
+        "response": response,
+        "offset": sources.total_offset(sample.offset, columns, learn=True),
+        "sources": sources,
+        "formula": text,
+        "table": columns.table,
+    }
+
+
+def encoded_fields(encoder: FormulaEncoder, basis: Matrix) -> Fields:
+    layout = encoder.layout
+    if len(layout.terms) < len(encoder.terms):
+        _require_distinct([term_name(term) for term in encoder.terms])
+    return {
+        "basis": basis,
+        "encoder": encoder,
+        "features": layout.features,
+        "terms": layout.terms,
+        "intercept": encoder.intercept,
+        "standardize": encoder.standardize,
+        "shared_scales": tuple(layout.shared),
+        "to_coef": layout.to_coef(encoder.moments),
+    }
+
+
+def array_fields(X: Any, y: Any, given: Mapping[str, Any]) -> Fields:
+    encoder, basis, table = read_predictors(X, _named(given))
+    index = pd.RangeIndex(basis.shape[0]) if table is None else table.index
+    answers = GivenResponse(y, index)
+    if table is not None:
+        require_same_order(y, index, "y")
+    elif isinstance(y, pd.Series | pd.DataFrame):
+        index = y.index
+    gaps = matrix_gaps(basis, encoder.columns, index)
+    for name, missing in answers.gaps.items():
+        gaps[name] = missing | gaps.get(name, False)
+    width = basis.size // max(len(index), 1)
+    sample = choose_rows(index, gaps, table, width, **given)
+    response, y = answers.learn(rows := sample.positions)
+    if table is not None:
+        table = table.copy(deep=False) if rows is None else table.take(rows)
+    return {
+        **_row_fields(sample, index, []),
+        "basis": basis if rows is None else basis[rows],
+        "encoder": encoder,
+        "features": encoder.columns,
+        "terms": single_terms(encoder.columns),
+        "y": y,
+        "response": response,
+        "offset": sample.offset,
+        "sources": Sources.of(given["weights"], given["offset"]),
+        "table": table,
+    }
+
+
+def _row_fields(sample: Sample, index: pd.Index, notes: list[str]) -> Fields:
+    rows = sample.positions
+    return {
+        "index": index if rows is None else index[rows],
+        "positions": np.arange(len(index)) if rows is None else rows,
+        "weights": sample.weights,
+        "dropped": sample.dropped,
+        "notes": (*notes, *sample.notes),
+    }
+
+
+def _require_distinct(names: Sequence[str]) -> None:
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"Two coefficients would be called {quoted(twice)}. Rename a column.")
+
+
+def check_names(fields: Fields) -> None:
+    features, intercept = fields["features"], fields["intercept"]
+    if not features and not intercept:
+        raise InputError("The model has no intercept and no predictors. Give it one or the other.")
+    if fields["table"] is not None and len({"Intercept", *features}) <= len(features):
+        _require_distinct(("Intercept",) * intercept + features)
+
+
+def find_terms(wanted: Any, terms: Mapping[str, slice]) -> list[str]:
+    """The design's own names for terms, which may be spaced or ordered differently."""
+
+    def key(name: str) -> frozenset[str]:
+        return frozenset(name.replace(" ", "").replace("`", "").replace("^", "**").split(":"))
+
+    wanted = [wanted] if isinstance(wanted, str | int) else list(wanted)
+    if all(name in terms for name in wanted):
+        return wanted
+    known = {key(name): name for name in terms}
+    found = []
+    for name in wanted:
+        if isinstance(name, int | np.integer) and not isinstance(name, bool):
+            name = list(terms)[name] if 0 <= name < len(terms) else name
+        spellings = [key(str(name)), key(f"C({name})"), key(f"I({name})")]
+        match = name if name in terms else next((known[k] for k in spellings if k in known), None)
+        if match is None:
+            hint = suggestion(str(name), terms, "terms")
+            raise InputError(f"The design has no term {show(name)}. {hint}")
+        found.append(match)
+    return found
+
+
+def penalized_mask(unpenalized: Any, terms: Mapping[str, slice], width: int) -> np.ndarray:
+    penalized = np.ones(width, dtype=bool)
+    for name in find_terms(() if unpenalized is None else unpenalized, terms):
+        penalized[terms[name]] = False
+    return penalized
+
+
+def constant_note(fields: Fields) -> tuple[str, ...]:
+    """Name the columns that do not vary. Most are ruled out by a glance at a few rows."""
+    basis, features, terms = fields["basis"], fields["features"], fields["terms"]
+    n, p = basis.shape
+    suspects = np.arange(p)
+    if isinstance(basis, np.ndarray):
+        first = basis[0]
+        room = 1e-12 * np.abs(first)
+        suspects = np.flatnonzero(np.abs(basis[-1] - first) <= room)
+        start = 1
+        while suspects.size and start < n:
+            stop = start + min(4 * start, max((1 << 20) // suspects.size, 1))
+            near = np.abs(basis[start:stop, suspects] - first[suspects]) <= room[suspects]
+            suspects, start = suspects[near.all(axis=0)], stop
+    constant = np.zeros(p, dtype=bool)
+    if suspects.size:
+        intercept = fields["intercept"]
+        moments = column_moments(
+            basis[:, suspects], fields["weights"], intercept=intercept, products=False
+        )
+        constant[suspects] = learn_scaling(moments, intercept=intercept, standardize=False).constant
+    for columns in fields.get("shared_scales", ()):
+        constant[columns] = constant[columns].all()
+    names = [features[j] for j in np.flatnonzero(constant)]
+    if fields.get("formula"):
+        names += [name for name, columns in terms.items() if columns.start == columns.stop]
+    if not names:
+        return ()
+    verb = (
+        "is constant, so its weight is" if len(names) == 1 else "are constant, so their weights are"
+    )
+    return (f"{quoted(names)} {verb} 0. Leave out what does not vary.",)

@@ -1,0 +1,224 @@
+"""`FormulaEncoder`: what a formula learned from its training rows, replayed on any rows."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
+from itertools import chain
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.bases import BASES, State, column_labels, depends_on_rows
+from bayesreg.data.columns import (
+    Columns,
+    Level,
+    as_level,
+    as_numbers,
+    factorize,
+    level_codes,
+    require_finite,
+    show,
+)
+from bayesreg.data.evaluation import evaluate, stated_order
+from bayesreg.data.expressions import Call, Column, Factor
+from bayesreg.data.formulas import Term, columns_in
+from bayesreg.data.layout import Block, Layout
+from bayesreg.data.limits import check_size
+from bayesreg.data.rows import Matrix, row_blocks
+from bayesreg.data.suspects import check_labels
+from bayesreg.errors import InputError
+
+# A basis is kept sparse if it has this many columns or cells, and a quarter of them or less in use.
+_SPARSE_COLUMNS = 1_000
+_SPARSE_CELLS = 1 << 25
+
+type _Values = dict[Factor, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class FormulaEncoder:
+    """Every field is plain data.
+
+    levels: those of each categorical factor.
+    labels: the columns of each factor that is a basis, such as `poly(x, 3)`.
+    learned: the state of each call that learns from the rows.
+    moments: the column means and SDs of numeric factors that enter interactions.
+    """
+
+    terms: tuple[Term, ...]
+    intercept: bool
+    standardize: bool
+    levels: dict[str, list[Level]] = field(default_factory=dict)
+    labels: dict[str, list[str]] = field(default_factory=dict)
+    learned: dict[str, State] = field(default_factory=dict)
+    moments: dict[str, list[list[float]]] = field(default_factory=dict)
+    sparse: bool = False
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(
+            self.terms,
+            self.levels,
+            self.labels,
+            intercept=self.intercept,
+            standardize=self.standardize,
+        )
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns of the table that it reads."""
+        return columns_in(self.terms)
+
+    @property
+    def fixed(self) -> bool:
+        return not self.moments and not any(map(depends_on_rows, self.learned.values()))
+
+    def encode(self, columns: Columns) -> Matrix:
+        """The basis of complete rows."""
+        values = {}
+        for factor in dict.fromkeys(f for block in self.layout.blocks for f in block.factors):
+            value = evaluate(factor.tree, columns, self.learned, learn=False)
+            if factor.name in self.levels:
+                levels = self.levels[factor.name]
+                values[factor] = level_codes(value, levels, factor.name, columns.index)
+            else:
+                values[factor] = _numeric(factor, value, columns.index)
+        return self._assemble(columns, values)
+
+    def _assemble(self, columns: Columns, values: _Values) -> Matrix:
+        layout, n = self.layout, len(columns.index)
+        names, positions = list(layout.plain), list(layout.plain.values())
+        plain = columns.matrix(names)
+        require_finite(plain, names, columns.index)
+        if not layout.blocks:
+            return plain
+        with np.errstate(over="ignore", invalid="ignore"):
+            if self.sparse:
+                return self._sparse(plain, positions, values)
+            basis = np.empty((n, layout.width))
+            if positions and positions[-1] - positions[0] == len(positions) - 1:
+                basis[:, positions[0] : positions[-1] + 1] = plain
+            else:
+                basis[:, positions] = plain
+            for block in layout.blocks:
+                parts = [self._dense(block, factor, values[factor]) for factor in block.factors]
+                basis[:, block.columns] = reduce(_row_products, parts)
+                if block.weight != 1:
+                    basis[:, block.columns] *= block.weight
+        return basis
+
+    def _dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
+        if factor.name in self.levels:
+            return block.coding(factor, len(self.levels[factor.name])).dense()[value]
+        if factor in block.centred:
+            value = value - self.moments[factor.name][0]
+        return value / self.moments[factor.name][1] if factor in block.scaled else value
+
+    def _sparse(self, plain: np.ndarray, positions: list[int], values: _Values) -> Matrix:
+        from scipy import sparse
+
+        def rows_of(rows: slice) -> Matrix:
+            n = rows.stop - rows.start
+            entries = [plain[rows]]
+            places = [np.broadcast_to(np.array(positions, dtype=int), entries[0].shape)]
+            for block in self.layout.blocks:
+                entry, place, stride = np.full((n, 1), block.weight), np.zeros((n, 1), int), 1
+                for factor, width in zip(block.factors, block.widths, strict=True):
+                    value = values[factor][rows]
+                    if factor.name in self.levels:
+                        coding = block.coding(factor, len(self.levels[factor.name]))
+                        own, at = coding.values[value], coding.positions[value]
+                    else:
+                        own, at = self._dense(block, factor, value), np.arange(width)[None]
+                    entry = _row_products(entry, own)
+                    place = (place[:, None, :] + stride * at[:, :, None]).reshape(entry.shape)
+                    stride *= width
+                entries.append(entry)
+                places.append(place + block.start)
+            data, indices = np.hstack(entries), np.hstack(places).astype(np.int32)
+            used = data != 0
+            starts = np.concatenate([[0], used.sum(axis=1).cumsum()]).astype(np.int32)
+            return sparse.csr_array((data[used], indices[used], starts), (n, self.layout.width))
+
+        blocks = [rows_of(rows) for rows in row_blocks(len(plain), self.layout.stored())]
+        basis = sparse.vstack(blocks or [rows_of(slice(0, 0))], format="csr")
+        basis.sort_indices()
+        return basis
+
+
+def _row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), fast.shape[1] * slow.shape[1])
+
+
+def _numeric(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
+    """The factor's (n, k) columns."""
+    value = as_numbers(value)
+    if value.ndim == 0 or len(value) != len(index):
+        raise InputError(f"{show(factor.name)} must have a value for each row. Remove it.")
+    value = value if value.ndim == 2 else value[:, None]
+    require_finite(value, [factor.name] * value.shape[1], index)
+    return value
+
+
+def _given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
+    """Levels are given under the factor's name, or for `C(g)` under the column's."""
+    match factor.tree:
+        case Call("C", (Column(name), *_)) if factor.name not in given:
+            return given.get(name)
+    return given.get(factor.name)
+
+
+def learn_encoder(
+    terms: Sequence[Term],
+    columns: Columns,
+    weights: np.ndarray | None,
+    *,
+    intercept: bool,
+    standardize: bool,
+    levels: Mapping[str, Sequence[Any]],
+) -> tuple[FormulaEncoder, Matrix]:
+    """Learn from complete rows. The basis that comes with it is a copy of its own."""
+    encoder = FormulaEncoder(tuple(terms), intercept, standardize)
+    crossed = {factor for term in terms if len(term) > 1 for factor in term}
+    values: _Values = {}
+    n, width = len(columns.index), 0
+    for factor in dict.fromkeys(chain.from_iterable(terms)):
+        name = factor.name
+        if name in columns.numeric and not (factor.computed or factor in crossed or name in levels):
+            continue
+        value = evaluate(factor.tree, columns, encoder.learned, learn=True)
+        if (given := _given_levels(factor, levels)) is not None:
+            encoder.levels[name] = list(dict.fromkeys(map(as_level, given)))
+        elif isinstance(value, pd.Series):
+            codes, found = factorize(value)
+            if factor.computed or not check_labels(value, found):
+                encoder.levels[name] = found
+        if name in encoder.levels:
+            stated = stated_order(factor.tree, encoder.levels[name])
+            if given is not None or stated is not found or codes.min() < 0:
+                codes = level_codes(value, stated, name, columns.index)
+            values[factor], encoder.levels[name] = codes, stated
+            continue
+        values[factor] = _numeric(factor, value, columns.index)
+        check_size(n, width := width + values[factor].shape[1])
+        if np.ndim(value) == 2 and (function := getattr(factor.tree, "function", "")) in BASES:
+            encoder.labels[name] = column_labels(function, value.shape[1])
+
+    layout = encoder.layout
+    stored = layout.stored()
+    large = layout.width >= _SPARSE_COLUMNS or n * layout.width >= _SPARSE_CELLS
+    sparse = large and 4 * stored <= layout.width
+    check_size(n, layout.width, stored=stored if sparse else None)
+    for factor in {f for block in layout.blocks for f in block.centred | block.scaled}:
+        mean = np.average(values[factor], axis=0, weights=weights)
+        spread = np.sqrt(np.average((values[factor] - mean) ** 2, axis=0, weights=weights))
+        encoder.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
+    if sparse:
+        encoder = replace(encoder, sparse=True)
+    basis = encoder._assemble(columns, values)
+    if not layout.blocks:
+        basis = np.array(basis, order="C")
+    elif crossed and not sparse:
+        require_finite(basis, layout.features, columns.index)
+    return encoder, basis

@@ -1,0 +1,22 @@
+"""How large a design may grow. Each limit is checked before the memory is asked for."""
+
+from bayesreg.errors import InputError
+
+MAX_CELLS = 500_000_000  # 4 GB of float64
+MAX_COLUMNS = 1_000_000
+MAX_TERMS = 100_000  # made by one `*`, `:` or `^`
+MAX_FACTORS = 8  # in one interaction
+MAX_BASIS = 2_000  # columns of one spline, radial or Fourier basis
+MAX_DEGREE = 100
+MAX_REPEATED_ROWS = 20_000_000
+
+
+def check_size(rows: int, columns: int, *, stored: int | None = None) -> None:
+    """Refuse a matrix past the limits. `stored` counts a sparse row's entries."""
+    cells = rows * (columns if stored is None else stored)
+    if columns > MAX_COLUMNS or cells > MAX_CELLS:
+        raise InputError(
+            f"The design would have {rows:,} rows and {columns:,} columns "
+            f"({cells * 8 / 1e9:,.1f} GB). The limits are {MAX_COLUMNS:,} columns and "
+            f"{MAX_CELLS:,} cells. Use fewer interactions, levels, basis functions or rows."
+        )

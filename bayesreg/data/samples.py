@@ -1,0 +1,162 @@
+"""Which rows a design uses: gaps dropped, counts repeated, weights and offsets lined up."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.bases import State
+from bayesreg.data.columns import Columns, as_numbers, pick, require_finite, show
+from bayesreg.data.evaluation import evaluate
+from bayesreg.data.expressions import Factor
+from bayesreg.data.limits import MAX_REPEATED_ROWS, check_size
+from bayesreg.errors import InputError, listing
+
+
+@dataclass(frozen=True)
+class Sources:
+    """Where a design's weights and offset came from, so that new rows can supply theirs.
+
+    weights, offset: the columns that those arguments named.
+    offset_given: whether the argument was used, as a name or as an array.
+    offset_terms: what the formula has in `offset(...)`, with what that has `learned`.
+    """
+
+    weights: str | None = None
+    offset: str | None = None
+    offset_given: bool = False
+    offset_terms: tuple[Factor, ...] = ()
+    learned: dict[str, State] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, weights: Any, offset: Any, terms: tuple[Factor, ...] = ()) -> "Sources":
+        names = [given if isinstance(given, str) else None for given in (weights, offset)]
+        return cls(names[0], names[1], offset is not None, terms)
+
+    def total_offset(
+        self, given: np.ndarray | None, columns: Columns, *, learn: bool = False
+    ) -> np.ndarray | None:
+        for factor in self.offset_terms:
+            values = as_numbers(evaluate(factor.tree, columns, self.learned, learn=learn))
+            if values.shape != (len(columns.index),):
+                raise InputError(f"offset({factor.name}) must have one value for each row.")
+            require_finite(values, [f"offset({factor.name})"], columns.index)
+            given = values.copy() if given is None else given + values
+        return given
+
+
+def require_same_order(values: Any, index: pd.Index, what: str) -> None:
+    """Rows are matched by position, which is surely wrong if the same labels are shuffled."""
+    if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(index):
+        if values.index.nlevels == index.nlevels and values.index.isin(index).all():
+            raise InputError(
+                f"{what} has the table's row labels in another order. Align it with "
+                ".loc[table.index], or pass .to_numpy() to match rows by position."
+            )
+
+
+def row_values(
+    given: Any, what: str, table: pd.DataFrame | None, index: pd.Index
+) -> np.ndarray | None:
+    """One number for each row, from a column's name or an array. Gaps are NaN."""
+    if given is None:
+        return None
+    if isinstance(given, str):
+        if table is None:
+            raise InputError(f"{what}={show(given)} names a column, but X has no names.")
+        given = pick(table, [given])[given]
+    try:
+        values = np.array(as_numbers(given))
+    except InputError:
+        raise
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} must be a column's name or numbers: {error}.") from None
+    if values.shape != (len(index),):
+        raise InputError(
+            f"{what} has shape {values.shape}. It needs one number for each of {len(index):,} rows."
+        )
+    require_same_order(given, index, what)
+    bad, rule = np.isinf(values), "finite"
+    if what != "offset":
+        bad, rule = bad | (values < 0), "finite and not negative"
+    if what == "counts":
+        bad, rule = bad | (values > np.floor(values)), "whole numbers from 0 (or else use weights)"
+    if bad.any():
+        row = int(bad.argmax())
+        raise InputError(f"{what} is {values[row]:g} in row {show(index[row])}. Make them {rule}.")
+    return values
+
+
+def describe_gaps(gaps: Mapping[str, int]) -> str:
+    worst = sorted(gaps.items(), key=lambda item: -item[1])
+    return listing((f"{count:,} in {show(name)}" for name, count in worst), 5)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`positions` in the user's table (None for all, once each), and their weights and offsets."""
+
+    positions: np.ndarray | None
+    weights: np.ndarray | None
+    offset: np.ndarray | None
+    dropped: pd.Index
+    notes: tuple[str, ...]
+
+
+def choose_rows(
+    index: pd.Index,
+    gaps: Mapping[str, np.ndarray],
+    table: pd.DataFrame | None,
+    width: int,
+    *,
+    weights: Any,
+    counts: Any,
+    offset: Any,
+) -> Sample:
+    """`gaps` marks the missing cells of each column; a row holds about `width` numbers."""
+    n, notes = len(index), []
+    if n == 0:
+        raise InputError("There are no rows. Check the table and any filter applied to it.")
+    given = {"weights": weights, "counts": counts, "offset": offset}
+    values = {what: row_values(source, what, table, index) for what, source in given.items()}
+    gaps = dict(gaps)
+    for what, column in values.items():
+        if column is not None and np.isnan(column).any():
+            gaps[given[what] if isinstance(given[what], str) else what] = np.isnan(column)
+    keep = np.ones(n, dtype=bool)
+    for missing in gaps.values():
+        keep &= ~missing
+    if gaps:
+        where = describe_gaps({name: int(missing.sum()) for name, missing in gaps.items()})
+        if not keep.any():
+            raise InputError(
+                f"All {n:,} rows have missing values ({where}). Leave out the emptiest columns."
+            )
+        notes.append(
+            f"Dropped {n - keep.sum():,} of {n:,} rows with missing values ({where}). "
+            "To keep them, fill the gaps or leave those columns out."
+        )
+    weights, counts, offset = values.values()
+    if weights is not None and (unweighted := keep & (weights == 0)).any():
+        keep &= ~unweighted
+        notes.append(
+            f"Dropped {unweighted.sum():,} of {n:,} rows with weight 0. "
+            "Give them a positive weight to use them."
+        )
+    if keep.all() and counts is None:
+        return Sample(None, weights, offset, index[:0], ())
+    positions = np.flatnonzero(keep)
+    if counts is not None:
+        if (total := counts[positions].sum()) > MAX_REPEATED_ROWS:
+            raise InputError(
+                f"The counts add up to {total:,.0f} rows, and the limit is {MAX_REPEATED_ROWS:,}. "
+                "If each row is the mean of that many observations, pass them as weights."
+            )
+        check_size(int(total), width)
+        positions = np.repeat(positions, counts[positions].astype(int))
+    if not positions.size:
+        raise InputError("Every row has a weight or count of 0. Make some of them positive.")
+    weights, offset = (None if v is None else v[positions] for v in (weights, offset))
+    return Sample(positions, weights, offset, index[~keep], tuple(notes))
