@@ -27,7 +27,7 @@ def _named(given: Mapping[str, Any]) -> set[str]:
 
 
 def _resolve(
-    text: str, table: pd.DataFrame, given: Mapping[str, Any]
+    text: str, table: pd.DataFrame, given: Mapping[str, Any], declared: Iterable[str] = ()
 ) -> tuple[Formula, Columns, list[str]]:
     """The formula without what `.` passes over, the columns that it reads, and notes."""
     names, reserved = table.columns.tolist(), _named(given)
@@ -39,7 +39,9 @@ def _resolve(
         return Columns(pick(table, [*columns_in(parts), *reserved]))
 
     columns = read(formula)
-    reasons = left_out(columns, formula.swept, repeated=given.get("counts") is not None)
+    reasons = left_out(
+        columns, formula.swept.difference(declared), repeated=given["counts"] is not None
+    )
     if not reasons:
         return formula, columns, []
     terms = tuple(term for term in formula.terms if not any(f.name in reasons for f in term))
@@ -59,9 +61,10 @@ def complete_rows(
 ) -> np.ndarray:
     """A mask of the rows that have no gap in any column that any of the formulas reads."""
     table = as_table(table)
+    given = {"weights": weights, "counts": counts, "offset": offset}
     complete = np.ones(len(table), dtype=bool)
     for text in formulas:
-        _, columns, _ = _resolve(text, table, dict(weights=weights, counts=counts, offset=offset))  # noqa: C408
+        _, columns, _ = _resolve(text, table, given)
         for missing in columns.gaps().values():
             complete &= ~missing
     return complete
@@ -77,7 +80,7 @@ def formula_fields(
 ) -> Fields:
     """`given` holds the arguments `weights`, `counts` and `offset`."""
     table = as_table(table)
-    formula, columns, notes = _resolve(text, table, given)
+    formula, columns, notes = _resolve(text, table, given, levels)
     sample = choose_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
     if sample.positions is not None:
         columns = Columns(columns.table.take(sample.positions))

@@ -1,6 +1,7 @@
 """A user's table as named columns of numbers or labels, and the words for what is wrong in it."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from decimal import Decimal
 from difflib import get_close_matches
 from functools import cached_property
 from typing import Any
@@ -111,11 +112,17 @@ class Columns:
             missing, names = np.isnan(self._values), list(self.numeric)
             found = {names[j]: missing[:, j] for j in np.flatnonzero(missing.any(axis=0))}
         for name in self.others:
-            codes, labels = factorize(self.table[name])
-            blank = [isinstance(label, str) and not label.strip() for label in labels]
-            if (missing := np.array([*blank, True])[codes]).any():
+            if (missing := _missing(self[name])).any():
                 found[name] = missing
         return found
+
+
+def _missing(values: pd.Series) -> np.ndarray:
+    if values.dtype.kind in "mM":
+        return values.isna().to_numpy()
+    codes, labels = factorize(values)
+    blank = [isinstance(label, str) and not label.strip() for label in labels]
+    return np.array([*blank, True])[codes]
 
 
 def all_finite(values: np.ndarray) -> bool:
@@ -187,13 +194,15 @@ def as_level(value: Any) -> Level:
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     if isinstance(value, str | int | float):
         return value
+    if isinstance(value, Decimal):
+        return float(value)
     return str(value).removesuffix(" 00:00:00")
 
 
 def factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Codes (−1 for a gap) and the labels that occur: sorted, or in a Categorical's order."""
     try:
-        codes, uniques = pd.factorize(getattr(values, "array", values), sort=True)
+        codes, uniques = pd.factorize(values, sort=True)
     except TypeError as error:
         raise InputError(
             f"Column {show(getattr(values, 'name', ''))} holds cells that are neither numbers nor "

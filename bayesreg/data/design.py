@@ -17,7 +17,7 @@ from bayesreg.data.formulas import Term, term_name, write_formula
 from bayesreg.data.replay import replay
 from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix, Rows
-from bayesreg.data.samples import Sources
+from bayesreg.data.samples import NO_ROWS, Sources
 from bayesreg.data.scaling import Moments, Scaling, column_moments, learn_scaling
 from bayesreg.errors import InputError, warn
 
@@ -150,7 +150,7 @@ class Design:
             made |= self._relearn(self.encoder.terms, made["table"], made["weights"])
         else:
             made["basis"] = self.basis[rows]
-        return Design(**made | {"notes": assembly.constant_note(made), "dropped": self.index[:0]})
+        return Design(**made | {"notes": assembly.constant_note(made), "dropped": NO_ROWS})
 
     def held_out(self, trained: "Design", rows: Any) -> Rows:
         """These rows with their response, encoded as `trained`, a subset of this design, would."""

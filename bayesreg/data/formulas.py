@@ -85,17 +85,16 @@ def _read(
     algebra.check(response)
     found = algebra.terms(tree)
     intercept = found.pop(_INTERCEPT, None) is not None
-    offsets = []
+    offsets, own = [], response.columns
     for factor in algebra.named:
         if factor.computed and getattr(factor.tree, "function", "") == "offset":
             if found.pop(frozenset([factor]), None):
                 offsets.append(as_factor(factor.name.removeprefix("offset")))
-        elif len(response.columns) == 1 and response.columns[0] in factor.columns:
-            if any(factor in term for term in found):
-                raise InputError(
-                    f"The response {show(response.columns[0])} is also among the predictors, in "
-                    f"{show(factor.name)}. Remove it from the right of the formula."
-                )
+        elif len(own) == 1 and own[0] in factor.columns and any(factor in term for term in found):
+            raise InputError(
+                f"The response {show(own[0])} is also among the predictors, in "
+                f"{show(factor.name)}. Remove it from the right of the formula."
+            )
     terms = sorted(found.values(), key=len)
     if terms and len(terms[-1]) > MAX_FACTORS:
         raise InputError(

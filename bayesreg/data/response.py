@@ -193,7 +193,7 @@ class Response:
         return total
 
     def inverse(self, values: Any) -> np.ndarray:
-        """Back to the original column's scale. What the transform cannot reach goes to its limit."""
+        """Back to the original column's scale. A value out of reach goes to the limit."""
         if (chain := self._chain()) is None:
             raise InputError(
                 f"{show(self.name)} cannot be turned back into one column's values. Use the "

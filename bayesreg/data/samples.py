@@ -14,6 +14,8 @@ from bayesreg.data.expressions import Factor
 from bayesreg.data.limits import MAX_REPEATED_ROWS, check_size
 from bayesreg.errors import InputError, listing
 
+NO_ROWS = pd.RangeIndex(0)
+
 
 @dataclass(frozen=True)
 class Sources:
@@ -49,12 +51,13 @@ class Sources:
 
 def require_same_order(values: Any, index: pd.Index, what: str) -> None:
     """Rows are matched by position, which is surely wrong if the same labels are shuffled."""
-    if isinstance(values, pd.Series | pd.DataFrame) and not values.index.equals(index):
-        if values.index.nlevels == index.nlevels and values.index.isin(index).all():
-            raise InputError(
-                f"{what} has the table's row labels in another order. Align it with "
-                ".loc[table.index], or pass .to_numpy() to match rows by position."
-            )
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(index):
+        return
+    if values.index.nlevels == index.nlevels and values.index.isin(index).all():
+        raise InputError(
+            f"{what} has the table's row labels in another order. Align it with "
+            ".loc[table.index], or pass .to_numpy() to match rows by position."
+        )
 
 
 def row_values(
@@ -146,7 +149,7 @@ def choose_rows(
             "Give them a positive weight to use them."
         )
     if keep.all() and counts is None:
-        return Sample(None, weights, offset, index[:0], ())
+        return Sample(None, weights, offset, NO_ROWS, ())
     positions = np.flatnonzero(keep)
     if counts is not None:
         if (total := counts[positions].sum()) > MAX_REPEATED_ROWS:
@@ -159,4 +162,4 @@ def choose_rows(
     if not positions.size:
         raise InputError("Every row has a weight or count of 0. Make some of them positive.")
     weights, offset = (None if v is None else v[positions] for v in (weights, offset))
-    return Sample(positions, weights, offset, index[~keep], tuple(notes))
+    return Sample(positions, weights, offset, NO_ROWS if keep.all() else index[~keep], tuple(notes))

@@ -38,7 +38,8 @@ def _holds_dates(values: pd.Series, labels: Sequence[Level]) -> bool:
 
 
 def _holds_numbers(values: pd.Series, labels: Sequence[Level]) -> bool:
-    return values.dtype == object and not any(isinstance(label, str) for label in labels)
+    categorical = isinstance(values.dtype, pd.CategoricalDtype)
+    return not categorical and not any(isinstance(label, str) for label in labels)
 
 
 def _refuse_numbers_as_text(values: pd.Series, labels: Sequence[Level]) -> None:

@@ -1,0 +1,243 @@
+"""A design as JSON's types and arrays of numbers, and back. What is read back is not trusted."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from bayesreg.data.arrays import ArrayEncoder, single_terms
+from bayesreg.data.assembly import Fields, encoded_fields
+from bayesreg.data.columns import Columns, all_finite, as_level
+from bayesreg.data.encoders import FormulaEncoder
+from bayesreg.data.expressions import Factor
+from bayesreg.data.limits import MAX_BASIS, MAX_FACTORS, check_size
+from bayesreg.data.response import Response
+from bayesreg.data.rows import Matrix
+from bayesreg.data.samples import Sources
+from bayesreg.errors import InputError
+
+type _Arrays = dict[str, np.ndarray]
+
+_VERSION = 1
+_PER_ROW = ("y", "weights", "offset", "positions")
+
+
+def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
+    basis, encoder, response = design["basis"], design["encoder"], design["response"]
+    arrays = {name: design[name] for name in _PER_ROW if design[name] is not None}
+    arrays |= {"original": response.original, "penalized": design["penalized"].astype(np.uint8)}
+    if isinstance(basis, np.ndarray):
+        arrays["basis"] = basis
+    else:
+        arrays |= {f"basis_{part}": getattr(basis, part) for part in ("data", "indices", "indptr")}
+    table = design["table"]
+    state = {
+        "version": _VERSION,
+        **{name: design[name] for name in ("formula", "intercept", "standardize", "notes")},
+        "encoder": {name: getattr(encoder, name) for name in encoder.__dataclass_fields__},
+        "response": {k: v for k, v in vars(response).items() if k != "original"},
+        "sources": asdict(design["sources"]),
+        "index": _write_index(design["index"], "index", arrays),
+        "dropped": _write_index(design["dropped"], "dropped", arrays),
+        "table": None if table is None else _write_table(table, "table", arrays),
+    }
+    return json.loads(json.dumps(state)), arrays
+
+
+def _write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, Any]:
+    """Floats as one matrix, mixed Python objects as JSON, and every other type through Arrow."""
+    names, dtypes = table.columns.tolist(), table.dtypes.tolist()
+    table = table.set_axis([str(j) for j in range(len(names))], axis=1).reset_index(drop=True)
+    floats = [j for j, dtype in enumerate(dtypes) if dtype == np.dtype(float)]
+    objects = [j for j, dtype in enumerate(dtypes) if dtype == np.dtype(object)]
+    mixed = {
+        str(j): [_to_json(cell) for cell in table[str(j)]]
+        for j in objects
+        if pd.api.types.infer_dtype(table[str(j)]).startswith("mixed")
+    }
+    if floats:
+        arrays[f"{key}_floats"] = table.take(floats, axis=1).to_numpy()
+    rest = table.drop(columns=[*map(str, floats), *mixed])
+    if rest.shape[1]:
+        arrow, sink = pa.Table.from_pandas(rest, preserve_index=False), pa.BufferOutputStream()
+        with pa.ipc.new_stream(sink, arrow.schema) as writer:
+            writer.write_table(arrow)
+        arrays[f"{key}_arrow"] = np.frombuffer(sink.getvalue(), dtype=np.uint8)
+    return {"names": [*map(_to_json, names)], "floats": floats, "objects": objects, "mixed": mixed}
+
+
+def _read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> pd.DataFrame:
+    parts = [pd.DataFrame(index=pd.RangeIndex(n))]
+    if state["floats"]:
+        parts.append(pd.DataFrame(arrays[f"{key}_floats"], columns=[*map(str, state["floats"])]))
+    if f"{key}_arrow" in arrays:
+        arrow = pa.ipc.open_stream(arrays[f"{key}_arrow"].tobytes()).read_all()
+        arrow.validate(full=True)
+        parts.append(arrow.to_pandas(integer_object_nulls=True))
+    for name, cells in state["mixed"].items():
+        parts.append(pd.Series([*map(_from_json, cells)], dtype=object).to_frame(name))
+    _require(all(len(part) == n for part in parts), f"the length of its {key}")
+    table = pd.concat(parts, axis=1)[[str(j) for j in range(len(state["names"]))]]
+    if state["objects"]:
+        table = table.astype({str(j): object for j in state["objects"]})
+    return table
+
+
+def _to_json(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return [_to_json(part) for part in value]
+    return None if pd.isna(value) is True else as_level(value)
+
+
+def _from_json(value: Any) -> Any:
+    return tuple(map(_from_json, value)) if isinstance(value, list) else value
+
+
+def _write_index(index: pd.Index, key: str, arrays: _Arrays) -> dict[str, Any]:
+    if isinstance(index, pd.RangeIndex):
+        return {"range": [index.start, index.stop, index.step], "names": [_to_json(index.name)]}
+    levels = {k: index.get_level_values(k) for k in range(index.nlevels)}
+    frame = pd.DataFrame({k: pd.Series(level, dtype=level.dtype) for k, level in levels.items()})
+    return _write_table(frame.set_axis(index.names, axis=1), key, arrays) | {
+        "names": [*map(_to_json, index.names)],
+        "length": len(index),
+        "freq": getattr(index, "freqstr", None) if isinstance(index, pd.DatetimeIndex) else None,
+    }
+
+
+def _read_index(state: Mapping[str, Any], key: str, arrays: Mapping) -> pd.Index:
+    names = [*map(_from_json, state["names"])]
+    if "range" in state:
+        return pd.RangeIndex(*state["range"], name=names[0])
+    frame = _read_table(state, key, arrays, state["length"])
+    if len(names) > 1:
+        return pd.MultiIndex.from_frame(frame).set_names(names)
+    index = pd.Index(frame["0"], dtype=frame["0"].dtype, tupleize_cols=False).set_names(names)
+    return pd.DatetimeIndex(index, freq=state["freq"]) if state["freq"] else index
+
+
+def read_state(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
+    try:
+        if state["version"] != _VERSION:
+            raise InputError(
+                f"The saved design has format {state['version']!r}, and this version of bayesreg "
+                f"reads format {_VERSION}. Upgrade bayesreg."
+            )
+        return _read(state, arrays)
+    except InputError:
+        raise
+    except (
+        LookupError,
+        TypeError,
+        ValueError,
+        AttributeError,
+        OSError,
+        pa.ArrowException,
+    ) as error:
+        raise InputError(
+            f"The saved design is damaged ({type(error).__name__}: {error}). Fit and save it again."
+        ) from None
+
+
+def _require(condition: Any, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} does not fit")
+
+
+def _factor(saved: list[Any]) -> Factor:
+    name, computed = saved
+    _require(isinstance(name, str), "a factor's name")
+    return Factor(name, bool(computed))
+
+
+def _learned(saved: dict[str, Any]) -> dict[str, Any]:
+    for state in saved.values():
+        for value in state.values():
+            numbers = np.array(value, dtype=float)
+            _require(numbers.size <= MAX_BASIS + 2 and np.isfinite(numbers).all(), "a basis")
+        _require(0 <= state.get("degree", 0) <= MAX_BASIS, "a degree")
+    return saved
+
+
+def _numbers(values: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
+    values = np.array(values, dtype=float, order="C")
+    _require(values.shape == shape and all_finite(values), what)
+    return values
+
+
+def _read_basis(arrays: Mapping[str, np.ndarray], shape: tuple[int, int]) -> Matrix:
+    if "basis" in arrays:
+        return _numbers(arrays["basis"], shape, "the basis")
+    from scipy import sparse
+
+    data = _numbers(arrays["basis_data"], arrays["basis_indices"].shape, "the basis")
+    basis = sparse.csr_array((data, arrays["basis_indices"], arrays["basis_indptr"]), shape)
+    basis.check_format(full_check=True)
+    return basis
+
+
+def _read_encoder(saved: dict[str, Any], arrays: Mapping[str, np.ndarray], n: int) -> Fields:
+    if "terms" not in saved:
+        columns, kept = tuple(map(str, saved["columns"])), saved["kept"]
+        features = columns if kept is None else tuple(columns[j] for j in kept)
+        return {
+            "basis": _read_basis(arrays, (n, len(features))),
+            "encoder": ArrayEncoder(columns, saved["named"], None if kept is None else tuple(kept)),
+            "features": features,
+            "terms": single_terms(features),
+        }
+    terms = tuple(tuple(map(_factor, term)) for term in saved["terms"])
+    _require(all(0 < len(term) <= MAX_FACTORS for term in terms), "a term")
+    encoder = FormulaEncoder(**saved | {"terms": terms, "learned": _learned(saved["learned"])})
+    check_size(0, encoder.layout.width)
+    return encoded_fields(encoder, _read_basis(arrays, (n, encoder.layout.width)))
+
+
+def _read(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
+    index = _read_index(state["index"], "index", arrays)
+    n = len(index)
+    _require(n == len(arrays["y"]) > 0, "the index")
+    made = _read_encoder(state["encoder"], arrays, n)
+    saved = state["response"]
+    levels, names = (None if saved[k] is None else tuple(saved[k]) for k in ("levels", "names"))
+    shape = (n,) if names is None else (n, len(names))
+    original = _numbers(arrays["original"], shape, "the response")
+    response = Response(
+        _factor(saved["factor"]), original, levels, names, _learned(saved["learned"])
+    )
+    saved = state["sources"]
+    offsets = tuple(map(_factor, saved["offset_terms"]))
+    sources = Sources(**saved | {"offset_terms": offsets, "learned": _learned(saved["learned"])})
+    for name in ("weights", "offset"):
+        made[name] = _numbers(arrays[name], (n,), name) if name in arrays else None
+    _require(made["weights"] is None or made["weights"].min() > 0, "a weight")
+    table = None
+    if (saved := state["table"]) is not None:
+        table = _read_table(saved, "table", arrays, n).set_axis(index)
+        table.columns = pd.Index([*map(str, saved["names"])])
+    if isinstance(made["encoder"], FormulaEncoder):
+        _require(isinstance(state["formula"], str) and table is not None, "the formula")
+        # Whatever the formula cannot compute is refused now, and not at the first prediction.
+        first = Columns(table.iloc[:1])  # type: ignore[union-attr]
+        _require(made["encoder"].encode(first).shape == made["basis"][:1].shape, "the formula")
+        sources.total_offset(None, first)
+        if response.factor.computed:
+            response.encode(first)
+    return made | {
+        "y": _numbers(arrays["y"], shape, "the response"),
+        "index": index,
+        "positions": _numbers(arrays["positions"], (n,), "the positions").astype(int),
+        "dropped": _read_index(state["dropped"], "dropped", arrays),
+        "penalized": _numbers(arrays["penalized"], (len(made["features"]),), "a penalty") != 0,
+        "response": response,
+        "sources": sources,
+        "table": table,
+        "formula": state["formula"],
+        "intercept": bool(state["intercept"]),
+        "standardize": bool(state["standardize"]),
+        "notes": tuple(map(str, state["notes"])),
+    }
