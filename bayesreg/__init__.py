@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
+    from bayesreg.workflow.fitting import fit as fit
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -27,6 +28,7 @@ _HOMES = {
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
     "convert_penalty": "linear.conventions",
+    "fit": "workflow.fitting",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "ridge": "linear.closed_form",
