@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
+    from bayesreg.results.fit import Fit as Fit
     from bayesreg.workflow.fitting import fit as fit
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -24,6 +25,7 @@ _HOMES = {
     "BayesregWarning": "errors",
     "Design": "data.design",
     "Exact": "engines",
+    "Fit": "results.fit",
     "InputError": "errors",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
