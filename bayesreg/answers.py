@@ -75,3 +75,6 @@ class Posterior(Protocol):
 
     def log_likelihood(self) -> np.ndarray:
         """Pointwise log-likelihood of `draws()`, shape (chain, draw, n)."""
+
+    def simulate(self, rng: np.random.Generator) -> np.ndarray:
+        """A replicate of the training response for each of `draws()`, shape (chain, draw, n)."""

@@ -141,6 +141,7 @@ def learn_scaling(
     far = np.max(np.abs(moments.center[varies]) / np.sqrt(variance[varies]), initial=0.0)
     for columns in shared:
         variance[columns] = variance[columns].sum()
+        varies[columns] = varies[columns].any()
     factor = varies.astype(float)
     if standardize:
         factor[varies] = variance[varies] ** -0.5

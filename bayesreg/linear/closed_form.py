@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.design import Design
+from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Gaussian
 from bayesreg.linear.conventions import checked_penalties
@@ -99,7 +99,7 @@ def _score(name: str, doc: str) -> Any:
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class RidgeFit:
+class RidgeFit(Displayed):
     """A ridge estimate. `rule` names what chose the penalty, if it was not given."""
 
     decomposition: Decomposition
@@ -273,16 +273,10 @@ class RidgeFit:
         variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
         return self._by_term(self.sigma_eps * np.sqrt(variance), name)
 
-    def _headline(self) -> str:
+    def _parts(self) -> list[Part]:
         rule = f", chosen by {self.rule.upper()}" if self.rule else ""
-        return (
+        headline = (
             f"Ridge on {self.design.n:,} rows: penalty = λ² = {self.penalty:.4g}{rule}; "
             f"df {self.df:.4g}; σε {self.sigma_eps:.4g}; AIC {self.aic:.1f}"
         )
-
-    def __repr__(self) -> str:
-        return "\n".join([self._headline(), repr(self.summary()), *self.notes])
-
-    def _repr_html_(self) -> str:
-        lines = "".join(f"<p>{escape(line)}</p>" for line in (self._headline(), *self.notes))
-        return lines + self.summary().to_html(max_rows=60)
+        return [headline, self.summary(), *self.notes]

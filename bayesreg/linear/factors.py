@@ -69,6 +69,14 @@ def factorize(design: Design) -> Factors:
     return from_root(design, reflection.drop(rows), reflection)
 
 
+def _sizes(design: Design) -> np.ndarray:
+    """What to divide A's columns by before judging rank: a badly scaled basis is not deficient."""
+    moments = design.moments
+    return np.sqrt(
+        np.full(design.p, moments.total_weight) if design.standardize else moments.squares
+    )
+
+
 def _prepared_products(design: Design, live: np.ndarray) -> np.ndarray:
     products, factor = design.moments.products, design.scaling.factor
     assert products is not None
@@ -129,7 +137,7 @@ def _whitened_root(design: Design, live: np.ndarray) -> np.ndarray:
     the second to resolve the rest.
     """
     products = _prepared_products(design, live)
-    norms = np.sqrt(np.diagonal(products))
+    norms = _sizes(design)[live]
     values, vectors = np.linalg.eigh(products / np.outer(norms, norms))
     lengths = np.sqrt(np.maximum(values, 16 * EPS * values[-1]))
     root = np.zeros((len(values), design.p))
@@ -155,7 +163,7 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     scaling = design.scaling
     live = np.flatnonzero(~scaling.constant)
     flat = ~design.penalized[live]
-    norms = np.linalg.norm(root, axis=0)[live]
+    norms = _sizes(design)[live]
     left, values, right = _thin_svd(root[:, live] / norms)
     # Each column is known only to the rounding of its own entries, offset included.
     offsets = np.abs(scaling.center * scaling.factor)[live] * design.moments.total_weight**0.5
@@ -174,8 +182,8 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
         volume = float(np.log(np.abs(np.diagonal(triangle))).sum())
         reduced = frame.T @ reduced[:, ~flat]
         on_flat[:, live[~flat]] = to_flat @ reduced[:q]
-    if not q and np.ptp(norms) < 8 * EPS * np.sqrt(len(root)) * norms[0]:
-        inner, s, V = frame, values[kept] * norms.mean(), right[kept].T
+    if design.standardize and not q:
+        inner, s, V = frame, values[kept] * norms[0], right[kept].T
     else:
         inner, s, V = _graded_svd(reduced[q:], norms[~flat])
 

@@ -35,7 +35,8 @@ def gcv(spectrum: Spectrum, penalties: np.ndarray) -> np.ndarray:
 
 def reml(spectrum: Spectrum, penalties: np.ndarray, sigma_eps: float | None = None) -> np.ndarray:
     """−2 log p(y | penalty), at the known or the best σε, with the weights integrated out."""
-    half_log_det, Q = spectrum.evidence_terms(penalties)
+    half_log_det, shrinkage = spectrum.evidence_terms(penalties)
+    Q = spectrum.rss0 + shrinkage
     variance = np.where(Q > 0, Q, np.nan) / spectrum.m if sigma_eps is None else sigma_eps**2
     fit = spectrum.m * np.log(2 * np.pi * variance) + Q / variance
     return fit - 2 * (half_log_det + spectrum.log_volume)

@@ -69,9 +69,9 @@ class Spectrum:
         return self.rss0 + self.lost(penalties) ** 2 @ self.coordinates**2
 
     def evidence_terms(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """½ Σ log g, and Q = RSS + a‖ŵ‖²."""
+        """½ Σ log g, and Σ g z², which with `rss0` makes up Q = RSS + a‖ŵ‖²."""
         g = self.lost(penalties)[:, : self.r]
-        return 0.5 * np.log(g).sum(axis=1), self.rss0 + g @ self.z**2
+        return 0.5 * np.log(g).sum(axis=1), g @ self.z**2
 
     def _finite(self, penalties: np.ndarray) -> np.ndarray:
         """0 and infinity, moved in far enough that ratios of g take their limits."""

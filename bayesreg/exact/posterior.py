@@ -1,0 +1,248 @@
+"""The exact engine's answers, in the form that `Fit` takes from either engine."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers import SUMMARY_COLUMNS, PlugIn, Pointwise
+from bayesreg.data.design import Design
+from bayesreg.data.rows import Rows, row_blocks
+from bayesreg.distributions import ScaleDistribution
+from bayesreg.engines import Engine
+from bayesreg.exact.draws import draw
+from bayesreg.exact.existence import check_posterior
+from bayesreg.exact.marginal import LOG_2PI, ScaleModel
+from bayesreg.exact.mixture import Describer, Mixture
+from bayesreg.exact.pointwise import loo_and_waic
+from bayesreg.exact.quadrature import Line
+from bayesreg.exact.scales import ScalePosterior
+from bayesreg.families import Gaussian
+from bayesreg.linear.closed_form import RidgeFit
+from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
+from bayesreg.priors import Prior
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+SCALE_ROWS = ("sigma_eps", "sigma_w", "sigma_ratio", "penalty", "df")
+
+
+@dataclass(frozen=True, eq=False)
+class ExactPosterior:
+    """The posterior of a Gaussian likelihood under `Ridge` or `Flat`. See `answers.Posterior`."""
+
+    design: Design
+    prior: Prior
+    family: Gaussian
+    engine: Engine
+    seed: int
+    _describers: dict[float, Describer] = field(default_factory=dict, init=False, repr=False)
+
+    @cached_property
+    def decomposition(self) -> Decomposition:
+        return decompose(self.design)
+
+    @cached_property
+    def model(self) -> ScaleModel:
+        return ScaleModel.of(self.decomposition.spectrum, self.prior, self.family)
+
+    @cached_property
+    def scales(self) -> ScalePosterior:
+        """Raises `InputError` if the posterior is improper."""
+        _ = self._cautions
+        return ScalePosterior(self.model)
+
+    @cached_property
+    def _cautions(self) -> list[str]:
+        return check_posterior(self.decomposition, self.model)
+
+    @cached_property
+    def mixture(self) -> Mixture:
+        return Mixture(self.scales.nodes, self.model.spectrum, self.prior.intercept)
+
+    @cached_property
+    def notes(self) -> tuple[str, ...]:
+        if len(modes := self.scales.separate_modes()) < 2:
+            return tuple(self._cautions)
+        return (
+            *self._cautions,
+            f"The posterior of λ = σε/σw has {len(modes)} modes, near "
+            f"{' and '.join(f'{mode:.3g}' for mode in modes)}. All are integrated, but no one "
+            "penalty stands for them: read intervals, not means. Nearly equal columns cause this.",
+        )
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        levels = np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
+        terms = self.decomposition.coefficients
+        mean = self.mixture.mean(terms)
+        table = np.empty((len(mean) + len(SCALE_ROWS), len(SUMMARY_COLUMNS)))
+        if len(mean):
+            described = Describer(self.scales, self.mixture, levels.tolist())(terms)
+            table[: len(mean), 0] = np.where(self._has_moment(terms, 1), mean, np.nan)
+            table[: len(mean), 1] = np.where(self._has_moment(terms, 2), described[0], np.inf)
+            table[: len(mean), 2:] = (mean + described[1:]).T
+        table[len(mean) :] = self._scale_rows(levels)
+        index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
+        return pd.DataFrame(table, index, _SUMMARY_COLUMNS, copy=False)
+
+    def _has_moment(self, f: Functionals, power: int) -> np.ndarray | bool:
+        """A function's spread goes with σε, σw or the smaller of them, by what it depends on."""
+        finite, spectrum = self.model.finite, self.model.spectrum
+        of_eps, of_w = finite(lambda dt, dw: power * dt), finite(lambda dt, dw: power * dw)
+        if of_eps and of_w:
+            return True
+        unshrunk = (f.level != 0) | f.scores[:, spectrum.r :].any(axis=1)
+        shrunk = finite(lambda dt, dw: power * min(dt, dw)) | ~f.scores.any(axis=1)
+        return shrunk & (of_eps | ~unshrunk) & (of_w | (f.null == 0))
+
+    def _scale_rows(self, levels: np.ndarray) -> np.ndarray:
+        scales, spectrum, ratio = self.scales, self.model.spectrum, self.scales.log_ratio
+
+        def row(line: Line, quantiles: np.ndarray, power: int, *of: int) -> list[float]:
+            mean, square = (scales.moment(line, k * power, *of) for k in (1, 2))
+            sd = math.sqrt(max(square - mean * mean, 0)) if square < math.inf else math.inf
+            return [mean, sd * (len(line.nodes) > 1), *np.exp(power * quantiles)]
+
+        eps, w = scales.log_scales
+        rows = np.full((len(SCALE_ROWS), len(SUMMARY_COLUMNS)), np.nan)
+        rows[0] = row(eps, eps.quantile(levels), 1, 1, 0)
+        u = ratio.quantile(levels)
+        if self.model.ridge:
+            rows[1] = row(w, w.quantile(levels), 1, 1, -1)
+            rows[2:4] = row(ratio, u, 1, 0, 1), row(ratio, u, 2, 0, 1)
+        elif spectrum.r:
+            rows[2:4] = 0
+        df = spectrum.df(np.exp(2 * np.concatenate([u[[0, 2, 1]], ratio.nodes])))
+        mean = ratio.weights @ df[3:]
+        rows[4] = [mean, math.sqrt(ratio.weights @ (df[3:] - mean) ** 2), *df[:3]]
+        return rows
+
+    def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise:
+        return self._pointwise[kind]
+
+    @cached_property
+    def _pointwise(self) -> dict[str, Pointwise]:
+        return loo_and_waic(self.decomposition, self.scales)
+
+    @cached_property
+    def closed_form(self) -> RidgeFit:
+        """Ridge at the mode of the scales."""
+        sigma = self.family.sigma_eps
+        known = None if isinstance(sigma, ScaleDistribution) else sigma
+        return RidgeFit(self.decomposition, self.scales.mode[0], None, known)
+
+    def plug_in(self) -> PlugIn:
+        closed, spectrum = self.closed_form, self.model.spectrum
+        n_parameters = closed.df + (closed.known_sigma_eps is None)
+        if math.isnan(closed.log_likelihood):
+            note = "AIC is undefined: the fit is exact, so the likelihood has no maximum."
+            return PlugIn(np.full(spectrum.n, np.nan), closed.df, n_parameters, note)
+        note = ""
+        if spectrum.r == spectrum.m and closed.known_sigma_eps is None:
+            note = "The columns can fit y exactly, so AIC rewards too small a penalty; prefer LOO."
+        variance = closed.train_mse if closed.known_sigma_eps is None else closed.sigma_eps**2
+        precision = self.decomposition.root_weights**2 / variance
+        squares = closed.residuals.to_numpy() ** 2 * precision
+        return PlugIn((np.log(precision) - LOG_2PI - squares) / 2, closed.df, n_parameters, note)
+
+    def log_evidence(self) -> float:
+        """NaN under an improper prior on the weights or σw, whose constant no other model shares."""
+        ridge = self.model.ridge
+        if self.model.spectrum.r and (ridge is None or not getattr(ridge.sigma_w, "proper", True)):
+            return math.nan
+        return self.scales.log_integral + self.model.constant
+
+    def _blocks(self, rows: Rows, width: int, cells: int) -> Iterator[tuple[slice, Functionals]]:
+        n, p = rows.basis.shape
+        for block in row_blocks(n, max(p, width), cells=cells):
+            yield block, self.decomposition.at(rows.basis[block])
+
+    def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
+        if prob not in self._describers:
+            levels = [(1 - prob) / 2, (1 + prob) / 2]
+            self._describers[prob] = Describer(self.scales, self.mixture, levels)
+        noise = _noise(rows)
+        mean, described = np.empty(len(noise)), np.empty((6, len(noise)))
+        for block, f in self._blocks(rows, 16, 1 << 19):
+            mean[block] = self.mixture.mean(f)
+            described[:, block] = self._describers[prob](f, noise[block])
+        if rows.offset is not None:
+            mean += rows.offset
+        _, mean_lower, mean_upper, sd, lower, upper = described
+        finite = self.model.finite
+        return {
+            "mean": mean if finite(lambda dt, dw: dt) else mean * np.nan,
+            "mean_lower": mean + mean_lower,
+            "mean_upper": mean + mean_upper,
+            "sd": sd if finite(lambda dt, dw: 2 * dt) else np.full_like(sd, np.inf),
+            "lower": mean + lower,
+            "upper": mean + upper,
+        }
+
+    def log_predictive(self, rows: Rows) -> np.ndarray:
+        assert rows.y is not None
+        return self._at_values(self.mixture.log_density, rows, rows.y)
+
+    def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
+        return self._at_values(self.mixture.cdf, rows, values)
+
+    def _at_values(
+        self, function: Callable[..., np.ndarray], rows: Rows, values: np.ndarray
+    ) -> np.ndarray:
+        noise, result = _noise(rows), np.empty(len(values))
+        values = values if rows.offset is None else values - rows.offset
+        for block, f in self._blocks(rows, len(self.mixture.nodes.weights), 1 << 17):
+            result[block] = function(f, noise[block], values[block])
+        return result
+
+    @cached_property
+    def _draws(self) -> dict[str, np.ndarray]:
+        shape = self.engine.chains, self.engine.draws
+        rng = np.random.default_rng(self.seed)
+        draws = draw(self.decomposition, self.scales, math.prod(shape), rng)
+        return {name: value.reshape(shape + value.shape[1:]) for name, value in draws.items()}
+
+    def draws(self) -> "xr.DataTree":
+        import xarray as xr
+
+        dims = {"w": ("term",), "w_std": ("feature",)}
+        variables = {
+            name: (("chain", "draw", *dims.get(name, ())), value)
+            for name, value in self._draws.items()
+        }
+        coords = {"chain": np.arange(self.engine.chains), "draw": np.arange(self.engine.draws)}
+        if self.design.p:
+            names = np.array(self.design.features, dtype=object)
+            coords |= {"term": names, "feature": names}
+        return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
+
+    def _means_and_noise(self) -> tuple[np.ndarray, np.ndarray]:
+        """Mean and SD of every training row under every draw: both (chain, draw, n)."""
+        design, draws = self.design, self._draws
+        noise = draws["sigma_eps"][..., None] / self.decomposition.root_weights
+        means = np.zeros_like(noise) + (0.0 if design.offset is None else design.offset)
+        if design.intercept:
+            means += draws["intercept_std"][..., None]
+        if design.p:
+            w = draws["w_std"].reshape(-1, design.p).T
+            means += design.scaling.product(design.basis, w).T.reshape(means.shape)
+        return means, noise
+
+    def log_likelihood(self) -> np.ndarray:
+        means, noise = self._means_and_noise()
+        return -(((self.design.y - means) / noise) ** 2 + LOG_2PI) / 2 - np.log(noise)
+
+    def simulate(self, rng: np.random.Generator) -> np.ndarray:
+        return rng.normal(*self._means_and_noise())
+
+
+_SUMMARY_COLUMNS = pd.Index(SUMMARY_COLUMNS)
+
+
+def _noise(rows: Rows) -> np.ndarray:
+    return np.ones(rows.basis.shape[0]) if rows.weights is None else 1 / rows.weights

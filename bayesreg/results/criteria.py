@@ -1,0 +1,36 @@
+"""AIC, AICc, WAIC and LOO on one scale: the expected log predictive density (elpd)."""
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers import PlugIn, Pointwise
+from bayesreg.linear.scores import information_criteria
+
+KINDS = ("aic", "aicc", "waic", "loo")
+
+
+def plug_in_terms(plug_in: PlugIn, kind: str) -> Pointwise:
+    """−AIC/2 or −AICc/2 by row, each row taking an equal share of the charge for parameters."""
+    n = len(plug_in.log_likelihood)
+    charge = float(information_criteria(0.0, plug_in.n_parameters, n)[kind]) / 2
+    note = plug_in.note
+    if np.isnan(charge) and not np.isnan(plug_in.n_parameters):
+        note = f"AICc is undefined: it needs more than {plug_in.n_parameters + 1:.1f} rows."
+    return Pointwise(plug_in.log_likelihood - charge / n, np.full(n, charge / n), note=note)
+
+
+def sum_error(terms: np.ndarray) -> np.ndarray:
+    """Standard error of a sum over the last axis, with the divisor n that ArviZ uses."""
+    return np.sqrt(terms.shape[-1] * terms.var(axis=-1))
+
+
+def criteria_table(terms: dict[str, Pointwise]) -> pd.DataFrame:
+    elpd = np.array([each.elpd for each in terms.values()])
+    columns = {
+        "elpd": elpd.sum(axis=1),
+        "se": sum_error(elpd),
+        "p_eff": [each.p_eff.sum() for each in terms.values()],
+        "deviance": -2 * elpd.sum(axis=1),
+        "note": [each.note for each in terms.values()],
+    }
+    return pd.DataFrame(columns, pd.Index(terms, name="criterion"))

@@ -1,0 +1,99 @@
+"""Predictions and test scores on a user's new rows, from any posterior."""
+
+from collections.abc import Callable, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers import PREDICTION_COLUMNS, Posterior
+from bayesreg.data.response import Response
+from bayesreg.data.rows import Rows
+from bayesreg.errors import InputError
+from bayesreg.results.criteria import sum_error
+
+ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper")
+
+
+def checked_prob(prob: float) -> float:
+    if not isinstance(prob, float) or not 0 < prob < 1:
+        raise InputError(
+            f"prob={prob!r}: give an interval's probability between 0 and 1, like 0.95."
+        )
+    return prob
+
+
+def by_row(
+    chunks: Iterable[Rows], columns: Sequence[str], compute: Callable[[Rows], Sequence[np.ndarray]]
+) -> pd.DataFrame:
+    """A table with a row for each row given, and NaN in those that have a gap."""
+    parts, indexes = [], []
+    for rows in chunks:
+        part = np.asarray(compute(rows)) if rows.basis.shape[0] else np.empty((len(columns), 0))
+        if part.shape[1] < len(rows.index):
+            part, values = np.full((len(columns), len(rows.index)), np.nan), part
+            part[:, rows.complete] = values
+        parts.append(part)
+        indexes.append(rows.index)
+    values = np.concatenate(parts, axis=1).T
+    return pd.DataFrame(values, indexes[0].append(indexes[1:]), list(columns), copy=False)
+
+
+def predictions(posterior: Posterior, chunks: Iterable[Rows], prob: float) -> pd.DataFrame:
+    def compute(rows: Rows) -> list[np.ndarray]:
+        values = posterior.predict(rows, prob)
+        return [values[name] for name in PREDICTION_COLUMNS]
+
+    return by_row(chunks, PREDICTION_COLUMNS, compute)
+
+
+def original_predictions(
+    posterior: Posterior, response: Response, chunks: Iterable[Rows], prob: float
+) -> pd.DataFrame:
+    """Quantiles survive a monotone transform. Means do not: under log(y) the mean is infinite."""
+    low, high = ("lower", "upper") if response.increasing else ("upper", "lower")
+
+    def compute(rows: Rows) -> list[np.ndarray]:
+        values = posterior.predict(rows, prob)
+        ends = [values[name] for name in (f"mean_{low}", f"mean_{high}", low, high)]
+        return [response.inverse(v) for v in (_median(posterior, rows), *ends)]
+
+    return by_row(chunks, ORIGINAL_COLUMNS, compute)
+
+
+def _median(posterior: Posterior, rows: Rows) -> np.ndarray:
+    return posterior.predict(rows, 0.0)["lower"]
+
+
+def row_scores(
+    posterior: Posterior, response: Response | None, chunks: Iterable[Rows], prob: float
+) -> pd.DataFrame:
+    """Each labelled row's log density, error and coverage; on the original scale, given `response`."""
+
+    def compute(rows: Rows) -> list[np.ndarray]:
+        assert rows.y is not None
+        values, density = posterior.predict(rows, prob), posterior.log_predictive(rows)
+        covered = (values["lower"] <= rows.y) & (rows.y <= values["upper"])
+        if response is None:
+            return [density, rows.y - values["mean"], covered]
+        original = response.inverse(rows.y)
+        error = original - response.inverse(_median(posterior, rows))
+        return [density + response.log_jacobian(original), error, covered]
+
+    return by_row(chunks, ("log_density", "error", "covered"), compute)
+
+
+def total_scores(scores: pd.DataFrame) -> pd.Series:
+    density, error, covered = scores.dropna(how="all").to_numpy().T
+    if not len(density):
+        raise InputError("No row of the test table is complete, so there is nothing to score.")
+    totals = {
+        "n": len(density),
+        "elpd": density.sum(),
+        "se": sum_error(density),
+        "mean_log_density": density.mean(),
+        "mse": np.mean(error**2),
+        "rmse": np.sqrt(np.mean(error**2)),
+        "mae": np.abs(error).mean(),
+        "coverage": covered.mean(),
+    }
+    return pd.Series(totals, name="score")
