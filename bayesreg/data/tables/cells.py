@@ -105,5 +105,6 @@ def _distinct(column: pa.ChunkedArray) -> pa.Array:
 def _tidy[Text: (pa.Array, pa.ChunkedArray)](text: Text) -> Text:
     if pc.all(pc.string_is_ascii(text)).as_py():
         return pc.ascii_trim(text, " \t\r\n\x1a")
-    # An accent may be part of its letter or follow it; the two spellings are one label.
-    return pc.utf8_normalize(pc.utf8_trim(text, PADDING), "NFC")
+    # Labels that look alike are one, whether spaces break and accents are joined or not.
+    spaced = pc.replace_substring(pc.utf8_trim(text, PADDING), "\u00a0", " ")
+    return pc.utf8_normalize(spaced, "NFC")

@@ -28,6 +28,7 @@ from bayesreg.data.tables.options import Options
 from bayesreg.data.tables.sources import Source
 from bayesreg.errors import InputError
 
+_BLOCK_BYTES = 1 << 20
 _PLAIN = re.compile(r"-?[0-9]+(?P<fraction>[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?")
 
 
@@ -162,10 +163,8 @@ class _Body:
         for start in range(0, len(data), 1 << 17):
             block = data[start : start + (1 << 17) + 2]
             before, after = block[:-2], block[2:]
-            # Separators, quotes, spaces and line ends all sort below the comma, but for two.
-            opens = before <= ord(",") if "," not in self.marks else before < ord(",")
-            if self.dialect.separator > "+":
-                opens |= before == ord(self.dialect.separator)
+            opens = before <= ord('"')  # line ends, tabs and spaces too
+            opens |= before == ord(self.dialect.separator)
             opens &= block[1:-1] == ord("0")
             opens &= after >= ord("0")
             if self.dialect.separator > "9":
@@ -181,7 +180,7 @@ class _Body:
                 column_names=self.names,
                 skip_rows=self.sample[0].number - 1,
                 encoding=self.dialect.encoding,
-                block_size=min(max(1 << 20, 1000 * longest), 1 << 26),
+                block_size=min(_BLOCK_BYTES * (1 + longest // 1000), 1 << 26),
                 use_threads=len(self.source.data) > 1 << 18,
             ),
             "parse_options": arrow_csv.ParseOptions(

@@ -62,7 +62,10 @@ def find_dialect(source: Source, options: Options) -> Dialect:
     with lines_of(source, encoding) as file:
         lines = _first_lines(islice(file, start - 1, None))
     if any("\0" in line for line in lines):
-        raise _not_text(source)
+        raise InputError(
+            f"{source.name} has NUL characters, so it is binary or not in {encoding}. "
+            'Remove them, or name its encoding, as in encoding="utf-16-le".'
+        )
     if "".join(lines[:3]).lstrip().startswith(('{"', "[{", "{\n", "[\n", "<!", "<?xml", "<html")):
         raise InputError(f"{source.name} is JSON, XML or HTML. Save it as CSV, Excel or Parquet.")
     quote = '"' if options.quote is None else options.quote
@@ -78,24 +81,21 @@ def lines_of(source: Source, encoding: str) -> io.TextIOWrapper:
 
 
 def _detect_encoding(source: Source) -> str:
-    # Tables are not prose, so none is turned down for looking messy.
+    # Tables are not prose. Rating one character only, the call picks the first that decodes all.
     match = from_bytes(
         source.data,
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         threshold=100.0,
         steps=1,
+        chunk_size=1,
         preemptive_behaviour=False,
     ).best()
     if match is None:
-        raise _not_text(source)
+        raise InputError(
+            f"{source.name} is not Excel, Parquet, or text in UTF-8, UTF-16 or Windows-1252. "
+            'If it is text, name its encoding, as in encoding="shift_jis".'
+        )
     return match.encoding.replace("_", "-")
-
-
-def _not_text(source: Source) -> InputError:
-    return InputError(
-        f"{source.name} is not Excel, Parquet, or text in UTF-8, UTF-16 or Windows-1252. "
-        'If it is text, name its encoding, as in encoding="utf-16-le" or encoding="shift_jis".'
-    )
 
 
 def _first_lines(file: Iterator[str]) -> list[str]:
@@ -120,9 +120,8 @@ def _find_separator(lines: list[str], quote: str) -> str:
     for separator in _SEPARATORS:
         if separator in text:
             rows = _split(lines, separator, quote)
-            if sum(len(row) > 1 for row in rows) >= min(len(rows) / 2, 2) and len(rows[0]) > 1:
-                splits[separator] = rows
-            elif sum(len(row) > 1 for row in rows[1:]) >= max(len(rows) / 4, 2):
+            least = min(len(rows) / 2, 2) if len(rows[0]) > 1 else max(len(rows) / 4, 2)
+            if sum(len(row) > 1 for row in rows) >= least:
                 splits[separator] = rows
     if len(splits) > 1:
         return max(splits, key=lambda separator: _merit(splits[separator]))
@@ -143,5 +142,5 @@ def _split(lines: list[str], separator: str, quote: str) -> list[list[str]]:
 def _merit(rows: list[list[str]]) -> tuple[bool, float, int]:
     width, count = Counter(len(row) for row in rows if len(row) > 1).most_common(1)[0]
     cells = [cell.strip() for row in rows[-20:] if len(row) == width for cell in row[:60]]
-    cells = list(filter(None, cells))
-    return 2 * count >= len(rows), sum(map(is_number, cells)) / max(len(cells), 1), count
+    clean = sum(set(_SEPARATORS).isdisjoint(cell) or is_number(cell) for cell in cells)
+    return 2 * count >= len(rows), clean / max(len(cells), 1), count

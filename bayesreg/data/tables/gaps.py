@@ -28,6 +28,6 @@ def gaps_among_labels(labels: Iterable[str], seen_among_numbers: set[str]) -> fr
     gaps = GAPS | (WORDS_FOR_NOTHING & seen_among_numbers)
     if "+" in others:
         gaps -= {"-", "--"}
-    if all(map(_REGION_CODE.fullmatch, others)):
+    if others and all(map(_REGION_CODE.fullmatch, others)):
         gaps -= {"NA"}
     return gaps

@@ -27,12 +27,16 @@ class Row:
     number: int
     cells: list[str]
 
+    @property
+    def filled(self) -> int:
+        return len(self.cells) - self.cells.count("")
+
     def at(self, columns: Sequence[int]) -> list[str]:
         return [self.cells[j] if j < len(self.cells) else "" for j in columns]
 
     def __str__(self) -> str:
         shown = ", ".join(repr(cell[:30]) for cell in [*filter(None, self.cells)][:4])
-        return f"line {self.number} ({shown}{', ...' if len(self.cells) > 4 else ''})"
+        return f"line {self.number} ({shown}{', ...' if self.filled > 4 else ''})"
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,7 @@ def is_word(cell: str) -> bool:
 
 def _survey(rows: list[Row]) -> tuple[list[int], list[int]]:
     """The columns that the last rows fill, and those they fill with numbers: 60 at most."""
-    tail = [row for row in rows[-15:] if len(row.cells) - row.cells.count("") > 1] or rows[-15:]
+    tail = [row for row in rows[-15:] if row.filled > 1] or rows[-15:]
     filled = Counter(j for row in tail for j in compress(range(len(row.cells)), row.cells))
     busy = sorted(j for j, count in filled.items() if 2 * count >= max(filled.values()))
     busy = busy if len(busy) <= 60 else busy[:30] + busy[-30:]
@@ -95,8 +99,8 @@ def _find_header(rows: list[Row], busy: list[int], numeric: list[int], name: str
         cells = row.at(busy)
         filled = sum(map(bool, cells))
         spans = 2 * filled > len(busy) or (filled > 0 and all(cells[1:]))
-        is_label = cells[0].endswith(":") and not cells[-1].endswith(":") if cells else False
-        if not spans or is_label or cells[0] == "sep=":
+        is_label = cells[0].endswith(":") and not cells[-1].endswith(":")
+        if not spans or is_label:
             continue
         if cells[0].startswith("#") and _is_comment(row, rows[position + 1 :], numeric):
             continue
@@ -108,9 +112,9 @@ def _find_header(rows: list[Row], busy: list[int], numeric: list[int], name: str
                 break
             if any(map(is_word, measured)) or _are_serial(row.at(busy)):
                 return position
-            if position and len(rows[position - 1].cells) - rows[position - 1].cells.count("") > 1:
-                if any(map(is_word, rows[position - 1].at(numeric))):
-                    return position - 1
+            above = rows[position - 1]
+            if position and above.filled > 1 and any(map(is_word, above.at(numeric))):
+                return position - 1
             raise InputError(
                 f"In {name}, {row} has numbers where column names should be. Give "
                 f"header={row.number} if they are names, the line of the header if it comes "
@@ -136,12 +140,11 @@ def _is_comment(row: Row, below: list[Row], numeric: list[int]) -> bool:
 def _are_serial(cells: list[str]) -> bool:
     """Whether cells are names such as pandas' 0, 1, 2, or rising years, after any words."""
     numbers = [cell for cell in cells if is_number(cell)]
-    if len(numbers) < 2 or not all(cell.isdecimal() for cell in numbers):
+    if len(numbers) < 3 or not all(cell.isdecimal() for cell in numbers):
         return False
     values = list(map(int, numbers))
     years = values[0] >= 1900 and values[-1] <= 2100 and all(a < b for a, b in pairwise(values))
-    counting = len(values) > 2 and values[:30] == list(range(len(values)))[:30]
-    return (years and len(values) > 2) or counting
+    return years or values[:20] == list(range(len(values)))[:20]
 
 
 def _without_units(
@@ -149,11 +152,11 @@ def _without_units(
 ) -> list[Row]:
     """The body from the first row that is not all words where the table has numbers."""
     for position, row in enumerate(body):
+        if row.filled > 1 and all(set(cell) <= set("-=:") for cell in row.cells):
+            continue  # a rule drawn under the header
         words = [cell for cell in row.at(numeric) if is_word(cell)]
         if not words or any(map(is_number, row.cells)) or any(map(_STRAY.match, words)):
             return body[position:]
-        if all(set(cell) <= set("-=:+") for cell in row.cells):
-            continue  # a rule drawn under the header
         known = sum(bool(_UNIT.fullmatch(word)) for word in words)
         if len(words) == 1 and not known and len(busy) > 1:
             return body[position:]

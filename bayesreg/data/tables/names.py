@@ -5,7 +5,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, listing
 
 
 def column_names(header: Sequence[str]) -> list[str]:
@@ -31,7 +31,7 @@ def no_such_column(name: object, columns: Iterable[object]) -> InputError:
     known = {str(column).casefold(): column for column in columns}
     if near := difflib.get_close_matches(str(name).casefold(), known, n=1):
         return InputError(f"The table has no column {name!r}. Did you mean {known[near[0]]!r}?")
-    shown = ", ".join(map(repr, list(known.values())[:20])) + (", ..." if len(known) > 20 else "")
+    shown = listing(map(repr, known.values()), 20)
     return InputError(f"The table has no column {name!r}. Its columns are {shown}.")
 
 

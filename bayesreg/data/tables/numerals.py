@@ -38,6 +38,7 @@ def _pattern(mark: str, unit: str) -> str:
     forms = (
         f"{sign}?{before}{size}{after}",
         f"{before}{sign}{size}",
+        f"{size}-",
         rf"{before}\({before}{size}{after}\)",
     )
     return f"^(?:{'|'.join(forms)})$"
@@ -102,6 +103,8 @@ def to_numbers(cells: pa.ChunkedArray, mark: str, unit: str) -> pa.ChunkedArray:
     if not pc.all(pc.ascii_is_decimal(cells), min_count=0).as_py():
         cells = pc.replace_substring_regex(cells, f"[{_other(mark)}{_GROUPERS}+)]", "")
         cells = pc.replace_substring_regex(cells, "[−–(]", "-")
+        if pc.any(pc.ends_with(cells, "-")).as_py():
+            cells = pc.replace_substring_regex(cells, "^(.+)-$", r"-\1")
         cells = pc.replace_substring(cells, mark, ".")
     try:
         numbers = cells.cast(pa.int64())

@@ -44,8 +44,9 @@ def explain_numbers_as_text(name: str, values: pd.Series) -> str | None:
     term = f"C({name})" if str(name).isidentifier() else f"C(`{name}`)"
     categories = f"If the values are categories, write {term}."
     as_numbers = f"read the table with {listed('numeric', name)}"
-    unit = find_unit(present, any_word=False)
-    fit = max((are_numbers(cells, mark, unit) for mark in MARKS), key=lambda it: it.true_count)
+    units = {"", find_unit(present, any_word=False)}
+    fits = (are_numbers(cells, mark, unit) for unit in sorted(units) for mark in MARKS)
+    fit = max(fits, key=lambda fit: rows[fit.to_numpy(False)].sum())
     stray = pc.invert(pc.or_(fit, gap))
     if not stray.true_count:
         if are_codes(cells).true_count:

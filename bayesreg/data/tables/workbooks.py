@@ -12,6 +12,7 @@ from python_calamine import (
     CalamineError,
     CalamineWorkbook,
     CellError,
+    MergedCellsNotSupported,
     SheetTypeEnum,
     SheetVisibleEnum,
 )
@@ -22,7 +23,7 @@ from bayesreg.data.tables.names import column_names
 from bayesreg.data.tables.numerals import is_number
 from bayesreg.data.tables.options import Options
 from bayesreg.data.tables.sources import Source
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, listing
 
 type Grid = list[list[Any]]
 
@@ -33,7 +34,7 @@ def read_workbook(source: Source, options: Options) -> Cells:
     """The cells of the sheet asked for, or of the only one with a table."""
     try:
         data = source.data if source.path is None else source.open().read()
-        with CalamineWorkbook.from_filelike(io.BytesIO(data), load_merged_cells=True) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
             grid = _choose_sheet(workbook, options.sheet, source.name)
     except CalamineError as error:
         raise InputError(
@@ -73,7 +74,10 @@ def _choose_sheet(workbook: CalamineWorkbook, wanted: str | int | None, name: st
 
 def _grid(workbook: CalamineWorkbook, title: str) -> Grid:
     """The sheet from cell A1. A cell merged down several rows belongs to each of them."""
-    sheet = workbook.get_sheet_by_name(title)
+    try:
+        sheet = workbook.get_sheet_by_name(title, load_merged_cells=True)
+    except MergedCellsNotSupported:  # OpenDocument
+        sheet = workbook.get_sheet_by_name(title, load_merged_cells=False)
     grid: Grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in grid[top + 1 : bottom + 1]:
@@ -129,4 +133,4 @@ def _text(value: Any) -> str:
 
 
 def _quoted(titles: list[str]) -> str:
-    return ", ".join(map(repr, titles))
+    return listing(map(repr, titles), 20)
