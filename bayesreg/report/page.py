@@ -1,0 +1,137 @@
+"""A self-contained HTML page of paragraphs, tables and figures. All text is escaped."""
+
+import numbers
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from os import PathLike
+from typing import Any
+
+import jinja2
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from bayesreg.display import number, printable
+from bayesreg.files import replacing
+from bayesreg.report.style import inline_image
+
+# A longer table scrolls inside its box.
+_ROWS_IN_VIEW = 25
+
+
+@dataclass(frozen=True)
+class Table:
+    """A DataFrame with its index. `formats` gives some columns a format such as ".1f"."""
+
+    frame: pd.DataFrame
+    caption: str = ""
+    formats: Mapping[str, str | Callable[[Any], str]] = field(default_factory=dict)
+
+    @property
+    def header(self) -> list[tuple[str, str]]:
+        """Each column's title and CSS class, the index first."""
+        names = [("" if name is None else str(name), "") for name in self.frame.index.names]
+        return names + [
+            (" ".join(map(str, _levels(name))), "number" if dtype.kind in "iuf" else "")
+            for name, dtype in self.frame.dtypes.items()
+        ]
+
+    @property
+    def rows(self) -> list[list[str]]:
+        formats = [self.formats.get(name) for name in self.frame.columns]
+        return [
+            [*(_cell(level, None) for level in _levels(label)), *map(_cell, values, formats)]
+            for label, *values in self.frame.itertuples(name=None)
+        ]
+
+    @property
+    def long(self) -> bool:
+        return len(self.frame) > _ROWS_IN_VIEW
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure, with a caption that says how to read it."""
+
+    figure: Figure
+    caption: str = ""
+
+    @property
+    def source(self) -> str:
+        return inline_image(self.figure)
+
+
+@dataclass(frozen=True)
+class Banner:
+    """A boxed statement. `tone` is "good", "bad" or "note"."""
+
+    text: str
+    heading: str = ""
+    tone: str = "note"
+
+
+@dataclass(frozen=True)
+class Cards:
+    """Side by side: a question, its answer in a few words, and the answer in full."""
+
+    cards: Sequence[tuple[str, str, str]]
+
+
+type Block = str | Table | Picture | Banner | Cards
+
+
+@dataclass(frozen=True)
+class Section:
+    """Blocks under a heading. A string is a paragraph. With no title there is no heading."""
+
+    title: str
+    blocks: Sequence[Block]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    sections: Sequence[Section]
+    subtitle: str = ""
+    footer: str = ""
+
+    def html(self) -> str:
+        return _template().render(page=self)
+
+    def write(self, path: str | PathLike[str]) -> None:
+        text = self.html()
+        with replacing(path) as draft:
+            draft.write_text(text, encoding="utf-8")
+
+
+@cache
+def _template() -> jinja2.Template:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("bayesreg.report"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"kind": lambda block: type(block).__name__, "text": printable}
+    return environment.get_template("page.html")
+
+
+def _levels(label: Any) -> tuple[Any, ...]:
+    return label if isinstance(label, tuple) else (label,)
+
+
+def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
+    if pd.isna(value) is True:
+        return "–"
+    if callable(form):
+        return form(value)
+    if isinstance(value, bool | np.bool_):
+        return "yes" if value else "no"
+    if not isinstance(value, numbers.Real):
+        return str(value)
+    if form is None and isinstance(value, numbers.Integral):
+        return str(value)
+    text = number(float(value)) if form is None else format(value, form)
+    return text.replace("inf", "∞").replace("-", "−")

@@ -1,0 +1,125 @@
+"""One look for every figure, without pyplot and without changing anyone else's settings.
+
+Draw inside `with styled():`, or in a function decorated with `@styled()`.
+"""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import matplotlib.style
+from matplotlib import cycler
+from matplotlib.figure import Figure
+from matplotlib.ticker import Formatter, LogFormatterSciNotation
+
+from bayesreg.display import printable
+
+# Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
+COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED, GREEN, PINK, ORANGE, SKY, BLACK = COLORS
+INK, GREY, PALE = "#1f2933", "#7b8794", "#d9dee3"
+MARKERS = ("o", "s", "^", "D", "v", "P", "X")
+WIDTH = 8.6
+
+_SETTINGS = {
+    "axes.axisbelow": True,
+    "axes.edgecolor": GREY,
+    "axes.formatter.limits": (-4, 6),
+    "axes.labelcolor": INK,
+    "axes.linewidth": 0.7,
+    "axes.prop_cycle": cycler(color=COLORS),
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titleweight": "bold",
+    "errorbar.capsize": 0,
+    "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
+    "font.size": 9,
+    "grid.color": PALE,
+    "grid.linewidth": 0.5,
+    "legend.frameon": False,
+    "lines.linewidth": 1.5,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "savefig.dpi": 150,
+    # Text stays text, so a browser finds glyphs for any script and a reader can edit it.
+    "svg.fonttype": "none",
+    "svg.hashsalt": "bayesreg",
+    "text.color": INK,
+    "text.parse_math": False,
+    "xtick.color": GREY,
+    "xtick.labelcolor": INK,
+    "ytick.color": GREY,
+    "ytick.labelcolor": INK,
+}
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Matplotlib's defaults with ours on top. Dollar signs in names are not mathematics."""
+    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does")
+        yield
+
+
+class StyledFigure(Figure):
+    """A figure that keeps the style whenever and wherever it is saved."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with styled():
+            _write_log_ticks_plainly(self)
+            super().savefig(*args, **kwargs)
+
+    def _repr_html_(self) -> str:
+        return f'<img src="{inline_image(self)}" alt="figure">'
+
+
+def figure(
+    rows: int = 1, columns: int = 1, *, height: float = 3.2, width: float = WIDTH, **options: Any
+) -> tuple[Figure, Any]:
+    """A figure and its axes, as from `plt.subplots`. Sizes are in inches."""
+    made = StyledFigure(figsize=(width, height), layout="constrained")
+    return made, made.subplots(rows, columns, **options)
+
+
+def label(name: object, most: int = 32) -> str:
+    """A user's name for an axis or a legend: printable, and shortened in the middle."""
+    text = printable(name)
+    return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def inline_image(drawn: Figure) -> str:
+    """An SVG as a `data:` address. Give artists with many thousands of points `rasterized=True`."""
+    buffer = io.BytesIO()
+    with styled():
+        _write_log_ticks_plainly(drawn)
+        drawn.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+class _PlainLogFormatter(LogFormatterSciNotation):
+    """Labels the ticks that Matplotlib would, without the mathtext that the style turns off."""
+
+    def __call__(self, x: float, pos: int | None = None) -> str:
+        if not super().__call__(x, pos):
+            return ""
+        if x == 0 or 1e-3 <= abs(x) < 1e5:
+            return Formatter.fix_minus(f"{x:g}")
+        digits, power = f"{x:.2e}".split("e")
+        factor = f"{float(digits):g}×".removeprefix("1×")
+        return f"{Formatter.fix_minus(factor)}10{str(int(power)).translate(_SUPERSCRIPTS)}"
+
+
+def _write_log_ticks_plainly(drawn: Figure) -> None:
+    for axes in drawn.axes:
+        for each in (axes, *axes.child_axes):
+            for axis in (each.xaxis, each.yaxis):
+                if type(axis.get_major_formatter()) is LogFormatterSciNotation:
+                    axis.set_major_formatter(_PlainLogFormatter())
+                if type(axis.get_minor_formatter()) is LogFormatterSciNotation:
+                    axis.set_minor_formatter(_PlainLogFormatter(minor_thresholds=(1, 0.4)))
