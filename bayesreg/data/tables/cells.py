@@ -1,6 +1,7 @@
 """A run of rows between the file and the DataFrame, and how a stream is cut into such runs."""
 
 from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import pyarrow as pa
@@ -36,13 +37,17 @@ class Cells:
         usual_mark: str | None = None,
     ) -> "Cells":
         columns = dict(zip(table.column_names, table.columns, strict=True))
-        levels = {}
-        for name, column in columns.items():
-            if column.type == pa.string():
-                found = _distinct(column)
-                if not (tidied := _tidy(found)).equals(found):
-                    columns[name] = _tidy(column)
-                levels[name] = tidied
+
+        def tidy_column(name: str) -> pa.Array:
+            found = _distinct(columns[name])
+            if not (tidied := _tidy(found)).equals(found):
+                columns[name] = _tidy(columns[name])
+            return tidied
+
+        texts = [field.name for field in table.schema if field.type == pa.string()]
+        with ThreadPoolExecutor(pa.cpu_count()) as pool:
+            found = (pool.map if len(table) > 20_000 else map)(tidy_column, texts)
+            levels = dict(zip(texts, found, strict=True))
         return cls(columns, levels, last, frozenset(marks), usual_mark)
 
     def __len__(self) -> int:
@@ -73,6 +78,10 @@ class Cells:
     def blank_rows(self) -> pa.ChunkedArray | None:
         """Which rows have nothing in them. In a table of one column, those are gaps instead."""
         return self.rows_equal_to(lambda name: "") if len(self.columns) > 1 else None
+
+
+def is_numeric(column: pa.ChunkedArray | pa.Field) -> bool:
+    return bool(pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
 
 
 def in_runs(

@@ -1,13 +1,12 @@
 """What each column holds: numbers, true and false, or labels."""
 
-from collections.abc import Collection
 from dataclasses import dataclass
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesreg.data.tables.cells import Cells
-from bayesreg.data.tables.gaps import GAPS_AMONG_NUMBERS, WORDS_FOR_NOTHING, gaps_among_labels
+from bayesreg.data.tables.cells import Cells, is_numeric
+from bayesreg.data.tables.gaps import GAPS_AMONG_NUMBERS, gaps_among_labels
 from bayesreg.data.tables.numerals import (
     MARKS,
     are_codes,
@@ -23,6 +22,21 @@ from bayesreg.data.tables.strays import listed
 from bayesreg.errors import InputError, warn
 
 _FLAGS = pa.array(["true", "false"])
+
+
+@dataclass(frozen=True)
+class _Text:
+    """A column of text, with its levels split into those that may be gaps and the rest."""
+
+    name: str
+    column: pa.ChunkedArray
+    present: pa.Array
+    gaps: set[str]
+
+    def without(self, gaps: set[str]) -> pa.ChunkedArray:
+        if not gaps:
+            return self.column
+        return pc.if_else(pc.is_in(self.column, pa.array(gaps)), None, self.column)
 
 
 @dataclass(frozen=True)
@@ -45,39 +59,42 @@ class Columns:
         self.marks: set[str] = set()
         self.units: dict[str, str] = {}  # of the numeric columns
         self.flags: set[str] = set()
-        self.label_gaps: dict[str, Collection[str]] = {}
+        self.label_gaps: dict[str, set[str]] = {}
         self.rows = 0
 
     def convert(self, cells: Cells, names: list[str]) -> pa.Table:
-        texts = [name for name in names if name in cells.levels]
-        present = {name: _without(cells.levels[name], self.gaps) for name in texts}
+        """The named columns, with nulls for gaps."""
+        texts = [self._text(name, cells) for name in names if name in cells.levels]
         if not self.rows:
             self.units = {name: "" for name in names if name not in cells.levels}
-        readings = {name: self._read(name, present[name], cells) for name in texts}
-        numeric = {name: reading for name, reading in readings.items() if reading}
+        readings = [(text, self._read(text)) for text in texts]
         self.marks |= cells.marks
-        self.marks.update(it.marks[0] for it in numeric.values() if len(it.marks) == 1)
+        self.marks.update(it.marks[0] for _, it in readings if it and len(it.marks) == 1)
+        gaps_among_numbers = {gap for text, it in readings if it for gap in text.gaps}
         columns = {name: cells.columns[name] for name in names}
-        for name in texts:
-            if name in numeric or name in self.flags:
-                column = _blank_out(columns[name], cells.levels[name], self.gaps)
-                columns[name] = (
-                    to_numbers(
-                        column,
-                        self._mark(name, numeric[name], present[name], cells),
-                        self.units[name],
-                    )
-                    if name in numeric
-                    else pc.equal(pc.ascii_lower(column), "true")
-                )
+        for text, reading in readings:
+            if reading:
+                mark = self._mark(text, reading, cells.usual_mark)
+                column = to_numbers(text.without(text.gaps), mark, reading.unit)
+            elif text.name in self.flags:
+                column = pc.equal(pc.ascii_lower(text.without(text.gaps)), "true")
             else:
-                columns[name] = self._labels(name, present[name], cells, numeric)
+                column = self._labels(text, gaps_among_numbers)
+            columns[text.name] = column
         self.rows += len(cells)
         return pa.Table.from_arrays(list(map(self._without_sentinels, columns.values())), names)
 
-    def _read(self, name: str, present: pa.Array, cells: Cells) -> _Reading | None:
+    def _text(self, name: str, cells: Cells) -> _Text:
+        levels = cells.levels[name].drop_null()
+        is_gap = pc.is_in(levels, self.gaps)
+        if not is_gap.true_count:
+            return _Text(name, cells.columns[name], levels, set())
+        gaps = set(levels.filter(is_gap).unique().to_pylist())
+        return _Text(name, cells.columns[name], levels.filter(pc.invert(is_gap)), gaps)
+
+    def _read(self, text: _Text) -> _Reading | None:
         """How to read a column as numbers, or None if it holds flags or labels."""
-        options = self.options
+        name, present, options = text.name, text.present, self.options
         forced = name in options.numeric
         if name in self.label_gaps or name in options.text or name in options.lowercase:
             return None
@@ -90,7 +107,7 @@ class Columns:
             if odd is None:
                 self.flags.add(name)
             elif name in self.flags:
-                raise self._stray(name, odd, cells, "true or false")
+                raise self._stray(text, odd, "true or false")
             return None
         if not settled and not is_number(opening):
             return None
@@ -107,20 +124,21 @@ class Columns:
             marks = tuple(mark for mark, fit in fits.items() if not fit.false_count)
             if not marks and settled:
                 best = max(fits.values(), key=lambda fit: fit.true_count)
-                raise self._stray(name, first(present, pc.invert(best)), cells, "a plain number")
+                raise self._stray(text, first(present, pc.invert(best)), "a plain number")
             if not marks:
                 return None
         padded = present.filter(pc.starts_with(present, "0"))
         code = None if forced else first(padded, are_codes(padded))
         if code and not have_marks(present).true_count:
             if settled:
-                raise self._stray(name, code, cells, "a plain number")
+                raise self._stray(text, code, "a plain number")
             return None
         self.units[name] = unit
         return _Reading(marks, unit)
 
-    def _mark(self, name: str, reading: _Reading, present: pa.Array, cells: Cells) -> str:
+    def _mark(self, text: _Text, reading: _Reading, usual_mark: str | None) -> str:
         """The column's decimal mark. Cells such as 1,234 take it from the rest of the table."""
+        present = text.present
         cell = first(present, have_marks(present)) if len(reading.marks) > 1 else None
         if cell is None:
             return reading.marks[0]
@@ -130,46 +148,34 @@ class Columns:
             return "."
         # 950 beside 1.234, and nothing like 1.23, is how thousands look.
         hundreds = pc.match_substring_regex(present, "^[1-9][0-9]{2}$").true_count
-        if cells.usual_mark == "." and "," not in self.marks and "," not in cell and not hundreds:
+        if usual_mark == "." and "," not in self.marks and "," not in cell and not hundreds:
             return "."
         point, comma = (to_numbers(pa.array([cell]), mark, reading.unit)[0] for mark in MARKS)
         raise InputError(
-            f"In {self.source}, {cell!r} in row {self._row(name, cell, cells)} of column {name!r} "
-            f'can be read two ways. Give decimal="." if it is {point.as_py():g}, or decimal="," '
-            f"if it is {comma.as_py():g}."
+            f'{self._locate(text, cell)} can be read two ways. Give decimal="." if it is '
+            f'{point.as_py():g}, or decimal="," if it is {comma.as_py():g}.'
         )
 
-    def _labels(
-        self, name: str, present: pa.Array, cells: Cells, numeric: Collection[str]
-    ) -> pa.ChunkedArray:
-        levels = cells.levels[name]
+    def _labels(self, text: _Text, gaps_among_numbers: set[str]) -> pa.ChunkedArray:
+        name, missing = text.name, self.options.missing
         if name not in self.label_gaps:
-            gaps: Collection[str] = [""]
+            self.label_gaps[name] = {"", *missing}
             if not (self.typed or name in self.options.text):
-                words = pa.array(WORDS_FOR_NOTHING)
-                seen = {
-                    word
-                    for other in (numeric if pc.is_in(levels, words).true_count else ())
-                    for word in words.filter(pc.is_in(words, cells.levels[other])).to_pylist()
-                }
-                gaps = gaps_among_labels(present[:1000].to_pylist(), seen)
-                if (
-                    "NA" not in {*gaps, *self.options.missing}
-                    and pc.index(levels, "NA").as_py() >= 0
-                ):
+                labels = text.present[:1000].to_pylist()
+                self.label_gaps[name] |= gaps_among_labels(labels, gaps_among_numbers)
+                if "NA" in text.gaps - self.label_gaps[name]:
                     warn(
                         f"In {self.source}, 'NA' in column {name!r} was kept as a code like "
-                        f"{present[0].as_py()!r}. Give {listed('text', name)} to confirm, or "
+                        f"{labels[0]!r}. Give {listed('text', name)} to confirm, or "
                         f"{listed('missing', 'NA')} if it is a missing value."
                     )
-            self.label_gaps[name] = [*gaps, *self.options.missing]
-        column = _blank_out(cells.columns[name], levels, pa.array(self.label_gaps[name]))
+        column = text.without(text.gaps & self.label_gaps[name])
         return pc.utf8_lower(column) if name in self.options.lowercase else column
 
     def _without_sentinels(self, column: pa.ChunkedArray) -> pa.ChunkedArray:
         """`missing=[-999]` also covers -999.0, and numbers that the file stores as such."""
         for cell in filter(is_number, self.options.missing):
-            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
+            if is_numeric(column):
                 mark = self.options.decimal or ("," if self.marks == {","} else ".")
                 cells = pa.array([cell])
                 for value in to_numbers(cells.filter(are_numbers(cells, mark, "")), mark, ""):
@@ -177,28 +183,17 @@ class Columns:
                     column = pc.if_else(equal, None, column)
         return column
 
-    def _row(self, name: str, cell: str | None, cells: Cells) -> int:
-        return self.rows + pc.index(cells.columns[name], cell).as_py()
+    def _locate(self, text: _Text, cell: str | None) -> str:
+        row = self.rows + pc.index(text.column, cell).as_py()
+        return f"In {self.source}, {cell!r} in row {row} of column {text.name!r}"
 
-    def _stray(self, name: str, cell: str | None, cells: Cells, wanted: str) -> InputError:
+    def _stray(self, text: _Text, cell: str | None, wanted: str) -> InputError:
         remedy = f"Correct it, or give {listed('missing', str(cell))} to leave it out"
-        if name not in self.options.numeric:
+        if text.name not in self.options.numeric:
             remedy += (
-                f", {listed('text', name)} for labels or {listed('numeric', name)} for amounts"
+                f", {listed('text', text.name)} for labels or "
+                f"{listed('numeric', text.name)} for amounts"
             )
         return InputError(
-            f"In {self.source}, {cell!r} in row {self._row(name, cell, cells)} of column {name!r} "
-            f"is not {wanted}, as the column's cells must be. {remedy}."
+            f"{self._locate(text, cell)} is not {wanted}, as the column's cells must be. {remedy}."
         )
-
-
-def _without(levels: pa.Array, gaps: pa.Array) -> pa.Array:
-    is_gap = pc.is_in(levels, gaps)
-    kept = levels.filter(pc.invert(is_gap)) if is_gap.true_count else levels
-    return kept.drop_null() if kept.null_count else kept
-
-
-def _blank_out(column: pa.ChunkedArray, levels: pa.Array, gaps: pa.Array) -> pa.ChunkedArray:
-    if not pc.is_in(levels, gaps).true_count:
-        return column
-    return pc.if_else(pc.is_in(column, gaps), None, column)

@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import batched, islice
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -40,7 +41,7 @@ def read_delimited(source: Source, options: Options, rows: int | None) -> Iterat
         header = layout.header
         if _has_row_names(dialect, header, layout.body):
             header = ["", *header]
-        if source.path is None:
+        if not isinstance(source.content, Path):
             rows = None
         yield from _Body(source, options, dialect, header, layout.body, rows).runs()
     except UnicodeError as error:
@@ -100,8 +101,8 @@ class _Body:
 
     @cached_property
     def may_have_quotes(self) -> bool:
-        data, quote = self.source.data, self.dialect.quote
-        if not quote or self.source.path is not None:
+        data, quote = self.source.content, self.dialect.quote
+        if not quote or isinstance(data, Path):
             return bool(quote)
         # Characters are at least a byte long, so this offset is not past the start of the body.
         above = self.dialect.lines[: self.sample[0].number - self.dialect.start]
@@ -150,16 +151,17 @@ class _Body:
                 types[name] = pa.float64()
             elif number is not None:
                 del types[name]
-        if whole and not self.rows and not self._may_have_codes():
+        if whole and not self._may_have_codes():
             for name in whole:
                 del types[name]
         return types
 
     def _may_have_codes(self) -> bool:
         """Whether any cell may start like 007 or 0x1F, which Arrow would read as an integer."""
-        if self.dialect.encoding not in ("utf-8", "cp1252"):
+        content = self.source.content
+        if isinstance(content, Path) or self.dialect.encoding not in ("utf-8", "cp1252"):
             return True
-        data = np.frombuffer(self.source.data, np.uint8)
+        data = np.frombuffer(content, np.uint8)
         for start in range(0, len(data), 1 << 17):
             block = data[start : start + (1 << 17) + 2]
             before, after = block[:-2], block[2:]
@@ -181,7 +183,7 @@ class _Body:
                 skip_rows=self.sample[0].number - 1,
                 encoding=self.dialect.encoding,
                 block_size=min(_BLOCK_BYTES * (1 + longest // 1000), 1 << 26),
-                use_threads=len(self.source.data) > 1 << 18,
+                use_threads=len(self.source.head) > 1 << 18,
             ),
             "parse_options": arrow_csv.ParseOptions(
                 delimiter=self.dialect.separator,

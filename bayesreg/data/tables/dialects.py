@@ -83,7 +83,7 @@ def lines_of(source: Source, encoding: str) -> io.TextIOWrapper:
 def _detect_encoding(source: Source) -> str:
     # Tables are not prose. Rating one character only, the call picks the first that decodes all.
     match = from_bytes(
-        source.data,
+        source.head,
         cp_isolation=["utf_8", "utf_16", "cp1252"],
         threshold=100.0,
         steps=1,

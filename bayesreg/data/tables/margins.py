@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesreg.data.tables.cells import TAIL_ROWS, Cells
+from bayesreg.data.tables.cells import TAIL_ROWS, Cells, is_numeric
 from bayesreg.data.tables.layout import is_word
 from bayesreg.data.tables.numerals import is_number
 from bayesreg.errors import warn
@@ -102,11 +103,7 @@ class Sums:
         self.group: np.ndarray | float = 0.0
 
     def without_totals(self, table: pa.Table, cells: Cells) -> pa.Table:
-        numeric = [
-            column
-            for column in table.columns[:20]
-            if pa.types.is_floating(column.type) or pa.types.is_integer(column.type)
-        ]
+        numeric = list(islice(filter(is_numeric, table.itercolumns()), 8))
         labelled = _subtotal_rows(cells)
         bare = [len(table) - 1] if cells.last and len(table) - 1 not in labelled else []
         if not numeric or (cells.last and not labelled and not _could_be_total(numeric)):

@@ -20,7 +20,7 @@ def read_parquet(
 ) -> Iterator[Cells]:
     """Runs of about `rows` rows, or one run of all, of `columns` if any are given."""
     try:
-        with ParquetFile(source.path or source.open(), pre_buffer=False) as file:
+        with ParquetFile(source.open(), pre_buffer=False) as file:
             names = [it for it in file.schema_arrow.names if not _PANDAS_INDEX.fullmatch(it)]
             require_columns([*columns, *options.named_columns], names)
             if len(set(names)) < len(names):

@@ -8,7 +8,7 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from bayesreg.data.tables.cells import Cells
+from bayesreg.data.tables.cells import Cells, is_numeric
 from bayesreg.data.tables.columns import Columns
 from bayesreg.data.tables.delimited import read_delimited
 from bayesreg.data.tables.margins import Sums, without_margins
@@ -69,10 +69,7 @@ def _chunks(tables: Iterator[pa.Table], rows: int) -> Iterator[pd.DataFrame]:
     done = 0
     for table in tables:
         fields = [
-            field.with_type(pa.float64())
-            if pa.types.is_integer(field.type) or pa.types.is_floating(field.type)
-            else field
-            for field in table.schema
+            field.with_type(pa.float64()) if is_numeric(field) else field for field in table.schema
         ]
         table = table.cast(pa.schema(fields), safe=False)
         for start in range(0, len(table), rows):

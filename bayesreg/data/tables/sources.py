@@ -1,6 +1,7 @@
 """Where the bytes of a table come from: a path, standard input or an open file."""
 
 import io
+import mmap
 import os
 import sys
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ import pyarrow as pa
 
 from bayesreg.errors import InputError
 
-_HEAD_BYTES = 8 << 20
+_HEAD_BYTES = 4 << 20
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
 
@@ -19,25 +20,28 @@ _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 class Source:
     """Bytes that can be read more than once.
 
-    `data` is all of them, unless there is a `path` to stream from: then it is the first lines.
-    `encoding` is known when the source gave text and not bytes.
+    content: all of them, or a path if they are to be streamed.
+    head: the first few megabytes.
+    encoding: known when the source gave text and not bytes.
     """
 
     name: str
-    data: bytes
-    path: Path | None = None
+    content: bytes | mmap.mmap | Path
+    head: bytes
     encoding: str | None = None
 
     def open(self) -> pa.NativeFile:
-        return pa.BufferReader(self.data) if self.path is None else pa.input_stream(self.path)
+        if isinstance(self.content, Path):
+            return pa.input_stream(self.content)
+        return pa.BufferReader(pa.py_buffer(self.content))
 
     @property
     def is_parquet(self) -> bool:
-        return self.data.startswith(b"PAR1\x15")
+        return self.head.startswith(b"PAR1\x15")
 
     @property
     def is_workbook(self) -> bool:
-        return self.data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+        return self.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
 
 
 def open_source(source: Any, *, streaming: bool) -> Source:
@@ -64,20 +68,31 @@ def _from_file(name: str, file: Any) -> Source:
     except (io.UnsupportedOperation, UnicodeDecodeError) as error:
         raise InputError(f'Cannot read {name}: {error}. Open it in mode "rb".') from error
     if isinstance(content, str):
-        return Source(name, content.encode(errors="replace"), encoding="utf-8")
-    return Source(name, content)
+        content = content.encode(errors="replace")
+        return Source(name, content, _head(content), "utf-8")
+    return Source(name, content, _head(content))
 
 
 def _from_path(name: str, path: Path, streaming: bool) -> Source:
-    with pa.input_stream(path) if path.suffix in _COMPRESSED else path.open("rb") as file:
-        if not (streaming and path.is_file()):
-            return Source(name, file.read())
-        head = file.read(_HEAD_BYTES)
-    if len(head) < _HEAD_BYTES:
-        return Source(name, head)
-    # End at a line break and an even offset, so that no character is cut in two.
-    end = max(head.rfind(b"\n"), head.rfind(b"\r"))
-    return Source(name, head[: end + end % 2] if end > 0 else head, path)
+    compressed = path.suffix in _COMPRESSED
+    content: bytes | mmap.mmap
+    with pa.input_stream(path) if compressed else path.open("rb") as file:
+        if streaming and path.is_file():
+            content = file.read(_HEAD_BYTES + 1)
+            return Source(name, path if len(content) > _HEAD_BYTES else content, _head(content))
+        if not compressed and path.stat().st_size > _HEAD_BYTES:
+            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        else:
+            content = file.read()
+    return Source(name, content, _head(content))
+
+
+def _head(content: bytes | mmap.mmap) -> bytes:
+    """Ends at a line break and an even offset, so that no character is cut in two."""
+    if len(content) <= _HEAD_BYTES:
+        return content[:]
+    end = max(content.rfind(b"\n", 0, _HEAD_BYTES), content.rfind(b"\r", 0, _HEAD_BYTES))
+    return content[: end + end % 2 if end > 0 else _HEAD_BYTES]
 
 
 def _explain_unreadable(name: str, error: Exception) -> str:

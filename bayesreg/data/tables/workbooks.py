@@ -33,8 +33,7 @@ _LIKE_THOUSANDS = re.compile(r"-?[0-9]{1,3}\.[0-9]{3}")
 def read_workbook(source: Source, options: Options) -> Cells:
     """The cells of the sheet asked for, or of the only one with a table."""
     try:
-        data = source.data if source.path is None else source.open().read()
-        with CalamineWorkbook.from_filelike(io.BytesIO(data)) as workbook:
+        with CalamineWorkbook.from_filelike(io.BytesIO(source.open().read())) as workbook:
             grid = _choose_sheet(workbook, options.sheet, source.name)
     except CalamineError as error:
         raise InputError(

@@ -83,3 +83,14 @@ def test_a_late_cell_of_another_kind_is_named_unless_its_column_is_unused(tmp_pa
 def test_labels_stay_labels_in_a_chunk_where_they_look_like_numbers(tmp_path):
     path = saved(tmp_path, "g,y\n" + "a,1\n" * 1000 + "12,2\n" * 1000)
     assert list(br.read_chunks(path, rows=500))[-1]["g"].unique().tolist() == ["12"]
+
+
+def test_a_long_file_read_whole_is_the_same_table(tmp_path):
+    assert_frame_equal(br.read_table(saved(tmp_path, FORMS["continental"])), TABLE)
+
+
+def test_a_first_accent_past_the_head_asks_for_the_encoding(tmp_path):
+    path = saved(tmp_path, ("x,city\n" + "1.5,Bern\n" * 3000 + "2.5,Zürich\n").encode("cp1252"))
+    with pytest.raises(br.InputError, match='encoding="cp1252"'):
+        br.read_table(path)
+    assert br.read_table(path, encoding="cp1252")["city"].iloc[-1] == "Zürich"

@@ -39,7 +39,7 @@ def test_a_table_is_found_under_a_title_on_a_later_sheet():
 
 
 def test_several_tables_are_a_question():
-    with pytest.raises(br.InputError, match="'A', 'B'.*sheet='A'"):
+    with pytest.raises(br.InputError, match=r"'A', 'B'.*sheet='A'"):
         br.read_table(workbook(A=ROWS, B=ROWS[:3]))
     for sheet in ("B", 2, "2"):
         assert len(br.read_table(workbook(A=ROWS, B=ROWS[:3]), sheet=sheet)) == 2
