@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
+    from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.workflow.fitting import fit as fit
 
@@ -30,6 +31,7 @@ _HOMES = {
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
     "convert_penalty": "linear.conventions",
+    "expected_errors": "linear.risk",
     "fit": "workflow.fitting",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
