@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.closed_form import ridge_path as ridge_path
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
+    from bayesreg.linear.risk import realised_errors as realised_errors
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.workflow.fitting import fit as fit
 
@@ -35,6 +36,7 @@ _HOMES = {
     "fit": "workflow.fitting",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
+    "realised_errors": "linear.risk",
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",
 }
