@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.linear.risk import realised_errors as realised_errors
     from bayesreg.results.fit import Fit as Fit
+    from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -31,6 +32,7 @@ _HOMES = {
     "InputError": "errors",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
+    "compare": "workflow.comparing",
     "convert_penalty": "linear.conventions",
     "expected_errors": "linear.risk",
     "fit": "workflow.fitting",
