@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.linear.risk import realised_errors as realised_errors
+    from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
     "BayesregWarning": "errors",
+    "Comparison": "results.comparison",
     "Design": "data.design",
     "Exact": "engines",
     "Fit": "results.fit",
