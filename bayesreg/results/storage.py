@@ -1,0 +1,91 @@
+"""Saving a fit and loading it again. The file holds JSON and numbers, and nothing that runs."""
+
+import json
+from collections.abc import Mapping
+from os import PathLike
+from typing import Any
+
+import numpy as np
+
+from bayesreg.answers import Posterior
+from bayesreg.data.design import Design
+from bayesreg.descriptions import Description
+from bayesreg.engines import Engine
+from bayesreg.errors import InputError
+from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.families import Family
+from bayesreg.priors import Prior
+from bayesreg.results.fit import Fit
+from bayesreg.results.netcdf import Group, opened, read_numbers, write_groups
+
+_GROUP = "bayesreg"
+
+
+def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
+    """Write ArviZ's groups, and beside them what `load` needs."""
+    from bayesreg.results.inference_data import DEFERRED_GROUPS, inference_data
+
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"A fit is saved to a path, not to a {type(path).__name__}.")
+    # Not `fit.idata`, which its user may have changed or added to.
+    tree = inference_data(fit.design, fit.posterior, fit.seed)
+    groups: dict[str, Group] = {
+        name: {
+            str(key): (tuple(map(str, variable.dims)), variable.values)
+            for key, variable in group.variables.items()
+        }
+        for name, group in tree.children.items()
+        if name not in DEFERRED_GROUPS
+    }
+    descriptions = {"prior": fit.prior, "family": fit.family, "engine": fit.engine}
+    manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
+    manifest["seed"] = fit.seed
+    parts: dict[str, Any] = {"design": fit.design}
+    if isinstance(fit.posterior, ExactPosterior):
+        manifest["draws"] = list(tree["posterior"].data_vars)
+    else:
+        parts["sampled"] = fit.posterior
+    arrays = {}
+    for part, owner in parts.items():
+        state, own = owner.to_state()
+        manifest[part] = {"state": state, "arrays": list(own)}
+        arrays |= {f"{part}_{name}": np.asarray(values) for name, values in own.items()}
+    arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
+    groups[_GROUP] = {
+        name: (tuple(f"size_{size}_{axis}" for axis, size in enumerate(values.shape)), values)
+        for name, values in arrays.items()
+    }
+    write_groups(path, groups)
+
+
+def load(path: str | PathLike[str]) -> Fit:
+    """The fit that `Fit.save` wrote. It needs neither the table nor a model file."""
+    with opened(path) as file:
+        manifest = json.loads(read_numbers(file, _GROUP, "manifest").tobytes())
+
+        def state_of(part: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+            names = manifest[part]["arrays"]
+            arrays = {name: read_numbers(file, _GROUP, f"{part}_{name}") for name in names}
+            return manifest[part]["state"], arrays
+
+        design, seed = Design.from_state(*state_of("design")), int(manifest["seed"])
+        prior = manifest["prior"] and _description(manifest["prior"], Prior)
+        family = manifest["family"] and _description(manifest["family"], Family)
+        engine = _description(manifest["engine"], Engine)
+        posterior: Posterior
+        if "sampled" in manifest:
+            from bayesreg.sampling.posterior import SampledPosterior
+
+            posterior = SampledPosterior.from_state(design, *state_of("sampled"))
+        else:
+            posterior = ExactPosterior(design, prior, family, engine, seed)
+            # The seed would give other draws under another NumPy or LAPACK.
+            draws = {name: read_numbers(file, "posterior", name) for name in manifest["draws"]}
+            vars(posterior)["_draws"] = draws
+    return Fit(design, prior, family, engine, seed, posterior)
+
+
+def _description(saved: Mapping[str, Any], kind: type[Description]) -> Any:
+    if not isinstance(description := Description.from_dict(dict(saved)), kind):
+        raise TypeError(f"{description!r} is not a {kind.__name__}")
+    return description
