@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.risk import realised_errors as realised_errors
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
+    from bayesreg.results.storage import load as load
     from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
 
@@ -38,6 +39,7 @@ _HOMES = {
     "convert_penalty": "linear.conventions",
     "expected_errors": "linear.risk",
     "fit": "workflow.fitting",
+    "load": "results.storage",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "realised_errors": "linear.risk",
