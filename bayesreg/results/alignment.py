@@ -1,0 +1,147 @@
+"""What makes models comparable: the same rows, paired, and one scale for the response."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.columns import show
+from bayesreg.data.design import Design
+from bayesreg.errors import InputError
+from bayesreg.families import Family
+from bayesreg.results.fit import Fit
+
+_ONE_TABLE = "Fit them on the same rows, or give the formulas and one table."
+
+
+@dataclass(frozen=True)
+class Alignment:
+    """How each model's rows and response relate to those of the first.
+
+    orders: the positions of a model's rows, in the first model's order.
+    rescaled: whether the responses differ, so that scores refer to the column they share.
+    jacobians: what to add to a model's log densities, in its own order, to put them on `response`.
+    """
+
+    orders: dict[str, np.ndarray]
+    jacobians: dict[str, np.ndarray]
+    index: pd.Index
+    response: str
+    rescaled: bool
+
+    def densities(self, name: str, terms: np.ndarray) -> np.ndarray:
+        return (terms + self.jacobians[name])[self.orders[name]]
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        note = (
+            f"The responses are transforms of {show(self.response)}. Each log density has its "
+            "Jacobian added, so that every score refers to that column."
+        )
+        return (note,) * self.rescaled
+
+
+def align(designs: Mapping[str, Design], discrete: Mapping[str, bool]) -> Alignment:
+    """Pair the rows, or refuse. `discrete` says which models give probabilities, not densities."""
+    (first, reference), *_ = designs.items()
+    if len(set(discrete.values())) > 1:
+        mass, density = (next(k for k in designs if discrete[k] is kind) for kind in (True, False))
+        raise InputError(
+            f"{show(mass)} gives probabilities of whole numbers and {show(density)} gives "
+            "densities, which depend on the units, so their scores cannot be compared. "
+            "Compare discrete families with one another, and continuous ones likewise."
+        )
+    for name, design in designs.items():
+        if design.n != reference.n:
+            raise InputError(
+                f"{show(first)} has {reference.n:,} rows and {show(name)} has {design.n:,}, so "
+                f"their scores cannot be compared. {_ONE_TABLE}"
+            )
+    for rescaled in (False,) if discrete[first] else (False, True):
+        found = {name: _pair(reference, design, rescaled) for name, design in designs.items()}
+        if len(orders := {k: v for k, v in found.items() if v is not None}) == len(designs):
+            jacobians = {
+                name: _jacobian(name, design) if rescaled else np.zeros(design.n)
+                for name, design in designs.items()
+            }
+            response = reference.response.column if rescaled else reference.response.name
+            return Alignment(orders, jacobians, reference.index, str(response), rescaled)
+    name = next(name for name in designs if name not in orders)
+    raise InputError(
+        f"{show(first)} (of {show(reference.response.name)}) and {show(name)} (of "
+        f"{show(designs[name].response.name)}) are not fits of the same response on the same rows. "
+        f"{_ONE_TABLE} To compare a transform, write it in the formula, as in log(y) ~ x; "
+        "it must be a monotone function of one continuous column."
+    )
+
+
+def _jacobian(name: str, design: Design) -> np.ndarray:
+    response = design.response
+    terms = response.log_jacobian(response.original)
+    if terms is None:
+        raise InputError(
+            f"The Jacobian of {show(response.name)} in {show(name)} is unknown, so it cannot be "
+            "compared with another response. Give every model the same response, or use a "
+            "monotone transform of one column, such as log(y) or sqrt(y)."
+        )
+    if not (finite := np.isfinite(terms)).all():
+        row = finite.argmin()
+        raise InputError(
+            f"The Jacobian of {show(response.name)} in {show(name)} is not finite at the value "
+            f"{response.original[row]:g} in row {show(design.index[row])}, so neither is the "
+            "score. Shift the response away from that value, as in sqrt(y + 1)."
+        )
+    return terms
+
+
+def same_values(a: np.ndarray, b: np.ndarray) -> bool:
+    """Equal, but for the rounding that another order of summation would leave."""
+    return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-15, atol=1e-12 * np.ptp(a)))
+
+
+def _pair(a: Design, b: Design, original: bool) -> np.ndarray | None:
+    """The positions of b's rows in a's order, or None if they are not the same rows.
+
+    Rows are known by their contents, or by their labels if a predictor was edited in between.
+    """
+    ya, yb = (d.response.original if original else d.y for d in (a, b))
+    same = np.arange(a.n)
+    tables = [pd.DataFrame(index=d.index) if d.table is None else d.table for d in (a, b)]
+    shared = tables[0].columns.intersection(tables[1].columns)
+    cells = [table[shared].reset_index(drop=True) for table in tables]
+    if same_values(ya, yb) and cells[0].equals(cells[1]):
+        return same
+    contents = [
+        pd.util.hash_pandas_object(part, index=False).to_numpy() if len(shared) else 0 * same
+        for part in cells
+    ]
+    labels = [pd.util.hash_pandas_object(d.index).to_numpy() for d in (a, b)]
+    for keys, identify in ((contents, False), (labels, True), ([0 * same] * 2, False)):
+        i, j = np.lexsort((keys[0], ya)), np.lexsort((keys[1], yb))
+        if not same_values(ya[i], yb[j]) or not np.array_equal(keys[0][i], keys[1][j]):
+            continue
+        tied = (np.diff(ya[i]) == 0) & (keys[0][i][1:] == keys[0][i][:-1])
+        if identify or _interchangeable(a, i, tied) or _interchangeable(b, j, tied):
+            return j[np.argsort(i)]
+    return None
+
+
+def _interchangeable(design: Design, order: np.ndarray, tied: np.ndarray) -> bool:
+    """Whether the rows that tie with the next in `order` are copies of it, to this model."""
+    these, following = order[:-1][tied], order[1:][tied]
+    parts = (part for part in (design.basis, design.weights, design.offset) if part is not None)
+    return not any((part[these] != part[following]).sum() for part in parts)
+
+
+def discrete_family(family: Family) -> bool:
+    return "sigma_eps" not in family.parameters
+
+
+def is_discrete(fit: Fit) -> bool:
+    """Whether the fit gives probabilities. A user's own model shows it by what it simulates."""
+    if fit.family is not None:
+        return discrete_family(fit.family)
+    if (fit.design.y % 1).any():
+        return False
+    return not (fit.posterior.simulate(np.random.default_rng(0)) % 1).any()

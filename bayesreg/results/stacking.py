@@ -1,0 +1,140 @@
+"""Stacking: the mixture of models that predicts left-out rows best, and its predictions."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.columns import Columns
+from bayesreg.data.rows import Rows
+from bayesreg.results import prediction
+from bayesreg.results.fit import Fit
+
+
+def stacking_weights(log_densities: np.ndarray) -> np.ndarray:
+    """The w ≥ 0 with Σw = 1 that maximises Σᵢ log Σₖ wₖ·exp(log_densities[i, k]).
+
+    The maximum of mean log(Pw) − Σw has Σw = 1 unasked, which leaves only w ≥ 0: Newton's method
+    on a vanishing barrier keeps to that, and gives equal models equal weights.
+    """
+    # Scaling a row moves no weight, and keeps a row that every model misses from underflowing.
+    P = np.exp(log_densities - log_densities.max(axis=1, keepdims=True))
+    n, k = P.shape
+    w = np.full(k, 1 / k)
+    for barrier in np.logspace(-1, -13, 13):
+        for _ in range(100):
+            shares = P * w
+            shares /= (P @ w)[:, None]
+            curvature = shares.T @ shares / n + barrier * np.eye(k)
+            step = np.linalg.solve(curvature, shares.mean(axis=0) - w + barrier)
+            w *= 1 + step / max(1, -step.min() / 0.9)
+            if np.abs(step).max() < 0.05:
+                break
+    w[w < 1e-7 / n] = 0
+    return w / w.sum()
+
+
+@dataclass(frozen=True)
+class _Component:
+    """One fit's predictive distribution at the new rows, on the original scale if `undo`."""
+
+    fit: Fit
+    chunks: list[Rows]
+    undo: bool
+
+    def predictions(self, prob: float) -> pd.DataFrame:
+        table = prediction.predictions(self.fit.posterior, self.chunks, prob)
+        if self.undo:
+            ends = self.fit.design.response.inverse(table[["lower", "upper"]])
+            table[["lower", "upper"]] = np.sort(ends, axis=1)
+        return table
+
+    def cdf(self, values: np.ndarray) -> np.ndarray:
+        if not self.undo:
+            return self._modelled_cdf(values)
+        response = self.fit.design.response
+        low, high = np.sort(response.inverse([-np.inf, np.inf]))
+        inside = (low < values) & (values < high)
+        column = {response.column: np.where(inside, values, response.original[0])}
+        below = self._modelled_cdf(response.encode(Columns(pd.DataFrame(column))))
+        return np.where(inside, below if response.increasing else 1 - below, values >= high)
+
+    def _modelled_cdf(self, values: np.ndarray) -> np.ndarray:
+        result, start = np.zeros(len(values)), 0
+        for rows in self.chunks:
+            at, start = start + np.flatnonzero(rows.complete), start + len(rows.index)
+            if len(at):
+                result[at] = self.fit.posterior.predictive_cdf(rows, values[at])
+        return result
+
+
+def mixture_predictions(
+    fits: Sequence[Fit],
+    shares: np.ndarray,
+    new: Any,
+    *,
+    prob: float,
+    undo: bool,
+    discrete: bool,
+    **row_options: Any,
+) -> pd.DataFrame:
+    """Quantiles of the mixture of the fits' predictions; moments too, unless `undo`."""
+    parts = [_Component(fit, list(fit.design.new_rows(new, **row_options)), undo) for fit in fits]
+    outer, middle = ([part.predictions(level) for part in parts] for level in (prob, 0.0))
+
+    def stacked(tables: list[pd.DataFrame], column: str) -> np.ndarray:
+        return np.array([table[column].to_numpy() for table in tables])
+
+    def cdf(values: np.ndarray) -> np.ndarray:
+        return shares @ np.array([part.cdf(values) for part in parts])
+
+    columns = {}
+    if not undo:
+        means = stacked(outer, "mean")
+        columns["mean"] = mean = shares @ means
+        columns["sd"] = np.sqrt(shares @ (stacked(outer, "sd") ** 2 + (means - mean) ** 2))
+    solve = _whole_quantile if discrete else _quantile
+    for name, level, own in (
+        ("median", 0.5, stacked(middle, "lower")),
+        ("lower", (1 - prob) / 2, stacked(outer, "lower")),
+        ("upper", (1 + prob) / 2, stacked(outer, "upper")),
+    ):
+        # A mixture's quantile lies between the least and the greatest of its parts' quantiles.
+        low, high = own.min(axis=0), own.max(axis=0)
+        columns[name] = solve(cdf, level, low, high) if (low < high).any() else low
+    return pd.DataFrame(columns, outer[0].index)
+
+
+def _quantile(
+    cdf: Callable[[np.ndarray], np.ndarray], level: float, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    from scipy.optimize.elementwise import find_root
+
+    ends = np.array([low, high])
+    reach = 1e12 * np.abs(ends[np.isfinite(ends)]).max()
+    ends = np.nan_to_num(ends, posinf=reach, neginf=-reach)
+    trial = ends[0].copy()
+
+    def excess(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        trial[rows.astype(int)] = values
+        return cdf(trial)[rows.astype(int)] - level
+
+    found = find_root(excess, tuple(ends), args=(np.arange(len(low)),), tolerances={"fatol": 1e-10})
+    at_an_end = np.where(found.f_bracket[0] >= 0, low, high)
+    return np.where(found.success & (low < high), found.x, at_an_end)
+
+
+def _whole_quantile(
+    cdf: Callable[[np.ndarray], np.ndarray], level: float, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The least whole number at which the CDF reaches `level`, by bisection."""
+    for _ in range(int(np.log2(np.nanmax(high - low))) + 1):
+        middle = np.floor((low + high) / 2)
+        reached = cdf(np.nan_to_num(middle)) >= level
+        low, high = (
+            np.where(reached, low, np.minimum(middle + 1, high)),
+            np.where(reached, middle, high),
+        )
+    return high

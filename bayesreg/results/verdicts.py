@@ -1,0 +1,123 @@
+"""A comparison in words: who wins, how surely, and why the criteria disagree."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesreg.data.columns import quoted, show
+from bayesreg.results.criteria import KINDS
+
+if TYPE_CHECKING:
+    from bayesreg.results.comparison import Comparison
+
+LABELS = {
+    "loo": "LOO",
+    "waic": "WAIC",
+    "aic": "AIC",
+    "aicc": "AICc",
+    "bic": "BIC",
+    "evidence": "the evidence",
+}
+# Below these, the normal approximation to a difference in LOO is poor (Sivula and others, 2020).
+SMALL_DIFFERENCE, FEW_ROWS = 4.0, 100
+# Burnham and Anderson's bound on rows per parameter, below which AIC undercharges.
+ROWS_PER_PARAMETER = 40
+
+
+def is_decisive(difference: float, error: float) -> bool:
+    return bool(abs(difference) >= SMALL_DIFFERENCE and abs(difference) > 2 * error)
+
+
+def lead(best: str, other: str, difference: float, error: float, by: str) -> str:
+    """The sentence on a difference in elpd between the best model and the runner-up."""
+    gap = f"{abs(difference):.1f} ± {error:.1f} in elpd"
+    if is_decisive(difference, error):
+        return (
+            f"{show(best)} predicts best by {by}, and the data can tell it from the runner-up, "
+            f"{show(other)}: it leads by {gap}."
+        )
+    why = "within two standard errors" if abs(difference) <= 2 * error else "too small to matter"
+    return (
+        f"{show(best)} predicts best by {by}, but the data cannot tell it from the runner-up, "
+        f"{show(other)}: its lead of {gap} is {why}."
+    )
+
+
+def verdict(comparison: "Comparison") -> str:
+    table, best = comparison.table, comparison.best
+    if best is None:
+        return "No model wins: LOO is undefined for all of them. Use proper priors, or more rows."
+    difference, error = table[["elpd_diff", "dse"]].iloc[1]
+    if np.isnan(difference):
+        return f"{show(best)} is the only model whose LOO is defined, so it has no rival."
+    dissent = defaultdict(list)
+    for kind, name in comparison.winners.items():
+        judged = kind != "evidence" or np.isfinite(comparison.evidence["log_evidence"][best])
+        if name != best and judged:
+            dissent[name, kind in KINDS].append(kind)
+    sentences = [
+        f"{_joined(kinds)} {'prefer' if kinds[1:] else 'prefers'} {show(name)}: "
+        + ("; ".join(_reasons(comparison, best, name, kinds)) if predictive else _OTHER_AIM)
+        + "."
+        for (name, predictive), kinds in dissent.items()
+    ]
+    opening = lead(best, table.index[1], difference, error, "LOO")
+    rest = [text[0].upper() + text[1:] for text in sentences] or ["The other criteria agree."]
+    return " ".join([opening, *rest])
+
+
+_OTHER_AIM = "that answers which model is most probable, not which predicts best"
+
+
+def _joined(kinds: Sequence[str]) -> str:
+    *rest, last = (LABELS[kind] for kind in kinds)
+    return f"{', '.join(rest)} and {last}" if rest else last
+
+
+def _reasons(comparison: "Comparison", best: str, rival: str, kinds: Sequence[str]) -> list[str]:
+    """Why criteria that estimate the same thing as LOO might put `rival` first."""
+    pair, n = comparison.table.loc[[best, rival]], comparison.n
+    if np.isnan(pair["elpd_loo"].iloc[1]):
+        return ["its LOO is undefined"]
+    if lacking := [kind for kind in kinds if np.isnan(pair[f"elpd_{kind}"].iloc[0])]:
+        return [f"{show(best)} has no {_joined(lacking)}"]
+    reasons = []
+    if kinds != ["waic"] and n < ROWS_PER_PARAMETER * (count := pair["p_aic"].max()):
+        reasons.append(f"{n:,} rows are few for {count:.1f} effective parameters")
+    waic = comparison.terms("waic")
+    if "waic" in kinds and (
+        flagged := np.count_nonzero((waic[best].p_eff > 0.4) | (waic[rival].p_eff > 0.4))
+    ):
+        reasons.append(f"p_waic exceeds 0.4 in {flagged:,} of the rows, where WAIC is unreliable")
+    loo, other = (comparison.pointwise(kind) for kind in ("loo", kinds[0]))
+    missed = ((loo[best] - loo[rival]) - (other[best] - other[rival])).to_numpy()
+    rows = np.argsort(-missed)[:3]
+    rows = rows[missed[rows] > max(0.5, missed.sum() / 5)]
+    if len(rows):
+        subject = "rows {} are" if len(rows) > 1 else "row {} is"
+        reasons.append(
+            f"{subject.format(quoted(loo.index[rows]))} influential, which only LOO sees in full"
+        )
+    difference, error = pair[["elpd_diff", "dse"]].iloc[1]
+    if not is_decisive(difference, error):
+        reasons.append("the two are so close that either order can come up")
+    return reasons or ["it rests on an approximation that LOO does not need"]
+
+
+def cautions(comparison: "Comparison") -> list[str]:
+    """The fits' own notes and those on their criteria, each once, with the models it concerns."""
+    concerns: dict[str, dict[str, None]] = defaultdict(dict)
+    for name in comparison.table.index:
+        fit = comparison.fits[name]
+        for note in (*fit.notes, *(fit.criterion(kind).note for kind in reversed(KINDS))):
+            concerns[note][name] = None
+    found = [
+        note if len(names) == len(comparison.fits) else f"For {quoted(names)}: {note}"
+        for note, names in concerns.items()
+        if note
+    ]
+    if comparison.n < FEW_ROWS:
+        found.append(f"With under {FEW_ROWS} rows, the standard errors tend to be too small.")
+    return found
