@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bayesreg.results.storage import load as load
     from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
+    from bayesreg.workflow.many import fit_many as fit_many
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "convert_penalty": "linear.conventions",
     "expected_errors": "linear.risk",
     "fit": "workflow.fitting",
+    "fit_many": "workflow.many",
     "load": "results.storage",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
