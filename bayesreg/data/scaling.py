@@ -142,6 +142,9 @@ def learn_scaling(
     for columns in shared:
         variance[columns] = variance[columns].sum()
         varies[columns] = varies[columns].any()
+    if not (standardize or intercept) and varies.any():
+        # Nothing is centred or scaled, so a column of zeros is just one that keeps its prior.
+        varies[:] = True
     factor = varies.astype(float)
     if standardize:
         factor[varies] = variance[varies] ** -0.5

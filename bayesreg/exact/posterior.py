@@ -43,6 +43,9 @@ class ExactPosterior:
     seed: int
     _describers: dict[float, Describer] = field(default_factory=dict, init=False, repr=False)
 
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
+        return ExactPosterior, (self.design, self.prior, self.family, self.engine, self.seed)
+
     @cached_property
     def decomposition(self) -> Decomposition:
         return decompose(self.design)

@@ -217,7 +217,7 @@ class RidgeFit(Displayed):
         found = []
         if self.on_boundary:
             limit = (
-                "0, on the boundary: this is least squares, and no shrinkage helps"
+                "0, on the boundary: no shrinkage helps, and this is least squares"
                 if self.penalty == 0
                 else "infinite, on the boundary: every penalised weight is 0"
             )
@@ -225,7 +225,7 @@ class RidgeFit(Displayed):
                 f"The best penalty by {str(self.rule).upper()} is {limit}. "
                 "fit() averages over the penalty instead of picking one."
             )
-        if self.penalty == 0 and (aliased := aliased_terms(self.decomposition)):
+        if self.penalty == 0 and not self.rule and (aliased := aliased_terms(self.decomposition)):
             found.append(
                 f"With no penalty the data cannot tell apart {listing(aliased)}: they are aliased, "
                 "and this is the solution of least norm. Remove a column, or use a penalty."

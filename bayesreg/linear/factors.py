@@ -71,10 +71,10 @@ def factorize(design: Design) -> Factors:
 
 def _sizes(design: Design) -> np.ndarray:
     """What to divide A's columns by before judging rank: a badly scaled basis is not deficient."""
-    moments = design.moments
-    return np.sqrt(
-        np.full(design.p, moments.total_weight) if design.standardize else moments.squares
-    )
+    squares = design.moments.squares
+    if design.standardize:
+        return np.full(design.p, design.moments.total_weight**0.5)
+    return np.sqrt(np.where(squares > 0, squares, squares.max()))
 
 
 def _prepared_products(design: Design, live: np.ndarray) -> np.ndarray:

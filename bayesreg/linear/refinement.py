@@ -21,8 +21,11 @@ def least_squares(decomposition: Decomposition) -> np.ndarray:
         return np.concatenate([[level - scaling.center @ slopes], slopes])
 
     solution = on_basis(spectrum.level, spectrum.coordinates)
-    already_good = design.n * design.p > SMALL and decomposition.factors.accuracy < 1e-12
-    if already_good or decomposition.deficient or not isinstance(design.basis, np.ndarray):
+    if not len(spectrum.coordinates) or decomposition.deficient or not isinstance(design.basis, np.ndarray):
+        return solution
+    # On a large design it is skipped where conditioning is mild and noise dwarfs the rounding.
+    mild = decomposition.factors.accuracy < 2e-13 and spectrum.rss0 > 1e-6 * spectrum.z @ spectrum.z
+    if mild and design.n * design.p > SMALL:
         return solution
     for _ in range(6):
         total, *_ = gradient = _gradient(decomposition, solution)

@@ -36,6 +36,9 @@ class Fit(Displayed):
     seed: int
     posterior: Posterior
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "idata"}
+
     @property
     def notes(self) -> tuple[str, ...]:
         """What a reader must know about the data and the posterior."""
