@@ -45,7 +45,7 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
         manifest["draws"] = list(tree["posterior"].data_vars)
     else:
         parts["sampled"] = fit.posterior
-    arrays = {}
+    arrays: dict[str, np.ndarray] = {}
     for part, owner in parts.items():
         state, own = owner.to_state()
         manifest[part] = {"state": state, "arrays": list(own)}

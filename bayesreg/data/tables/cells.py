@@ -75,10 +75,6 @@ class Cells:
             rows = equal if rows is None else pc.and_(rows, equal)
         return rows if pc.any(rows).as_py() else None
 
-    def blank_rows(self) -> pa.ChunkedArray | None:
-        """Which rows have nothing in them. In a table of one column, those are gaps instead."""
-        return self.rows_equal_to(lambda name: "") if len(self.columns) > 1 else None
-
 
 def is_numeric(column: pa.ChunkedArray | pa.Field) -> bool:
     return bool(pa.types.is_floating(column.type) or pa.types.is_integer(column.type))

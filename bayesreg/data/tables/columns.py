@@ -111,7 +111,7 @@ class Columns:
             return None
         if not settled and not is_number(opening):
             return None
-        marks = (options.decimal,) if options.decimal else MARKS
+        marks: tuple[str, ...] = (options.decimal,) if options.decimal else MARKS
         unit = self.units.get(name, "")
         if unit or not pc.all(pc.ascii_is_decimal(present), min_count=0).as_py():
             if not unit and (forced or name not in self.units):

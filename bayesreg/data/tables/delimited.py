@@ -8,7 +8,7 @@ and Python's `csv`, which takes rows of any length and knows their line numbers.
 import re
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import batched, islice
 from pathlib import Path
@@ -18,14 +18,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
-from bayesreg.data.tables.cells import PADDING, TAIL_ROWS, Cells, in_runs
+from bayesreg.data.tables.cells import TAIL_ROWS, Cells, in_runs
 from bayesreg.data.tables.dialects import Dialect, find_dialect, lines_of
 from bayesreg.data.tables.gaps import GAPS
 from bayesreg.data.tables.layout import Row, find_layout
-from bayesreg.data.tables.margins import is_remark, is_summary
 from bayesreg.data.tables.names import column_names
 from bayesreg.data.tables.numerals import is_number, marks_shown
 from bayesreg.data.tables.options import Options
+from bayesreg.data.tables.ragged import even_rows
 from bayesreg.data.tables.sources import Source
 from bayesreg.errors import InputError
 
@@ -63,6 +63,12 @@ def _has_row_names(dialect: Dialect, header: list[str], body: list[Row]) -> bool
     return distinct and filled and (quoted or dialect.separator in " \t")
 
 
+def _has_doubtful_blanks(cells: Cells) -> bool:
+    """Arrow does not tell a blank row from a row of "NA", nor an empty line from an empty cell."""
+    blurred = len(cells.levels) < len(cells.columns) or len(cells.columns) == 1
+    return blurred and cells.rows_equal_to(lambda name: "") is not None
+
+
 @dataclass(frozen=True)
 class _Body:
     """The rows under the header. `sample` holds the first of them."""
@@ -80,8 +86,7 @@ class _Body:
             for types in [self._types(), dict.fromkeys(self.names, pa.string())]:
                 with suppress(pa.ArrowInvalid):
                     for cells in self._tidied(self._arrow_batches(types), done):
-                        # Among parsed numbers, a blank row cannot be told from a row of "NA".
-                        if len(cells.levels) < len(self.names) and cells.blank_rows() is not None:
+                        if _has_doubtful_blanks(cells):
                             break
                         yield cells
                         done += len(cells)
@@ -127,34 +132,23 @@ class _Body:
         )
 
     def _types(self) -> dict[str, pa.DataType]:
-        """Text, but for columns that start with a plain number whose meaning is beyond doubt."""
-        types = dict.fromkeys(self.names, pa.string())
-        cells = (cell for row in self.sample for cell in row.cells)
-        if len(self.marks) != 1 and (
-            self.dialect.separator == ";"
-            or any(("." in cell or "," in cell) and is_number(cell) for cell in cells)
-        ):
-            return types
-        whole = []
+        """Text, but for columns that start with plain numbers. Arrow infers those left out."""
+        fractions: list[str] = []
+        whole: list[str] = []
         for j, name in enumerate(self.names):
             if name in self.options.text or name in self.options.lowercase:
                 continue
             column = (row.cells[j] for row in self.sample if j < len(row.cells))
-            plain = (_PLAIN.fullmatch(cell) for cell in column if cell not in GAPS)
-            for number in islice(plain, 10):
-                if number is None or number["fraction"]:
+            number = None
+            for cell in islice((cell for cell in column if cell not in GAPS), 10):
+                if not (number := _PLAIN.fullmatch(cell)) or number["fraction"]:
                     break
-            else:
-                whole.append(name)
-                continue
-            if number is not None and self.rows:
-                types[name] = pa.float64()
-            elif number is not None:
-                del types[name]
-        if whole and not self._may_have_codes():
-            for name in whole:
-                del types[name]
-        return types
+            if number:
+                (fractions if number["fraction"] else whole).append(name)
+        plain = set(fractions if not whole or self._may_have_codes() else fractions + whole)
+        text = {name: pa.string() for name in self.names if name not in plain}
+        # A stream cannot go back to make floats of what began as integers.
+        return text | dict.fromkeys(plain if self.rows else (), pa.float64())
 
     def _may_have_codes(self) -> bool:
         """Whether any cell may start like 007 or 0x1F, which Arrow would read as an integer."""
@@ -189,13 +183,15 @@ class _Body:
                 delimiter=self.dialect.separator,
                 quote_char=self.dialect.quote or False,
                 newlines_in_values=self.may_have_quotes,
+                ignore_empty_lines=len(self.names) > 1,
             ),
             "convert_options": arrow_csv.ConvertOptions(
                 column_types=types,
                 null_values=[*GAPS, *self.options.missing],
                 true_values=[],
                 false_values=[],
-                decimal_point="," if self.marks == {","} else ".",
+                # With no mark proved, cells that have one stay text, to be judged by column.
+                decimal_point=next(iter(self.marks)) if len(self.marks) == 1 else "\x1f",
             ),
         }
         with self.source.open() as file:
@@ -211,58 +207,10 @@ class _Body:
         start = self.sample[0].number
         with lines_of(self.source, self.dialect.encoding) as file:
             records = self.dialect.records(islice(file, start - 1, None), start)
-            for rows in batched(self._evened(records), 5000):
+            even = even_rows(records, self.header, self.options, self.source.name)
+            for rows in batched(even, 5000):
                 columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
                 yield pa.RecordBatch.from_arrays(columns, self.names)
-
-    def _evened(self, records: Iterator[Row]) -> Iterator[list[str]]:
-        """Rows as wide as the header. Others are refused unless they are notes at the end."""
-        width = len(self.header)
-        named = max(j for j, name in enumerate(self.header, 1) if name)
-        needed = max(named, min(width, len(self.sample[0].cells)))
-        odd: list[Row] = []
-        for row in records:
-            cells = row.cells
-            if len(cells) != width:
-                row = replace(row, cells=[cell.strip(PADDING) for cell in cells])
-                if not any(row.cells):
-                    if cells:
-                        yield [""] * width
-                    continue
-                if row.cells[0].startswith("# ") and self.options.footer is None:
-                    continue
-                if any(row.cells[width:]) or (len(cells) < needed and not self.options.short_rows):
-                    odd.append(row)
-                    if len(odd) <= TAIL_ROWS + (self.options.footer or 0):
-                        continue
-                cells = (cells + [""] * width)[:width]
-            if odd and self.options.footer is not None and len(odd) < self.options.footer:
-                odd += [row] * any(cells)
-            elif odd and any(cells):
-                raise self._ragged(odd[0])
-            else:
-                yield cells
-        for row in odd:
-            if self.options.footer is None and not is_summary(row.cells):
-                if not is_remark(row.cells) and any(map(is_number, row.cells)):
-                    raise self._ragged(row)
-            elif self.options.footer is None or len(odd) <= self.options.footer:
-                yield (row.cells + [""] * width)[:width]
-            else:
-                raise self._ragged(row)
-
-    def _ragged(self, row: Row) -> InputError:
-        count, width = len(row.cells), len(self.header)
-        remedy = (
-            "Give short_rows=True if it is the last cells that are missing"
-            if count < width
-            else f"Put quotation marks around any cell that holds {self.dialect.separator!r}"
-        )
-        return InputError(
-            f"In {self.source.name}, {row} has {count} cell{'s' * (count != 1)}, but the header "
-            f"has {width}. {remedy}; or give footer= for rows to leave out at the end, or "
-            "separator= or header= if either was mistaken."
-        )
 
     def _refuse_swallowed_rows(self, cells: Cells) -> None:
         """A quotation mark that is never closed makes one cell of all the rows up to the next."""

@@ -11,10 +11,11 @@ import pyarrow.compute as pc
 from bayesreg.data.tables.cells import Cells, is_numeric
 from bayesreg.data.tables.columns import Columns
 from bayesreg.data.tables.delimited import read_delimited
-from bayesreg.data.tables.margins import Sums, without_margins
+from bayesreg.data.tables.margins import without_margins
 from bayesreg.data.tables.names import require_columns
 from bayesreg.data.tables.options import Options, as_texts
 from bayesreg.data.tables.sources import Source, open_source
+from bayesreg.data.tables.totals import Totals
 from bayesreg.errors import InputError
 
 # However short the chunks, what a column holds is judged on this many rows.
@@ -87,7 +88,7 @@ def _tables(
     """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
     typed = source.is_parquet
     converter = Columns(options, source.name, typed=typed)
-    sums = Sums(source.name)
+    totals = Totals(source.name)
     names: list[str] = []
     for cells in _cells(source, options, wanted, rows):
         if not typed:
@@ -99,7 +100,7 @@ def _tables(
             require_columns([*wanted, *options.named_columns], names)
             names = list(dict.fromkeys(wanted)) or names
         table = converter.convert(cells, names)
-        yield table if typed or options.footer == 0 else sums.without_totals(table, cells)
+        yield table if typed or options.footer is not None else totals.leave_out(table, cells)
     if not names:
         raise InputError(f"There are no rows of data in {source.name}.")
 

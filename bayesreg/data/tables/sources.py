@@ -55,8 +55,8 @@ def open_source(source: Any, *, streaming: bool) -> Source:
         except (OSError, ValueError) as error:
             raise InputError(_explain_unreadable(name, error)) from error
     if hasattr(source, "read"):
-        name = getattr(source, "name", None)
-        return _from_file(name if isinstance(name, str) else "the table", source)
+        label = getattr(source, "name", None)
+        return _from_file(label if isinstance(label, str) else "the table", source)
     raise InputError(
         f'Cannot read a table from a {type(source).__name__}. Give a path, "-" or an open file.'
     )

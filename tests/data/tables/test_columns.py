@@ -55,6 +55,11 @@ def test_other_columns_settle_the_decimal_mark(column, beside, value):
     assert column(["1.234", "5.678"], beside, ";")[0] == value
 
 
+def test_thousands_far_down_are_not_taken_for_decimals(column):
+    with pytest.raises(br.InputError, match="row 500"):
+        column(["950"] * 500 + ["1.234"])
+
+
 def test_a_decimal_comma_far_down_settles_the_column(column):
     assert column(["1.234"] * 500 + ["2,5"], separator=";").iloc[[0, -1]].tolist() == [1234, 2.5]
 

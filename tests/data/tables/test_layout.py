@@ -67,7 +67,13 @@ def test_every_copy_of_a_repeated_name_is_numbered(read):
 
 @pytest.mark.parametrize(
     "footer",
-    ["Total,14,160", ",,\nMean,2.33,26.7\nSD,1.1,16", "TOTAL:,14", "Sum,,160\nSource: survey,,"],
+    [
+        "Total,14,160",
+        ",,\nMean,2.33,26.7\nSD,1.1,16",
+        "TOTAL:,14",
+        "Average,2.33,",
+        "Sum,,160\nSource: survey,,",
+    ],
 )
 def test_summary_rows_are_left_out_with_a_warning(read, footer):
     with pytest.warns(br.BayesregWarning, match="footer=0"):
@@ -75,7 +81,7 @@ def test_summary_rows_are_left_out_with_a_warning(read, footer):
 
 
 def test_a_total_is_found_without_a_label(read):
-    with pytest.warns(br.BayesregWarning, match="adds up"):
+    with pytest.warns(br.BayesregWarning, match="sums up"):
         assert read(CLEAN + ",14,160").equals(read(CLEAN))
 
 
@@ -90,7 +96,9 @@ def test_subtotals_are_left_out_when_they_add_up(read):
         assert read(text)["y"].tolist() == [1, 2, 4, 5, 7, 1]
 
 
-@pytest.mark.parametrize("last", ["Max,2,5", "Average,1,1\na,1,1\nAverage,2,5", "g7,,", "z,14,3"])
+@pytest.mark.parametrize(
+    "last", ["Max,2,5", "Average,1,1\na,1,1\nAverage,2,5", "Average,3,10", "g7,,", "z,14,3"]
+)
 def test_a_last_row_that_only_resembles_a_footer_is_kept(read, last):
     assert len(read(CLEAN + last)) == 7 + last.count("\n")
 
@@ -102,3 +110,13 @@ def test_footer_counts_rows_of_any_shape(read):
 
 def test_a_row_of_spelt_out_gaps_is_kept_and_a_blank_one_is_not(read):
     assert read("x,y\n1.5,2\nNA,NA\n,\n3,4\n")["y"].isna().tolist() == [False, True, False]
+
+
+def test_a_total_that_does_not_add_up_is_a_question(read):
+    with pytest.raises(br.InputError, match=r"'Total'.*footer=1"):
+        read(CLEAN + "Total,3,4")
+    assert read(CLEAN + "Total,3,4", footer=1).equals(read(CLEAN))
+
+
+def test_an_empty_line_within_a_lone_column_is_a_gap(read):
+    assert read('x\n1\n\n3\n""\n\n\n')["x"].isna().tolist() == [False, True, False, True]
