@@ -34,4 +34,27 @@ class Exact(Engine):
 
 @dataclass(frozen=True, repr=False)
 class NUTS(Engine):
-    """PyMC's model, sampled by nutpie."""
+    """PyMC's model, sampled by nutpie.
+
+    tune: warm-up steps in each chain. By default 200 for the built-in ridge models, which start
+        in good coordinates, and 500 for the rest.
+    target_accept: by default 0.8, and the run is repeated with smaller steps if any diverges.
+    refits: the most rows that LOO may refit because importance sampling fails on them.
+    """
+
+    tune: int | None = None
+    target_accept: float | None = None
+    refits: int = 20
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._require_count("draws", minimum=20)
+        self._require_count("refits", minimum=0)
+        if self.tune is not None:
+            self._require_count("tune", minimum=20)
+        if self.target_accept is not None:
+            self._require_number("target_accept")
+            if self.target_accept >= 1:
+                raise InputError(
+                    f"NUTS(target_accept={self.target_accept:g}): give a number below 1, like 0.95."
+                )

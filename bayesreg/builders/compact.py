@@ -1,0 +1,197 @@
+"""The density that the NUTS engine samples: that of `build_model`, at the least cost a gradient.
+
+Constants are dropped, a Gaussian likelihood is read from its triangular factor, and what can be
+drawn exactly afterwards is left out. Every number enters as `pm.Data`, so problems with the same
+`structure` can share compiled code.
+"""
+
+import dataclasses
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+
+from bayesreg import families
+from bayesreg.builders.coordinates import (
+    Coordinates,
+    Rotated,
+    Shifted,
+    free_coordinates,
+    intercept_moments,
+    shrunk_coordinates,
+)
+from bayesreg.builders.models import shrunk_distribution
+from bayesreg.builders.scales import Tensor, add_scales
+from bayesreg.glm.conditional import draw_coefficients
+from bayesreg.glm.problem import Problem, Values, noise_scale
+from bayesreg.glm.quadratic import Quadratic
+from bayesreg.priors import GroupedRidge, Horseshoe, Ridge
+
+
+@dataclass(frozen=True, eq=False)
+class Compact:
+    """`model` has the learned scales and, unless they are integrated out, the coefficients "theta".
+
+    If `rotated`, the shrunk part of "theta" is along the principal directions that the data see.
+    """
+
+    model: pm.Model
+    problem: Problem
+    quadratic: Quadratic
+    rotated: bool
+
+    @property
+    def structure(self) -> Hashable:
+        problem = self.problem
+        return (
+            type(problem.prior),
+            type(problem.family),
+            tuple(type(scale.law) for scale in problem.hyperparameters),
+            tuple((rv.name, rv.type.shape) for rv in self.model.free_RVs),
+            tuple(self.model.named_vars),
+            self.quadratic.root.shape[0] < self.quadratic.root.shape[1],
+        )
+
+    def coefficients(self, draws: Values, rng: np.random.Generator) -> np.ndarray:
+        """θ along the last axis, for draws of the model's variables along the first."""
+        values = self.problem.fixed | dict(draws)
+        if "theta" not in draws:
+            return draw_coefficients(self.problem, self.quadratic, values, rng)
+        if not self.rotated:
+            return draws["theta"]
+        flat, along = np.split(draws["theta"], [self.problem.n_flat], axis=1)
+        V = self.quadratic.spectrum[2]
+        if V.shape[0] == V.shape[1]:
+            return np.hstack([flat, along @ V.T])
+        # Directions that the data never see keep their prior. The unshrunk columns may see them.
+        unseen = rng.standard_normal((len(along), len(V))) * self.problem.prior_sd(values)
+        unseen -= unseen @ V @ V.T
+        flat = flat - unseen @ np.linalg.solve(self.quadratic.flat, self.quadratic.cross).T
+        return np.hstack([flat, along @ V.T + unseen])
+
+
+def build_compact(problem: Problem, quadratic: Quadratic) -> Compact:
+    gaussian, q = isinstance(problem.family, families.Gaussian), len(problem.shrunk)
+    # An informative prior ties the intercept to the weights, unless the columns are centred.
+    apart = problem.prior.intercept is None or (gaussian and len(problem.y) == problem.design.n)
+    rotated = isinstance(problem.prior, Ridge) and q > 0 and (apart or len(quadratic.z) == q)
+    with pm.Model(check_bounds=False) as model:
+        values = add_scales(problem, _hold)
+        sd = None
+        if q:
+            symbolic = problem
+            if isinstance(problem.prior, GroupedRidge):
+                symbolic = dataclasses.replace(problem, groups=pm.Data("groups", problem.groups))
+            penalty = getattr(problem.prior, "penalty", None)
+            sd = pt.as_tensor(symbolic.prior_sd(values, penalty and _hold("penalty", penalty)))
+        if gaussian and q and apart and isinstance(problem.prior, GroupedRidge | Horseshoe):
+            pm.Potential("evidence", _log_evidence(problem, quadratic, sd, values["sigma_eps"]))
+        else:
+            _add_joint(problem, quadratic, values, sd, rotated)
+    return Compact(model, problem, quadratic, rotated)
+
+
+def _hold(name: str, value: Any) -> Tensor:
+    return pm.Data(name, np.asarray(value, dtype=float))
+
+
+def _add_joint(
+    problem: Problem, quadratic: Quadratic, values: Values, sd: Tensor, rotated: bool
+) -> None:
+    noise, k = pt.as_tensor(noise_scale(values)), problem.n_flat
+    columns, terms, parts = problem.columns, [], []
+
+    def place(
+        name: str, shape: tuple[int, ...], coordinates: Coordinates, *given: Tensor
+    ) -> Tensor:
+        value, log_det = coordinates.place(pm.Flat(name, shape=shape), *given)
+        terms.append(log_det)
+        parts.insert(0, pt.atleast_1d(value))
+        return value
+
+    shrunk = None
+    if rotated:
+        U, s, V = quadratic.spectrum
+        quadratic = dataclasses.replace(quadratic, cross=quadratic.cross @ V, z=quadratic.z @ U)
+        if not isinstance(problem.family, families.Gaussian):
+            columns = np.hstack([columns[:, :k], columns[:, k:] @ V])
+        along = Rotated(_hold("s", s), _hold("z", quadratic.z))
+        shrunk = place("xi_shrunk", s.shape, along, sd, noise)
+    elif sd is not None:
+        coordinates = shrunk_coordinates(problem, quadratic, _hold)
+        shrunk = place("xi_shrunk", problem.shrunk.shape, coordinates, sd, noise)
+    if shrunk is not None:
+        kind, parameters = shrunk_distribution(problem.prior, sd)
+        terms.append(pm.logp(kind.dist(*parameters), shrunk).sum())
+    if len(problem.free):
+        shifted, center = free_coordinates(problem, quadratic, shrunk, _hold)
+        place("xi_free", problem.free.shape, shifted, center, noise)
+    if problem.design.intercept:
+        law = problem.prior.intercept
+        moments = intercept_moments(quadratic, law, parts, noise, _hold)
+        intercept = place("xi_intercept", (), Shifted(), *moments)
+        if law is not None:
+            mu, sigma = _hold("intercept_mu", law.mu), _hold("intercept_sigma", law.sigma)
+            terms.append(-(((intercept - mu) / sigma) ** 2) / 2)
+    theta = pm.Deterministic("theta", pt.concatenate(parts))
+    if isinstance(problem.family, families.Gaussian):
+        rss = _hold("rss0", quadratic.rss0)
+        if k:
+            top = _hold("top", np.hstack([quadratic.flat, quadratic.cross]))
+            rss += pt.sum((_hold("target", quadratic.target) - top @ theta) ** 2)
+        if rotated:
+            rss += pt.sum((along.z - along.s * shrunk) ** 2)
+        elif shrunk is not None:
+            rss += pt.sum((_hold("z", quadratic.z) - _hold("root", quadratic.root) @ shrunk) ** 2)
+        terms.append(-rss / (2 * noise**2) - _hold("n", len(problem.y)) * pt.log(noise))
+    else:
+        eta = _hold("offset", problem.offset) + _hold("columns", columns) @ theta
+        terms.append(_log_likelihood(problem, eta, values))
+    pm.Potential("density", sum(terms))
+
+
+def _log_likelihood(problem: Problem, eta: Tensor, values: Values) -> Tensor:
+    y = _hold("y", problem.y)
+    if isinstance(problem.family, families.Bernoulli):
+        return pt.sum(y * eta - pt.softplus(eta))
+    if isinstance(problem.family, families.Poisson):
+        return pt.sum(y * eta - pt.exp(eta))
+    if isinstance(problem.family, families.NegativeBinomial):
+        counts, repeats = np.unique(problem.y, return_counts=True)
+        phi = values["phi"]
+        ways = pt.gammaln(_hold("counts", counts) + phi) - pt.gammaln(phi)
+        log_odds = eta - pt.log(phi)
+        return _hold("repeats", repeats) @ ways + pt.sum(
+            y * log_odds - (y + phi) * pt.softplus(log_odds)
+        )
+    nu, noise = values["nu"], values["sigma_eps"]
+    squares = (y - eta) ** 2
+    if problem.weights is not None:
+        squares *= _hold("weights", problem.weights)
+    each = pt.gammaln((nu + 1) / 2) - pt.gammaln(nu / 2) - pt.log(nu * noise**2) / 2
+    return y.size * each - (nu + 1) / 2 * pt.log1p(squares / (nu * noise**2)).sum()
+
+
+def _log_evidence(problem: Problem, quadratic: Quadratic, sd: Tensor, noise: Tensor) -> Tensor:
+    """log p(y | scales), with every coefficient integrated out: z ~ Normal(0, σε²(I + GGᵀ))."""
+    log_ratio = pt.log(sd / noise)
+    G = _hold("root", quadratic.root) * pt.exp(disconnected_grad(log_ratio))
+    factor = pt.linalg.cholesky(pt.eye(G.shape[0]) + G @ G.T)
+    white_z = pt.linalg.solve_triangular(factor, _hold("z", quadratic.z), lower=True)
+    white_G = pt.linalg.solve_triangular(factor, G, lower=True)
+    rss = _hold("rss0", quadratic.rss0) + white_z @ white_z
+    total = -pt.log(pt.diagonal(factor)).sum() - rss / (2 * noise**2)
+    total -= _hold("m", quadratic.m) * pt.log(noise)
+    # The slope by log ratio is known, and several times cheaper than differentiating a Cholesky
+    # factorisation. This term is zero, and has that slope.
+    slope = (white_z @ white_G / noise) ** 2 - (white_G**2).sum(axis=0)
+    total += disconnected_grad(slope) @ (log_ratio - disconnected_grad(log_ratio))
+    if (law := problem.prior.intercept) is not None:
+        level, spread = intercept_moments(quadratic, None, [], noise, _hold)
+        spread = pt.sqrt(spread**2 + _hold("intercept_sigma", law.sigma) ** 2)
+        total += pm.logp(pm.Normal.dist(_hold("intercept_mu", law.mu), spread), level)
+    return total

@@ -1,0 +1,172 @@
+"""Coordinates ξ in which the coefficients are about standard normal, whatever the scales.
+
+Each coefficient is its conditional mean plus its conditional SD times ξ. That removes the funnel
+between weights and scales for weak and strong data alike. It is a change of variables and no more:
+a poor choice slows the sampler but leaves the posterior as it is.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.transforms import Transform
+
+from bayesreg.builders.scales import Hold, Tensor
+from bayesreg.distributions import Normal
+from bayesreg.glm.problem import Problem
+from bayesreg.glm.quadratic import Quadratic
+from bayesreg.priors import GroupedRidge, Horseshoe
+
+# Beyond this many weights a Cholesky factor at every gradient costs more than it saves.
+MOST_COUPLED = 200
+
+
+class Coordinates(Transform):
+    """A map from ξ to coefficients that depends on two tensors, the variable's parameters."""
+
+    name = "white"
+
+    def place(self, xi: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
+        """The coefficients and the log of the Jacobian determinant."""
+        raise NotImplementedError
+
+    def standardize(self, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
+        raise NotImplementedError
+
+    # PyMC passes the inputs of a `CustomDist`: its size, its parameters and its generators.
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.standardize(value, *inputs[1:3])
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.place(value, *inputs[1:3])[0]
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self.place(value, *inputs[1:3])[1]
+
+
+@dataclass(eq=False)
+class Shifted(Coordinates):
+    """center + spread·(mixing ξ), for unshrunk coefficients. `mixing` is upper triangular."""
+
+    mixing: Tensor = None
+
+    def place(self, xi: Tensor, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
+        if self.mixing is None:
+            return center + spread * xi, pt.log(spread)
+        log_det = pt.log(spread * pt.abs(pt.diagonal(self.mixing))).sum()
+        return center + spread * (self.mixing @ xi), log_det
+
+    def standardize(self, value: Tensor, center: Tensor, spread: Tensor) -> Tensor:
+        xi = (value - center) / spread
+        return xi if self.mixing is None else pt.linalg.solve_triangular(self.mixing, xi)
+
+
+@dataclass(eq=False)
+class Rotated(Coordinates):
+    """For weights that share one prior SD: along the principal directions they are independent.
+
+    `V` is None if the weights are already along them. If `wide`, the data see only some directions
+    and the others keep the prior's SD.
+    """
+
+    s: Tensor
+    z: Tensor
+    V: Tensor = None
+    wide: bool = False
+
+    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        variance = 1 / ((self.s / noise) ** 2 + 1 / sd**2)
+        return variance * self.s * self.z / noise**2, pt.sqrt(variance)
+
+    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        mean, spread = self._moments(sd, noise)
+        log_det = pt.log(spread).sum()
+        if self.wide:
+            log_det += (xi.size - self.s.size) * pt.log(sd).sum()
+            return sd * xi + self.V @ (mean + (spread - sd) * (xi @ self.V)), log_det
+        w = mean + spread * xi
+        return w if self.V is None else self.V @ w, log_det
+
+    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
+        mean, spread = self._moments(sd, noise)
+        along = value @ self.V
+        xi = (along - mean) / spread
+        return value / sd + self.V @ (xi - along / sd) if self.wide else xi
+
+
+@dataclass(eq=False)
+class Coupled(Coordinates):
+    """For weights with prior SDs of their own: a Cholesky factor of the conditional precision."""
+
+    gram: Tensor
+    slopes: Tensor
+
+    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        ratio = sd / noise
+        factor = pt.linalg.cholesky(pt.eye(ratio.size) + pt.outer(ratio, ratio) * self.gram)
+        return pt.linalg.solve_triangular(factor, ratio * self.slopes / noise, lower=True), factor
+
+    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        shift, factor = self._moments(sd, noise)
+        w = sd * pt.linalg.solve_triangular(factor.T, shift + xi)
+        return w, pt.log(sd / pt.diagonal(factor)).sum()
+
+    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
+        shift, factor = self._moments(sd, noise)
+        return factor.T @ (value / sd) - shift
+
+
+@dataclass(eq=False)
+class Separate(Coordinates):
+    """Each weight scaled as if it were alone: the cheap stand-in for `Coupled`."""
+
+    information: Tensor
+
+    def _spread(self, sd: Tensor, noise: Tensor) -> Tensor:
+        return (self.information / noise**2 + 1 / sd**2) ** -0.5
+
+    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        return self._spread(sd, noise) * xi, pt.log(self._spread(sd, noise)).sum()
+
+    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
+        return value / self._spread(sd, noise)
+
+
+def shrunk_coordinates(problem: Problem, quadratic: Quadratic, hold: Hold) -> Coordinates:
+    root = quadratic.root
+    if not isinstance(problem.prior, GroupedRidge | Horseshoe):
+        U, s, V = quadratic.spectrum
+        return Rotated(hold("s", s), hold("Uz", quadratic.z @ U), hold("V", V), len(s) < len(V))
+    if root.shape[1] <= MOST_COUPLED:
+        return Coupled(hold("gram", root.T @ root), hold("slopes", quadratic.z @ root))
+    # Only as many weights as there are rows can be pinned down by the data.
+    seen = (root.shape[0] / root.shape[1]) ** 2
+    return Separate(hold("information", seen * (root**2).sum(axis=0)))
+
+
+def free_coordinates(
+    problem: Problem, quadratic: Quadratic, shrunk: Tensor | None, hold: Hold
+) -> tuple[Shifted, Tensor]:
+    """The map for the unpenalised weights, and their mean given the shrunk ones."""
+    rows = slice(int(problem.design.intercept), None)
+    inverse = np.triu(np.linalg.inv(quadratic.flat[rows, rows]))
+    center = hold("free_mean", inverse @ quadratic.target[rows])
+    if shrunk is not None:
+        center = center - hold("free_cross", inverse @ quadratic.cross[rows]) @ shrunk
+    return Shifted(hold("free_mixing", inverse)), center
+
+
+def intercept_moments(
+    quadratic: Quadratic, prior: Normal | None, weights: list[Tensor], noise: Tensor, hold: Hold
+) -> tuple[Tensor, Tensor]:
+    """Mean and SD of the intercept, given `weights`: the free ones and the shrunk ones, if any."""
+    pivot = quadratic.flat[0, 0]
+    center = hold("level", quadratic.target[0] / pivot)
+    if weights:
+        means = np.concatenate([quadratic.flat[0, 1:], quadratic.cross[0]]) / pivot
+        center = center - hold("column_means", means) @ pt.concatenate(weights)
+    spread = noise / hold("root_total_weight", abs(pivot))
+    if prior is None:
+        return center, spread
+    share = 1 / (1 + (spread / hold("level_prior_sd", prior.sigma)) ** 2)
+    return share * center + (1 - share) * hold("level_prior", prior.mu), spread * pt.sqrt(share)

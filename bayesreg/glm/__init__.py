@@ -1,0 +1,1 @@
+"""Every family and prior in NumPy: likelihoods, penalised estimates and Laplace approximations."""

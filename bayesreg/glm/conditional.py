@@ -1,0 +1,98 @@
+"""Closed forms for a Gaussian likelihood, given draws of the scales of a Gaussian prior.
+
+Both work with K = I + GGᵀ, where G is `Quadratic.root` times the prior SDs over σε.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy.linalg import blas, lapack, solve_triangular
+
+from bayesreg.data.rows import row_blocks
+from bayesreg.glm.problem import Problem, Values
+from bayesreg.glm.quadratic import Quadratic
+
+
+def _scales(problem: Problem, values: Values) -> tuple[np.ndarray, np.ndarray]:
+    """σε, of shape (draws,), and the prior SDs over it, of shape (draws, q) or (draws, 1)."""
+    noise = np.atleast_1d(values["sigma_eps"])
+    ratio = problem.prior_sd(values) / noise[:, None]
+    return np.broadcast_to(noise, len(ratio)), ratio
+
+
+def _factor(G: np.ndarray) -> np.ndarray:
+    """The upper triangular C with CᵀC = K."""
+    K = blas.dsyrk(1.0, G.T, trans=1)
+    K.flat[:: len(K) + 1] += 1
+    factor, failed = lapack.dpotrf(K, overwrite_a=True)
+    return np.linalg.qr(np.vstack([G.T, np.eye(len(G))]), mode="r") if failed else factor
+
+
+def draw_coefficients(
+    problem: Problem, quadratic: Quadratic, values: Values, rng: np.random.Generator
+) -> np.ndarray:
+    """One θ for each draw of the scales: a draw from the prior, corrected by what the data saw."""
+    noise, ratio = _scales(problem, values)
+    w = rng.standard_normal(ratio.shape) * ratio * noise[:, None]
+    misses = quadratic.z - w @ quadratic.root.T
+    misses += noise[:, None] * rng.standard_normal(misses.shape)
+    for miss, scale in zip(misses, ratio, strict=True):
+        miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss)[0]
+    w += misses @ quadratic.root * ratio**2
+    errors = noise[:, None] * rng.standard_normal((len(w), problem.n_flat))
+    flat = solve_triangular(quadratic.flat, (quadratic.target - w @ quadratic.cross.T + errors).T).T
+    if (law := problem.prior.intercept) is not None:
+        # The columns are centred, so the intercept is independent of the weights.
+        spread = noise / abs(quadratic.flat[0, 0])
+        share = 1 / (1 + (spread / law.sigma) ** 2)
+        center = share * quadratic.target[0] / quadratic.flat[0, 0] + (1 - share) * law.mu
+        flat[:, 0] = rng.normal(center, spread * np.sqrt(share))
+    return np.hstack([flat, w])
+
+
+def left_out_log_density(
+    problem: Problem, values: Values, rows: np.ndarray
+) -> Iterator[np.ndarray]:
+    """log p(y_i | y₋ᵢ, scales) for `rows`, in blocks of shape (rows, draws).
+
+    It is Normal(y_i − e_i/d_i, σε²/d_i) with e the residuals and d = 1 − H_ii, and NaN for a row
+    that alone determines an unpenalised coefficient.
+    """
+    k, n = problem.n_flat, len(problem.y)
+    root_weights = np.ones(n) if problem.weights is None else np.sqrt(problem.weights)
+    Q, R = np.linalg.qr(problem.columns * root_weights[:, None])
+    y = (problem.y - problem.offset) * root_weights
+    z = y @ Q
+    residuals, slack = y - Q @ z, 1 - np.einsum("ij,ij->i", Q, Q)
+    residuals[slack < 1e-12], slack[slack < 1e-12] = 0, 0
+    noise, ratio = _scales(problem, values)
+    for block in row_blocks(len(rows), len(noise), cells=1 << 21):
+        some = rows[block]
+        e, d = _lost_to_prior(Q[some, k:], R[k:, k:], z[k:], ratio)
+        e += residuals[some]
+        d += slack[some]
+        if (law := problem.prior.intercept) is not None:
+            lost = 1 / (1 + (law.sigma * R[0, 0] / noise[:, None]) ** 2)
+            e += lost * (z[0] - law.mu * R[0, 0]) * Q[some, 0]
+            d += lost * Q[some, 0] ** 2
+        d[d < 1e-24] = np.nan
+        variance = noise[:, None] ** 2
+        density = (np.log(d / (2 * np.pi * variance)) - e * e / (d * variance)) / 2
+        yield np.ascontiguousarray((density + np.log(root_weights[some])).T)
+
+
+def _lost_to_prior(
+    U: np.ndarray, root: np.ndarray, z: np.ndarray, ratio: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """What shrinkage adds to e and d: U K⁻¹ z and the diagonal of U K⁻¹ Uᵀ, both (draws, rows)."""
+    if ratio.shape[1] <= 1:
+        rotation, s, _ = np.linalg.svd(root, full_matrices=False)
+        U, lost = U @ rotation, 1 / (1 + (s * ratio) ** 2)
+        return (lost * (z @ rotation)) @ U.T, lost @ (U * U).T
+    e, d = np.empty((2, len(ratio), len(U)))
+    stacked = np.asfortranarray(np.vstack([U, z]))
+    for draw, scale in enumerate(ratio):
+        white = blas.dtrmm(1.0, lapack.dtrtri(_factor(root * scale))[0], stacked, side=1)
+        e[draw] = white[:-1] @ white[-1]
+        d[draw] = np.einsum("ij,ij->i", white[:-1], white[:-1])
+    return e, d

@@ -1,0 +1,1 @@
+"""NUTS on PyMC models, and what its draws give. Only the modules that run a model import PyMC."""

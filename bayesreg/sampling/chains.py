@@ -1,0 +1,86 @@
+"""Compiling a PyMC model for nutpie, and running its chains."""
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import nutpie
+import pymc as pm
+import pytensor
+from threadpoolctl import threadpool_limits
+
+from bayesreg.engines import NUTS
+from bayesreg.errors import InputError
+
+type Arrays = dict[str, np.ndarray]
+
+_TARGETS = (0.8, 0.95, 0.99)
+# nutpie's names for the statistics that are kept, and the names that ArviZ reads.
+_STATISTICS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+    "mean_tree_accept": "acceptance_rate",
+}
+
+
+def interpreted() -> Any:
+    """A context in which PyTensor runs graphs with NumPy, for those that run only a few times."""
+    return pytensor.config.change_flags(mode="FAST_COMPILE")
+
+
+def compile_model(model: pm.Model, names: Sequence[str]) -> Any:
+    """Machine code for the density, its gradient and the variables `names`."""
+    with interpreted():
+        return nutpie.compile_pymc_model(model, var_names=list(names))
+
+
+def starting_at(compiled: Any, start: Callable[[int], np.ndarray]) -> Any:
+    return dataclasses.replace(compiled, initial_point_func=start)
+
+
+def join_chains(draws: Arrays) -> Arrays:
+    return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
+
+
+def run_chains(
+    compiled: Any,
+    names: Sequence[str],
+    engine: NUTS,
+    rng: np.random.Generator,
+    *,
+    tune: int,
+    progress: bool,
+) -> tuple[Arrays, Arrays]:
+    """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
+    for target in _TARGETS if engine.target_accept is None else [engine.target_accept]:
+        # The chains already fill the cores.
+        with threadpool_limits(1):
+            try:
+                trace = nutpie.sample(
+                    compiled,
+                    draws=engine.draws,
+                    tune=engine.tune or tune,
+                    chains=engine.chains,
+                    seed=int(rng.integers(1, 2**63)),
+                    target_accept=target,
+                    save_warmup=False,
+                    progress_bar=progress,
+                )
+            except RuntimeError as error:
+                raise InputError(
+                    f"NUTS could not run on this model: {str(error).splitlines()[0]}. "
+                    "Check that the priors allow scales near those of the data."
+                ) from error
+        # nutpie answers Ctrl-C by returning the draws that it has.
+        done = trace["sample_stats"].dataset
+        if dict(done.sizes).get("draw") != engine.draws or np.isnan(done["logp"].values).any():
+            raise KeyboardInterrupt
+        stats = {name: done[own].values for own, name in _STATISTICS.items()}
+        if not stats["diverging"].any():
+            break
+    return {name: trace["posterior"][name].values for name in names}, stats

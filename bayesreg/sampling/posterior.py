@@ -1,0 +1,298 @@
+"""A posterior known by its draws. Nothing here imports PyMC."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.answers import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
+from bayesreg.data.design import Design
+from bayesreg.data.rows import Rows
+from bayesreg.descriptions import Description
+from bayesreg.distributions import Beta
+from bayesreg.engines import Exact
+from bayesreg.errors import InputError
+from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.families import Family, Gaussian
+from bayesreg.glm.defaults import check_support
+from bayesreg.glm.estimates import penalized_estimate
+from bayesreg.glm.problem import Problem, pose
+from bayesreg.priors import Flat, Prior, Ridge
+from bayesreg.sampling.diagnostics import Diagnostics, diagnose
+from bayesreg.sampling.psis import log_mean_exp, psis_terms, waic_caution, waic_terms
+from bayesreg.sampling.repair import Refitter, has_closed_form, integrated_loo, repaired_loo
+from bayesreg.sampling.responses import (
+    Blocks,
+    Response,
+    describe,
+    linear_blocks,
+    training_rows,
+)
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+_COEFFICIENTS = ("intercept_std", "w_std")
+_PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampledPosterior:
+    """Draws from NUTS. See `answers.Posterior`.
+
+    prior: None for a user's model.
+    response: the family, or the likelihood of a user's model that follows none of them. None
+        once such a fit is loaded without its model.
+    variables, stats: arrays of shape (chain, draw, ...). `dims` and `coords` label the other axes.
+    known: the answers that need the model's code, where they are at hand: "plug_in", "loo", "waic".
+    """
+
+    design: Design
+    prior: Prior | None
+    response: Family | Response | None
+    variables: dict[str, np.ndarray]
+    stats: dict[str, np.ndarray]
+    dims: dict[str, list[str]] = field(default_factory=dict)
+    coords: dict[str, list[str]] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
+    known: dict[str, Any] = field(default_factory=dict)
+    refitter: Refitter | None = None
+
+    def __repr__(self) -> str:
+        return f"SampledPosterior({self.diagnostics!r})"
+
+    @property
+    def family(self) -> Family | None:
+        """The built-in family that the likelihood follows, if there is one."""
+        return self.response if isinstance(self.response, Family) else None
+
+    @cached_property
+    def flat(self) -> dict[str, np.ndarray]:
+        """The variables with the chains joined."""
+        count = self.stats["diverging"].size
+        return {name: x.reshape(count, *x.shape[2:]) for name, x in self.variables.items()}
+
+    @cached_property
+    def _problem(self) -> Problem | None:
+        return None if self.prior is None else pose(self.design, self.prior, self.family)
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        """In the user's units: (coefficients, draws). Empty for a model without `w`."""
+        count = self.stats["diverging"].size
+        if self.design.p and "w_std" not in self.flat:
+            return np.zeros((0, count))
+        w = self.flat.get("w_std", np.zeros((count, 0)))
+        return self.design.coefficients(self.flat.get("intercept_std", np.zeros(count)), w.T)
+
+    def _table(self, *, per_column: bool) -> tuple[list[str], np.ndarray]:
+        """A label and a row of draws for each coefficient, and for each other number."""
+        names = list(self.design.coef_names[: len(self._coefficients)])
+        rows = [self._coefficients]
+        reported = _COEFFICIENTS[1 - (self.design.intercept and bool(names)) :]
+        for name, values in self.flat.items():
+            dims = self.dims.get(name, [])
+            if name not in reported and (per_column or _PER_COLUMN.isdisjoint(dims)):
+                labels = itertools.product(*(self.coords[dim] for dim in dims))
+                names += [f"{name}[{', '.join(label)}]" if dims else name for label in labels]
+                rows.append(values.reshape(len(values), -1).T)
+        return names, np.vstack(rows)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics:
+        names, table = self._table(per_column=True)
+        diverging = self.stats["diverging"]
+        return diagnose(names, table.reshape(-1, *diverging.shape), int(diverging.sum()))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.cautions + self.diagnostics.problems
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        names, table = self._table(per_column=False)
+        quantiles = np.quantile(table, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+        spread = (table - table[:, :1]).std(axis=1, ddof=1)
+        values = np.vstack([table.mean(axis=1), spread, quantiles]).T
+        law = isinstance(self.prior, Ridge) and (self.prior.sigma_w or self.prior.r2_prior)
+        if hasattr(law, "decay"):
+            # The data never rule out σw = 0, so λ has only the moments that its prior has.
+            moments = law.decay[isinstance(law, Beta)]
+            for row in range(len(self._coefficients), len(names)):
+                power = {"sigma_ratio": 1, "penalty": 2}.get(names[row], -1)
+                values[row, :2][power * np.array([1, 2]) >= moments] = np.inf
+        return pd.DataFrame(values, pd.Index(names, name="parameter"), list(SUMMARY_COLUMNS))
+
+    def blocks(self, rows: Rows) -> Blocks:
+        """The response's distribution at `rows` under each draw."""
+        if self.response is None:
+            raise InputError(
+                "This fit's likelihood is written in its model file, and loading never runs one. "
+                "To predict or simulate, name the file when loading, with model=."
+            )
+        if isinstance(self.response, Family):
+            return linear_blocks(self.design, self.response, self.flat, rows)
+        return self.response.blocks(rows)
+
+    def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        blocks, y = self.blocks(training_rows(self.design)), self.design.y
+        return np.hstack([terms(at.log_density(y[block, None])) for block, at in blocks])
+
+    @cached_property
+    def _waic(self) -> np.ndarray:
+        return self._by_row(waic_terms)
+
+    @cached_property
+    def _psis(self) -> np.ndarray:
+        return self._by_row(psis_terms)
+
+    def psis_loo(self) -> Pointwise:
+        """LOO by importance sampling over all the parameters, with no row repaired."""
+        elpd, k = self._psis
+        return Pointwise(elpd, self._waic.sum(axis=0) - elpd, k)
+
+    def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise:
+        if kind == "loo":
+            return self.known.get("loo") or self._loo
+        elpd, p_eff = self.known["waic"] if "waic" in self.known else self._waic
+        return Pointwise(elpd, p_eff, note=waic_caution(p_eff))
+
+    @cached_property
+    def _loo(self) -> Pointwise:
+        problem, count = self._problem, self.stats["diverging"].size
+        closed = problem is not None and has_closed_form(problem)
+        terms = integrated_loo(problem, self.flat) if problem and closed else self._psis
+        return repaired_loo(terms, self._waic.sum(axis=0), count, self.design.index, self.refitter)
+
+    @cached_property
+    def _exact(self) -> ExactPosterior | None:
+        """The same model in closed form, for the criteria that do not come from draws."""
+        if isinstance(self.prior, Ridge | Flat) and isinstance(self.family, Gaussian):
+            return ExactPosterior(self.design, self.prior, self.family, Exact(), 0)
+        return None
+
+    def plug_in(self) -> PlugIn:
+        return self._plug_in
+
+    @cached_property
+    def _plug_in(self) -> PlugIn:
+        if "plug_in" in self.known:
+            return self.known["plug_in"]
+        if self._exact is not None:
+            return self._exact.plug_in()
+        return penalized_estimate(self.design, self.prior, self.family).plug_in
+
+    def log_evidence(self) -> float:
+        return math.nan if self._exact is None else self._exact.log_evidence()
+
+    def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
+        result = np.empty((len(PREDICTION_COLUMNS), rows.basis.shape[0]))
+        for block, at in self.blocks(rows):
+            result[:, block] = describe(at, prob)
+        return dict(zip(PREDICTION_COLUMNS, result, strict=True))
+
+    def log_predictive(self, rows: Rows) -> np.ndarray:
+        assert rows.y is not None
+        if self.family is not None:
+            check_support(rows.y, self.family, rows.index[rows.complete])
+        result = np.empty(len(rows.y))
+        for block, at in self.blocks(rows):
+            result[block] = log_mean_exp(at.log_density(rows.y[block, None]))
+        return result
+
+    def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
+        result = np.empty(len(values))
+        for block, at in self.blocks(rows):
+            result[block] = at.cdf(values[block, None]).mean(axis=1)
+        return result
+
+    def log_likelihood(self) -> np.ndarray:
+        result = np.empty((self.stats["diverging"].size, self.design.n))
+        for block, at in self.blocks(training_rows(self.design)):
+            result[:, block] = at.log_density(self.design.y[block, None]).T
+        return result.reshape(*self.stats["diverging"].shape, -1)
+
+    def simulate(self, rng: np.random.Generator) -> np.ndarray:
+        """A replicate of the response under each draw, of shape (chain, draw, n)."""
+        result = np.empty((self.stats["diverging"].size, self.design.n))
+        for block, at in self.blocks(training_rows(self.design)):
+            result[:, block] = at.simulate(rng).T
+        return result.reshape(*self.stats["diverging"].shape, -1)
+
+    def draws(self) -> "xr.DataTree":
+        import xarray as xr
+
+        design, shape = self.design, self.stats["diverging"].shape
+        variables, dims = {}, self.dims | {"w": ["term"], "w_std": ["feature"]}
+        coefficients = self._coefficients.T.reshape(*shape, len(self._coefficients))
+        if "w_std" in self.variables:
+            variables["w"] = coefficients[..., int(design.intercept) :]
+        if design.intercept and len(self._coefficients):
+            variables["intercept"] = coefficients[..., 0]
+        sample = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+        labels = self.coords | dict.fromkeys(("term", "feature"), design.features)
+        posterior = xr.Dataset(
+            {
+                name: (("chain", "draw", *dims.get(name, ())), values)
+                for name, values in (variables | self.variables).items()
+            },
+            sample,
+        )
+        used = {
+            dim: np.array(names, dtype=object)
+            for dim, names in labels.items()
+            if dim in posterior.dims
+        }
+        stats = {name: (("chain", "draw"), values) for name, values in self.stats.items()}
+        return xr.DataTree.from_dict(
+            {"posterior": posterior.assign_coords(used), "sample_stats": xr.Dataset(stats, sample)}
+        )
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """JSON and arrays for `from_state`. LOO is among them, since a loaded fit cannot refit."""
+        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self._plug_in
+        assert loo.pareto_k is not None
+        arrays = {f"variable{j}": values for j, values in enumerate(self.variables.values())}
+        arrays |= {f"stat_{name}": values for name, values in self.stats.items()}
+        arrays["loo"] = np.stack([loo.elpd, loo.p_eff, loo.pareto_k])
+        arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
+        arrays["waic"] = np.stack([waic.elpd, waic.p_eff])
+        state = {
+            "prior": self.prior and self.prior.to_dict(),
+            "family": self.family and self.family.to_dict(),
+            "variables": list(self.variables),
+            "stats": list(self.stats),
+            "dims": self.dims,
+            "coords": self.coords,
+            "cautions": list(self.cautions),
+            "loo_note": loo.note,
+            "plug_in_note": plug_in.note,
+        }
+        return state, arrays
+
+    @classmethod
+    def from_state(
+        cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
+    ) -> "SampledPosterior":
+        stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
+        elpd, p_eff, pareto_k = arrays["loo"]
+        df, n_parameters = arrays["plug_in"][-2:].tolist()
+        return cls(
+            design=design,
+            prior=state["prior"] and Description.from_dict(state["prior"]),
+            response=state["family"] and Description.from_dict(state["family"]),
+            variables={name: arrays[f"variable{j}"] for j, name in enumerate(state["variables"])},
+            stats=stats | {"diverging": stats["diverging"].astype(bool)},
+            dims=state["dims"],
+            coords=state["coords"],
+            cautions=tuple(state["cautions"]),
+            known={
+                "loo": Pointwise(elpd, p_eff, pareto_k, state["loo_note"]),
+                "waic": arrays["waic"],
+                "plug_in": PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"]),
+            },
+        )
