@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
+    from bayesreg.workflow.modes import find_map as find_map
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -39,6 +40,7 @@ _HOMES = {
     "compare": "workflow.comparing",
     "convert_penalty": "linear.conventions",
     "expected_errors": "linear.risk",
+    "find_map": "workflow.modes",
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
     "load": "results.storage",
