@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
+    from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -35,6 +36,7 @@ _HOMES = {
     "Exact": "engines",
     "Fit": "results.fit",
     "InputError": "errors",
+    "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
     "compare": "workflow.comparing",
