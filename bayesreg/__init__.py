@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from bayesreg.engines import Exact as Exact
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
+    from bayesreg.glm.estimates import penalized_estimate as penalized_estimate
     from bayesreg.linear.closed_form import RidgeFit as RidgeFit
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
@@ -46,6 +47,7 @@ _HOMES = {
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
     "load": "results.storage",
+    "penalized_estimate": "glm.estimates",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "realised_errors": "linear.risk",
