@@ -1,7 +1,7 @@
 """`ArrayEncoder`: designs whose columns are given as a matrix."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 
 from bayesreg.data.columns import Columns, all_finite, as_table, is_frame, pick, require_finite
 from bayesreg.data.expressions import Factor
+from bayesreg.data.origins import Origins
 from bayesreg.data.response import Response, learn_response
 from bayesreg.data.rows import Matrix
 from bayesreg.errors import InputError
@@ -21,8 +22,13 @@ class ArrayEncoder:
     columns: tuple[str, ...]
     named: bool
     kept: tuple[int, ...] | None = None
+    origins: Origins = ()
 
     fixed = True
+
+    @cached_property
+    def features(self) -> tuple[str, ...]:
+        return self.columns if self.kept is None else tuple(self.columns[j] for j in self.kept)
 
     def matrix(self, new: Any) -> Matrix:
         """New rows as a matrix with the columns of X, not copied or converted."""
@@ -60,7 +66,7 @@ def as_matrix(data: Any, what: str, *, one_row: bool = False) -> Matrix:
 
         matrix = sparse.csr_array(data)
     elif isinstance(data, np.ma.MaskedArray):
-        matrix = data.astype(float).filled(np.nan)
+        matrix = np.ma.filled(data.astype(float), np.nan)
     else:
         try:
             matrix = np.asarray(data)

@@ -8,13 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.arrays import GivenResponse, matrix_gaps, read_predictors, single_terms
+from bayesreg.data.arrays import (
+    ArrayEncoder,
+    GivenResponse,
+    matrix_gaps,
+    read_predictors,
+    single_terms,
+)
 from bayesreg.data.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
 from bayesreg.data.encoders import FormulaEncoder, learn_encoder
 from bayesreg.data.formulas import Formula, columns_in, read_formula, term_name
+from bayesreg.data.origins import move_far_columns, undo_origins
 from bayesreg.data.response import learn_response
 from bayesreg.data.rows import Matrix
-from bayesreg.data.samples import Sample, Sources, choose_rows, require_same_order
+from bayesreg.data.samples import Sample, Sources, choose_rows, require_same_order, row_values
 from bayesreg.data.scaling import column_moments, learn_scaling
 from bayesreg.data.suspects import identifies_rows, left_out
 from bayesreg.errors import InputError, listing
@@ -39,9 +46,8 @@ def _resolve(
         return Columns(pick(table, [*columns_in(parts), *reserved]))
 
     columns = read(formula)
-    reasons = left_out(
-        columns, formula.swept.difference(declared), repeated=given["counts"] is not None
-    )
+    counts = row_values(given["counts"], "counts", table, table.index)
+    reasons = left_out(columns, formula.swept.difference(declared), counts)
     if not reasons:
         return formula, columns, []
     terms = tuple(term for term in formula.terms if not any(f.name in reasons for f in term))
@@ -81,6 +87,8 @@ def formula_fields(
     """`given` holds the arguments `weights`, `counts` and `offset`."""
     table = as_table(table)
     formula, columns, notes = _resolve(text, table, given, levels)
+    if unknown := levels.keys() - {factor.name for term in formula.terms for factor in term}:
+        pick(table, unknown)  # refuses a misspelt name
     sample = choose_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
     if sample.positions is not None:
         columns = Columns(columns.table.take(sample.positions))
@@ -112,7 +120,16 @@ def formula_fields(
     }
 
 
-def encoded_fields(encoder: FormulaEncoder, basis: Matrix) -> Fields:
+def encoded_fields(encoder: FormulaEncoder | ArrayEncoder, basis: Matrix) -> Fields:
+    """The fields that follow from an encoder."""
+    if isinstance(encoder, ArrayEncoder):
+        return {
+            "basis": basis,
+            "encoder": encoder,
+            "features": encoder.features,
+            "terms": single_terms(encoder.features),
+            "to_coef": undo_origins(None, encoder.origins, encoder.features),
+        }
     layout = encoder.layout
     if len(layout.terms) < len(encoder.terms):
         _require_distinct([term_name(term) for term in encoder.terms])
@@ -124,11 +141,11 @@ def encoded_fields(encoder: FormulaEncoder, basis: Matrix) -> Fields:
         "intercept": encoder.intercept,
         "standardize": encoder.standardize,
         "shared_scales": tuple(layout.shared),
-        "to_coef": layout.to_coef(encoder.moments),
+        "to_coef": undo_origins(layout.to_coef(encoder.moments), encoder.origins, layout.features),
     }
 
 
-def array_fields(X: Any, y: Any, given: Mapping[str, Any]) -> Fields:
+def array_fields(X: Any, y: Any, given: Mapping[str, Any], *, intercept: bool) -> Fields:
     encoder, basis, table = read_predictors(X, _named(given))
     index = pd.RangeIndex(basis.shape[0]) if table is None else table.index
     answers = GivenResponse(y, index)
@@ -142,14 +159,15 @@ def array_fields(X: Any, y: Any, given: Mapping[str, Any]) -> Fields:
     width = basis.size // max(len(index), 1)
     sample = choose_rows(index, gaps, table, width, **given)
     response, y = answers.learn(rows := sample.positions)
+    basis = basis if rows is None else basis[rows]
+    if intercept and not isinstance(basis, np.ndarray):
+        encoder = replace(encoder, origins=move_far_columns(basis, encoder.columns))
     if table is not None:
         table = table.copy(deep=False) if rows is None else table.take(rows)
     return {
         **_row_fields(sample, index, []),
-        "basis": basis if rows is None else basis[rows],
-        "encoder": encoder,
-        "features": encoder.columns,
-        "terms": single_terms(encoder.columns),
+        **encoded_fields(encoder, basis),
+        "intercept": intercept,
         "y": y,
         "response": response,
         "offset": sample.offset,
@@ -232,7 +250,7 @@ def constant_note(fields: Fields) -> tuple[str, ...]:
         moments = column_moments(
             basis[:, suspects], fields["weights"], intercept=intercept, products=False
         )
-        constant[suspects] = learn_scaling(moments, intercept=intercept, standardize=False).constant
+        constant[suspects] = learn_scaling(moments, intercept=intercept, standardize=True).constant
     for columns in fields.get("shared_scales", ()):
         constant[columns] = constant[columns].all()
     names = [features[j] for j in np.flatnonzero(constant)]

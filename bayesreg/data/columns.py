@@ -35,11 +35,12 @@ def suggestion(name: str, known: Iterable[str], kind: str) -> str:
 
 
 def is_frame(data: Any) -> bool:
-    return isinstance(data, Mapping) or hasattr(data, "columns")
+    first = data[0] if isinstance(data, list) and data else data
+    return isinstance(first, Mapping) or hasattr(data, "columns")
 
 
 def as_table(data: Any) -> pd.DataFrame:
-    """A pandas frame whose column names are text, from pandas, Polars, Arrow or a dict."""
+    """A pandas frame whose column names are text, from pandas, Polars, Arrow or dicts."""
     if isinstance(data, pd.DataFrame):
         table = data
     elif isinstance(data, Mapping):
@@ -47,7 +48,11 @@ def as_table(data: Any) -> pd.DataFrame:
         try:
             table = pd.DataFrame([data] if single_row else dict(data))
         except ValueError as error:
-            raise InputError(f"The dict is not a table: {error}. Give a list a column.") from None
+            raise InputError(
+                f"The dict is not a table: {error}. Give each column a list."
+            ) from None
+    elif is_frame(data) and isinstance(data, list):
+        table = pd.DataFrame(data)
     elif is_frame(data) and hasattr(data, "to_pandas"):
         table = data.to_pandas()
     else:
@@ -55,6 +60,8 @@ def as_table(data: Any) -> pd.DataFrame:
             f"Expected a table with named columns, not a {type(data).__name__}. Pass a pandas or "
             "Polars DataFrame or a dict of columns; `read_table` reads a file."
         )
+    if table.columns.nlevels > 1:
+        raise InputError("The table has several rows of column names. Flatten them into one.")
     return table if table.columns.inferred_type == "string" else table.rename(columns=str)
 
 
@@ -143,7 +150,7 @@ def require_finite(values: np.ndarray, names: Sequence[str], index: pd.Index) ->
         row, column = np.unravel_index(bad.argmax(), bad.shape)
         count = int(bad[:, column].sum())
         raise InputError(
-            f"{show(names[column])} is {matrix[row, column]} in row {show(index[row])}"
+            f"{show(names[int(column)])} is {matrix[row, column]} in row {show(index[row])}"
             + (f", and not finite in {count:,} rows in all" if count > 1 else "")
             + ". Correct or remove such rows, or use a transform that is defined for them."
         )

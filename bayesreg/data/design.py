@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data import assembly
-from bayesreg.data.arrays import ArrayEncoder, GivenResponse, single_terms
+from bayesreg.data.arrays import ArrayEncoder, GivenResponse
 from bayesreg.data.columns import Columns, quoted
 from bayesreg.data.encoders import FormulaEncoder, learn_encoder
 from bayesreg.data.formulas import Term, term_name, write_formula
@@ -106,9 +106,8 @@ class Design:
         A matrix's columns are called x0, x1, ...; `unpenalized` takes names or positions.
         """
         given = {"weights": weights, "counts": counts, "offset": offset}
-        made = assembly.array_fields(X, y, given)
-        made |= {"intercept": bool(intercept), "standardize": bool(standardize)}
-        return cls._announce(made, unpenalized)
+        made = assembly.array_fields(X, y, given, intercept=bool(intercept))
+        return cls._announce(made | {"standardize": bool(standardize)}, unpenalized)
 
     @classmethod
     def _announce(cls, made: assembly.Fields, unpenalized: Any) -> "Design":
@@ -150,7 +149,8 @@ class Design:
             made |= self._relearn(self.encoder.terms, made["table"], made["weights"])
         else:
             made["basis"] = self.basis[rows]
-        return Design(**made | {"notes": assembly.constant_note(made), "dropped": NO_ROWS})
+        made.update(notes=assembly.constant_note(made), dropped=NO_ROWS)
+        return Design(**made)
 
     def held_out(self, trained: "Design", rows: Any) -> Rows:
         """These rows with their response, encoded as `trained`, a subset of this design, would."""
@@ -168,14 +168,9 @@ class Design:
         made = self._fields()
         if isinstance(self.encoder, ArrayEncoder):
             columns = [j for j, name in enumerate(self.features) if name in wanted]
-            features = tuple(self.features[j] for j in columns)
             kept = self.encoder.kept or range(self.p)
-            made |= {
-                "basis": self.basis[:, columns],
-                "features": features,
-                "terms": single_terms(features),
-                "encoder": replace(self.encoder, kept=tuple(kept[j] for j in columns)),
-            }
+            encoder = replace(self.encoder, kept=tuple(kept[j] for j in columns))
+            made |= assembly.encoded_fields(encoder, self.basis[:, columns])
         else:
             chosen = [term for term in self.encoder.terms if term_name(term) in wanted]
             made |= self._relearn(chosen, self.table, self.weights)
@@ -311,7 +306,7 @@ class Design:
         """
         scaling = self.scaling
         slopes = (w.T * scaling.factor).T
-        stacked = np.concatenate([[intercept - scaling.center @ slopes], slopes])
+        stacked = np.concatenate([[intercept - (slopes.T @ scaling.center).T], slopes])
         if self.to_coef is not None:
-            stacked = self.to_coef @ stacked
+            stacked = (self.to_coef @ stacked.reshape(self.p + 1, -1)).reshape(stacked.shape)
         return stacked if self.intercept else stacked[1:]

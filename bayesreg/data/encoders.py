@@ -25,6 +25,7 @@ from bayesreg.data.expressions import Call, Column, Factor
 from bayesreg.data.formulas import Term, columns_in
 from bayesreg.data.layout import Block, Layout
 from bayesreg.data.limits import check_size
+from bayesreg.data.origins import Origins, from_origins, move_far_columns
 from bayesreg.data.rows import Matrix, row_blocks
 from bayesreg.data.suspects import check_labels
 from bayesreg.errors import InputError
@@ -44,6 +45,7 @@ class FormulaEncoder:
     labels: the columns of each factor that is a basis, such as `poly(x, 3)`.
     learned: the state of each call that learns from the rows.
     moments: the column means and SDs of numeric factors that enter interactions.
+    origins: the columns of a sparse basis that are not measured from 0.
     """
 
     terms: tuple[Term, ...]
@@ -54,6 +56,7 @@ class FormulaEncoder:
     learned: dict[str, State] = field(default_factory=dict)
     moments: dict[str, list[list[float]]] = field(default_factory=dict)
     sparse: bool = False
+    origins: Origins = ()
 
     @cached_property
     def layout(self) -> Layout:
@@ -84,7 +87,7 @@ class FormulaEncoder:
                 values[factor] = level_codes(value, levels, factor.name, columns.index)
             else:
                 values[factor] = _numeric(factor, value, columns.index)
-        return self._assemble(columns, values)
+        return from_origins(self._assemble(columns, values), self.origins, self.layout.features)
 
     def _assemble(self, columns: Columns, values: _Values) -> Matrix:
         layout, n = self.layout, len(columns.index)
@@ -221,4 +224,6 @@ def learn_encoder(
         basis = np.array(basis, order="C")
     elif crossed and not sparse:
         require_finite(basis, layout.features, columns.index)
+    if sparse and intercept and (origins := move_far_columns(basis, layout.features)):
+        encoder = replace(encoder, origins=origins)
     return encoder, basis

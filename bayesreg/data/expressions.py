@@ -90,6 +90,7 @@ def columns_of(node: Node) -> tuple[str, ...]:
     if not isinstance(node, Call):
         return (node.name,) if isinstance(node, Column) else ()
     parts = (*node.args, *(value for _, value in node.keywords))
+    parts = parts[:1] if node.function == "C" else parts  # the rest are its options
     return tuple(dict.fromkeys(name for part in parts for name in columns_of(part)))
 
 

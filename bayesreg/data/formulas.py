@@ -126,7 +126,10 @@ def _parse(text: str) -> tuple[str, Any, bool]:
         )
     try:
         tokens = list(tokenize(f"1 + {right}"))
-        if any(token.kind.value == "operator" and "|" in token.token for token in tokens):
+        signs = " ".join(token.token for token in tokens if token.kind.value == "operator")
+        if "^-" in signs or "**-" in signs:
+            raise InputError("For a negative power in a formula write I(...), as in I(x^-1).")
+        if "|" in signs:
             raise InputError(
                 f"The formula {show(text)} has a |. For group effects that are shrunk towards "
                 "zero, write C(group)."
@@ -238,6 +241,7 @@ class _Algebra:
             steps.append((_symbol(node) == "+", node.args[1]))
             node = node.args[0]
         terms = self.terms(node)
+        these: _Terms
         for adding, part in reversed(steps):
             if _literal(part) == "0":
                 adding, these = not adding, {_INTERCEPT: ()}

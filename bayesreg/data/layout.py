@@ -13,11 +13,13 @@ from math import prod
 
 import numpy as np
 
-from bayesreg.data.columns import Level
+from bayesreg.data.columns import Level, show
 from bayesreg.data.contrasts import Coding, coding
 from bayesreg.data.expressions import Factor
 from bayesreg.data.formulas import Term, term_name
+from bayesreg.data.limits import MAX_MAP_ENTRIES
 from bayesreg.data.rows import Matrix
+from bayesreg.errors import InputError
 
 type _Entries = list[tuple[int, int, float]]
 type _Key = frozenset[Factor]
@@ -203,6 +205,13 @@ class Layout:
         recoded = [block for block in self.blocks if block.orthonormal or block.centred]
         if not recoded:
             return None
+        if sum(map(self._map_entries, recoded)) > MAX_MAP_ENTRIES:
+            widest = max(recoded, key=self._map_entries)
+            raise InputError(
+                f"{show(term_name(widest.factors))} has {prod(widest.widths):,} columns, past the "
+                "limit for standardised categories. Merge levels, or for an interaction add a "
+                "column that names each combination."
+            )
         from scipy import sparse
 
         untouched = np.ones(self.width + 1, dtype=bool)
@@ -223,6 +232,12 @@ class Layout:
 
         result = sparse.csr_array(matrix(reported).T @ matrix(effects))
         return result.toarray() if self.width <= 500 else result
+
+    def _map_entries(self, block: Block) -> int:
+        return prod(
+            2 * width * (width.bit_length() if f.name in self.levels and f not in block.full else 1)
+            for f, width in zip(block.factors, block.widths, strict=True)
+        )
 
     def _as_effects(
         self, block: Block, factor: Factor, width: int, moments: Mapping[str, Sequence]

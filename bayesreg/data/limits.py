@@ -6,6 +6,7 @@ MAX_CELLS = 500_000_000  # 4 GB of float64
 MAX_COLUMNS = 1_000_000
 MAX_TERMS = 100_000  # made by one `*`, `:` or `^`
 MAX_FACTORS = 8  # in one interaction
+MAX_MAP_ENTRIES = 6_000_000  # in the map from contrasts to reported coefficients
 MAX_BASIS = 2_000  # columns of one spline, radial or Fourier basis
 MAX_DEGREE = 100
 MAX_REPEATED_ROWS = 20_000_000

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.data.arrays import ArrayEncoder, GivenResponse, as_matrix, matrix_gaps, numbered
 from bayesreg.data.columns import Columns, as_table, is_frame, pick, quoted, show
 from bayesreg.data.formulas import columns_in
+from bayesreg.data.origins import from_origins
 from bayesreg.data.rows import Matrix, Rows
 from bayesreg.data.samples import describe_gaps, require_same_order, row_values
 from bayesreg.errors import InputError, warn
@@ -60,6 +61,7 @@ def replay(design: "Design", new: Any, labelled: bool, weights: Any, offset: Any
         given = None if offset is None else offset[kept]
         if used is None:
             basis = basis[complete] if gaps else basis
+            basis = from_origins(basis, design.encoder.origins, design.features)
         else:
             columns = Columns(used.iloc[kept]) if gaps else columns
             basis = _encode(design, columns)
@@ -87,7 +89,7 @@ def _encode(design: "Design", columns: Columns) -> Matrix:
         return design.encoder.encode(columns)
     basis = columns.matrix(design.features)
     matrix_gaps(basis, design.features, columns.index)
-    return basis
+    return from_origins(basis, design.encoder.origins, design.features)
 
 
 def _read(design: "Design", new: Any) -> tuple[Any, Any]:

@@ -235,7 +235,7 @@ def learn_response(factor: Factor, columns: Columns) -> tuple[Response, np.ndarr
     values = evaluate(factor.tree, columns, learned, learn=True)
     if np.shape(values) != (len(columns.index),):
         raise InputError(f"The response {show(factor.name)} must have one value for each row.")
-    levels = None
+    levels: tuple[Level, ...] | None = None
     source = columns.table[factor.name] if not factor.computed else values
     if source.dtype.kind == "b":
         levels = (False, True)

@@ -9,12 +9,13 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayesreg.data.arrays import ArrayEncoder, single_terms
+from bayesreg.data.arrays import ArrayEncoder
 from bayesreg.data.assembly import Fields, encoded_fields
 from bayesreg.data.columns import Columns, all_finite, as_level
 from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.limits import MAX_BASIS, MAX_FACTORS, check_size
+from bayesreg.data.origins import Origins
 from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix
 from bayesreg.data.samples import Sources
@@ -163,6 +164,10 @@ def _learned(saved: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
+def _origins(saved: dict[str, Any]) -> Origins:
+    return tuple((str(name), float(origin)) for name, origin in saved["origins"])
+
+
 def _numbers(values: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
     values = np.array(values, dtype=float, order="C")
     _require(values.shape == shape and all_finite(values), what)
@@ -182,17 +187,15 @@ def _read_basis(arrays: Mapping[str, np.ndarray], shape: tuple[int, int]) -> Mat
 
 def _read_encoder(saved: dict[str, Any], arrays: Mapping[str, np.ndarray], n: int) -> Fields:
     if "terms" not in saved:
-        columns, kept = tuple(map(str, saved["columns"])), saved["kept"]
-        features = columns if kept is None else tuple(columns[j] for j in kept)
-        return {
-            "basis": _read_basis(arrays, (n, len(features))),
-            "encoder": ArrayEncoder(columns, saved["named"], None if kept is None else tuple(kept)),
-            "features": features,
-            "terms": single_terms(features),
-        }
+        kept = None if saved["kept"] is None else tuple(saved["kept"])
+        columns = tuple(map(str, saved["columns"]))
+        matrix = ArrayEncoder(columns, saved["named"], kept, _origins(saved))
+        return encoded_fields(matrix, _read_basis(arrays, (n, len(matrix.features))))
     terms = tuple(tuple(map(_factor, term)) for term in saved["terms"])
     _require(all(0 < len(term) <= MAX_FACTORS for term in terms), "a term")
-    encoder = FormulaEncoder(**saved | {"terms": terms, "learned": _learned(saved["learned"])})
+    saved = saved | {"terms": terms, "origins": _origins(saved)}
+    encoder = FormulaEncoder(**saved)
+    _learned(encoder.learned)
     check_size(0, encoder.layout.width)
     return encoded_fields(encoder, _read_basis(arrays, (n, encoder.layout.width)))
 

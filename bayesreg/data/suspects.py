@@ -18,13 +18,12 @@ _DATE = re.compile(
     rf"|(?:\d\d?\.?[- ]?)?{_MONTH}[- ]?(?:\d\d?,? )?\d\d(?:\d\d)?)(?:[ T]{_TIME})?|{_TIME}",
     re.IGNORECASE,
 )
-_ROW_NUMBER = re.compile(
-    r"(?i:|unnamed: \d+|_*index(_level_\d+_*)?|idx|level_0|\.\.\.1|row[ _.]?(names?|number|nr|no)?"
-    r"|obs|#|no\.?|nr\.?|id|id[ _.].*|.*[ _.-]id)|.*[a-z](ID|Id)"
+_ID = r"(?i:id|id[ _.].*|.*[ _.-]id)|.*[a-z](?:ID|Id)"
+_ID_OR_ROW_NUMBER = re.compile(
+    rf"{_ID}|(?i:|unnamed: \d+|_*index(_level_\d+_*)?|idx|level_0|\.\.\.1"
+    r"|row[ _.]?(names?|number|nr|no)?|obs|#|no\.?|nr\.?)"
 )
-# Text with at least this many labels a row names the rows; it cannot predict another one.
-_IDENTIFYING = 0.9
-_FEWEST_ROWS = 4
+_FEW_LEVELS = 12
 
 
 def _holds_dates(values: pd.Series, labels: Sequence[Level]) -> bool:
@@ -52,36 +51,36 @@ def _refuse_numbers_as_text(values: pd.Series, labels: Sequence[Level]) -> None:
             raise InputError(message)
 
 
-def identifies_rows(levels: int, rows: int) -> bool:
-    return rows >= _FEWEST_ROWS and levels >= _IDENTIFYING * rows
+def identifies_rows(levels: int, rows: float) -> bool:
+    """Whether most rows have a label of their own, which says nothing about any other row."""
+    return (rows >= 4 and levels >= 0.9 * rows) or levels > max(50, 0.6 * rows)
 
 
-def left_out(columns: Columns, swept: frozenset[str], *, repeated: bool) -> dict[str, str]:
-    """The columns that `.` should pass over, each with the reason.
-
-    With `repeated`, rows stand for several, so a label for every row is no identifier.
-    """
+def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None) -> dict[str, str]:
+    """The columns that `.` should pass over, each with the reason."""
     reasons = {}
-    for name in swept.intersection(columns.others):
+    named = filter(_ID_OR_ROW_NUMBER.fullmatch, swept.intersection(columns.numeric))
+    for name in sorted([*swept.intersection(columns.others), *named]):
         values = columns.table[name]
         codes, labels = factorize(values)
+        rows = np.nansum((codes >= 0) * (1 if counts is None else counts))
+        identifier = identifies_rows(len(labels), rows) or (
+            len(labels) > _FEW_LEVELS and re.fullmatch(_ID, name)
+        )
         if not labels:
             reasons[name] = "is empty"
+        elif _holds_numbers(values, labels):
+            exported = name.startswith("Unnamed: ") and len(labels) == (codes >= 0).sum()
+            whole = (np.array(labels, dtype=float) % 1 == 0).all()
+            if (identifier or exported) and whole and _ID_OR_ROW_NUMBER.fullmatch(name):
+                reasons[name] = "is an identifier or an exported row index"
         elif _holds_dates(values, labels):
             reasons[name] = f"holds dates or times (write days({quote(name)}) for a trend)"
-        elif _holds_numbers(values, labels) or repeated:
-            continue
-        elif identifies_rows(len(labels), int((codes >= 0).sum())):
-            if not _ROW_NUMBER.fullmatch(name):
+        elif identifier:
+            if not _ID_OR_ROW_NUMBER.fullmatch(name):
                 _refuse_numbers_as_text(values, labels)
             reasons[name] = f"is an identifier, with {len(labels):,} different labels"
-    for name in filter(_ROW_NUMBER.fullmatch, swept.intersection(columns.numeric)):
-        numbers = np.asarray(columns[name])
-        exported = name.startswith("Unnamed: ") or not name
-        distinct = exported or identifies_rows(len(np.unique(numbers)), len(numbers))
-        if distinct and (numbers % 1 == 0).all():
-            reasons[name] = "is an identifier or an exported row index"
-    return dict(sorted(reasons.items()))
+    return reasons
 
 
 def check_labels(values: pd.Series, labels: Sequence[Level]) -> bool:
