@@ -1,7 +1,9 @@
 """Centring and scaling of a design's columns, with the cross-products that come for free."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
@@ -34,7 +36,8 @@ class Scaling:
     def apply(self, basis: Matrix) -> np.ndarray:
         """The prepared rows, dense."""
         prepared = (basis if isinstance(basis, np.ndarray) else basis.toarray()) - self.center
-        prepared -= self.center_error
+        if self.far > NEAR:
+            prepared -= self.center_error
         prepared *= self.factor
         return prepared
 
@@ -48,12 +51,13 @@ class Scaling:
 
     def transposed_product(self, basis: Matrix, matrix: np.ndarray) -> np.ndarray:
         """`apply(basis).T @ matrix` for an (n, k) matrix."""
-        result = np.zeros((basis.shape[1], matrix.shape[1]))
-        for rows in row_blocks(*basis.shape) if self._shifts(basis) else [slice(None)]:
-            block, remainder = self._shifted(basis[rows])
-            result += (matrix[rows].T @ block).T
-            result -= np.outer(remainder, matrix[rows].sum(axis=0))
-        result *= self.factor[:, None]
+        blocks = row_blocks(*basis.shape) if self._shifts(basis) else [slice(None)]
+        parts = (self._shifted(basis[rows])[0].T @ matrix[rows] for rows in blocks)
+        result = reduce(operator.iadd, parts)
+        remainder, totals = self._shifted(basis[:0])[1], matrix.sum(axis=0)
+        for columns in row_blocks(*result.shape, cells=1 << 15):
+            result[columns] -= remainder[columns, None] * totals
+            result[columns] *= self.factor[columns, None]
         return result
 
     def row_products(self, basis: Matrix) -> np.ndarray:
@@ -62,9 +66,10 @@ class Scaling:
         if isinstance(basis, np.ndarray):
             products = np.zeros((n, n))
             for columns in row_blocks(p, n, cells=max(1 << 17, 4 * n * n)):
-                part = Scaling(
-                    self.center[columns], self.center_error[columns], self.factor[columns]
+                center, error, factor = (
+                    each[columns] for each in (self.center, self.center_error, self.factor)
                 )
+                part = Scaling(center, error, factor, self.far)
                 block = part.apply(basis[:, columns])
                 products += block @ block.T
             return products
@@ -109,8 +114,10 @@ def column_moments(
     error = np.zeros(p)
     if isinstance(basis, np.ndarray):
         sums = np.zeros((p, p) if products else p)
-        for rows in row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products)):
-            block = basis[rows] - center
+        blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products)))
+        buffer = np.empty_like(basis[blocks[0]])
+        for rows in blocks:
+            block = np.subtract(basis[rows], center, out=buffer[: rows.stop - rows.start])
             error += v[rows] @ block
             if weights is not None:
                 block *= np.sqrt(v[rows])[:, None]

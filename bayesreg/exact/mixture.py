@@ -1,7 +1,7 @@
 """The posterior of linear functions of the coefficients: a mixture over the scales' nodes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,7 +10,7 @@ from scipy.special import logsumexp, stdtr
 from bayesreg.data.rows import row_blocks
 from bayesreg.distributions import Normal
 from bayesreg.exact.scales import Nodes, ScalePosterior
-from bayesreg.exact.student import log_density, mixture_quantile
+from bayesreg.exact.student import log_density, mixture_quantiles
 from bayesreg.linear.decomposition import Functionals
 from bayesreg.linear.spectrum import Spectrum
 
@@ -60,7 +60,7 @@ class Mixture:
         """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k)."""
         (level, kept), spectrum = about.center, self.spectrum
         loc = (((self._kept - kept) * spectrum.coordinates) @ f.scores.T)[:, None]
-        spread = self._kept @ (f.scores * f.scores).T
+        spread = self._kept @ f.squares.T
         if f.null.any():
             spread += f.null / self.nodes.penalties[:, None]
         level_share = f.level**2 * spectrum.level_variance
@@ -77,27 +77,25 @@ class Mixture:
 
     def describe(
         self,
-        f: Functionals,
-        about: "Mixture",
+        loc: np.ndarray,
+        variance: np.ndarray,
         probabilities: Sequence[float],
         noise: np.ndarray | None,
     ) -> np.ndarray:
-        """Rows: the SD, then quantiles less the mean. With `noise`, the same rows follow for a
-        new observation, whose noise has variance σε²·noise."""
-        weights, dof, parts = self.nodes.weights, self.nodes.dof, []
+        """From `components`: a row of SDs, then rows of quantiles less the mean.
+
+        With `noise`, the same rows follow for a new observation, whose noise is σε²·noise.
+        """
+        weights, dof = self.nodes.weights, self.nodes.dof
         inflation = 1 / (1 - 2 / dof) if dof > 2 else np.nan
-        for block in row_blocks(len(f.level), len(weights), cells=1 << 15):
-            loc, variance = self.components(f[block], about)
-            variances = [variance]
-            if noise is not None:
-                variances.append(variance + self.nodes.variance.reshape(-1, 1) * noise[block])
-            between, rows = weights @ (loc * loc), []
-            for variance in variances:
-                scale = np.sqrt(variance + 1e-300)
-                rows.append(np.sqrt(between + inflation * (weights @ variance)))
-                rows += [mixture_quantile(weights, loc, scale, dof, p) for p in probabilities]
-            parts.append(rows)
-        return np.concatenate(parts, axis=1)
+        variances = [variance + 1e-300]
+        if noise is not None:
+            variances.append(variance + self.nodes.variance.reshape(-1, 1) * noise)
+        between, rows = weights @ (loc * loc), []
+        for each in variances:
+            rows.append(np.sqrt(between + inflation * (weights @ each)))
+            rows += mixture_quantiles(weights, loc, np.sqrt(each, out=each), dof, probabilities)
+        return np.array(rows)
 
     def _standardised(
         self, f: Functionals, noise: np.ndarray, values: np.ndarray
@@ -119,43 +117,57 @@ class Mixture:
 class Describer:
     """Describes many functions at once with the smallest Gauss rule that is as good as the grid.
 
-    A rule is accepted if it agrees with the full grid, to 1e-8 of an interval's width, on the
+    A rule is accepted if it agrees with the full grid, to 5e-8 of an interval's half-width, on the
     functions that depend most on the scales.
     """
 
-    SIZES = (2, 3, 4, 5, 6, 8, 11, 15, 20)
+    SIZES = (2, 3, 4, 5, 6, 8, 11, 15, 20, 28)
 
     def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: Sequence[float]):
         self._scales, self._full, self._probabilities = scales, full, probabilities
-        self._sizes = iter(self.SIZES)
-        self._checked_to = -1.0
+        self._rung, self._checked_to = -1, -1.0
+        self._rule = full
 
     def __call__(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
         nodes = len(self._full.nodes.weights)
         if nodes == 1 or nodes * len(f.level) < 30_000:
             return self._describe(self._full, f, noise)
-        if self._checked_to < 0:
-            self._pair = self._rule = self._next_rule()
-        loc, variance = self._pair.components(f, self._full)
-        least = variance.min(axis=0) + 1e-300
-        rough = np.ptp(loc, axis=0) / np.sqrt(least) + np.ptp(variance, axis=0) / least
-        if rough.max() > self._checked_to:
-            probes = np.argpartition(-rough, min(24, len(rough) - 1))[:24]
-            self._settle(f[probes], None if noise is None else noise[probes])
-            self._checked_to = 1.05 * float(rough.max())
-        return self._describe(self._rule, f, noise)
+        if self._rung < 0:
+            self._refine()
+            # A first look settles the rule, and so the size of block that suits it.
+            self._checked(f[:256], None if noise is None else noise[:256])
+        width = max(f.scores.shape[1] // 8, len(self._rule.nodes.weights))
+        parts = [
+            self._describe_block(f[block], None if noise is None else noise[block])
+            for block in row_blocks(len(f.level), width, cells=1 << 15)
+        ]
+        return np.concatenate(parts, axis=1)
 
-    def _settle(self, f: Functionals, noise: np.ndarray | None) -> None:
-        truth = self._describe(self._full, f, noise)
-        tolerance = 1e-8 * np.nanmax(np.abs(truth), axis=0)
-        while np.any(np.abs(self._describe(self._rule, f, noise) - truth) > tolerance):
-            self._rule = self._next_rule()
+    def _describe_block(self, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
+        loc, variance = self._checked(f, noise)
+        return self._rule.describe(loc, variance, self._probabilities, noise)
+
+    def _checked(self, f: Functionals, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """The components of `f` under a rule that has been shown to be good enough for them."""
+        loc, variance = self._rule.components(f, self._full)
+        typical = variance[len(variance) // 2] + 1e-300
+        rough = ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / typical) / typical
+        if self._rule is self._full or rough.max() <= self._checked_to:
+            return loc, variance
+        self._checked_to = 1.2 * float(rough.max())
+        probes = np.argpartition(-rough, min(15, len(rough) - 1))[:16]
+        probed = f[probes], None if noise is None else noise[probes]
+        truth, rung = self._describe(self._full, *probed), self._rung
+        tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0)
+        while np.any(np.abs(self._describe(self._rule, *probed) - truth) > tolerance):
+            self._refine()
+        return (loc, variance) if rung == self._rung else self._checked(f, noise)
 
     def _describe(self, rule: Mixture, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
-        return rule.describe(f, self._full, self._probabilities, noise)
+        return rule.describe(*rule.components(f, self._full), self._probabilities, noise)
 
-    def _next_rule(self) -> Mixture:
-        full = self._full
-        if (size := next(self._sizes, None)) is None:
-            return full
-        return Mixture(self._scales.gauss_nodes(size), full.spectrum, full.intercept)
+    def _refine(self) -> None:
+        self._rung, self._checked_to = self._rung + 1, -1.0
+        self._rule = self._full
+        if self._rung < len(self.SIZES):
+            self._rule = replace(self._full, nodes=self._scales.gauss_nodes(self.SIZES[self._rung]))

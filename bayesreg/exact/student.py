@@ -1,7 +1,9 @@
 """Student's t, and quantiles of mixtures of it. `dof` may be infinite, for the normal."""
 
 import math
+from collections.abc import Sequence
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
 from scipy.special import poch, stdtr, stdtrit
@@ -22,85 +24,147 @@ def log_density(squares: np.ndarray, dof: float) -> np.ndarray:
     return value
 
 
-@lru_cache(maxsize=64)
-def _expansion(dof: float, probability: float) -> tuple[float, np.ndarray, np.ndarray]:
-    """A quantile x, the Taylor series of CDF(x + ε) − probability, and how far each order reaches.
+# The CDF is tabulated to this distance from 0, at this many points to the unit.
+_REACH, _PER_UNIT = 16, 256
 
-    The density's coefficients follow from (dof + t²)·f′ = −(dof + 1)·t·f.
+
+def _derivatives(t: Any, dof: float) -> tuple[Any, Any, Any]:
+    """The density's first three derivatives, each over the density itself."""
+    h = 1 / dof
+    spread = 1 + h * t * t
+    common = (1 + h) / spread
+    first, second = -common * t, common * (spread - 2) / spread
+    third = 2 * h * common * t * (4 - spread) / spread**2
+    return first, first * first + second, first * (first * first + 3 * second) + third
+
+
+@lru_cache(maxsize=8)
+def _table(dof: float) -> np.ndarray:
+    """Rows: the CDF's Taylor coefficients of order 0 to 3 at each point, per cell of the table."""
+    h = 1 / _PER_UNIT
+    t = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) * h
+    f = h * np.exp(log_density(t * t, dof))
+    first, second, third = (f * h ** (k + 1) * each for k, each in enumerate(_derivatives(t, dof)))
+    # The trapezoid rule, with Euler and Maclaurin's end corrections.
+    cdf = np.cumsum(f) - f / 2 - first / 12 + third / 720
+    return np.array([cdf - cdf[0] + stdtr(dof, t[0]), f, first / 2, second / 6])
+
+
+def _cdf(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The CDF, to 1e-12, and roughly its first two derivatives, far faster than `stdtr`."""
+    x = t * _PER_UNIT
+    beyond = max(t.max(), -t.min()) > _REACH
+    if beyond:
+        x = x.clip(-_REACH * _PER_UNIT, _REACH * _PER_UNIT)
+    nearest = np.rint(x)
+    x -= nearest
+    nearest += _REACH * _PER_UNIT
+    cell = nearest.astype(np.intp)
+    cdf, first, second, third = (row.take(cell, mode="clip") for row in _table(dof))
+    third *= x
+    third += second
+    second += third
+    third *= x
+    third += first
+    third *= x
+    cdf += third
+    x *= second
+    first += x
+    first *= _PER_UNIT
+    second *= _PER_UNIT**2
+    if beyond and dof < 200:
+        far = np.abs(t) > _REACH
+        cdf[far], first[far] = stdtr(dof, t[far]), np.exp(log_density(t[far] ** 2, dof))
+        second[far] = first[far] * _derivatives(t[far], dof)[0]
+    return cdf, first, second
+
+
+def mixture_quantiles(
+    weights: np.ndarray,
+    loc: np.ndarray,
+    scale: np.ndarray,
+    dof: float,
+    probabilities: Sequence[float],
+) -> list[np.ndarray]:
+    """Quantiles of N mixtures, to about 1e-8 of a scale. `loc` and `scale` are (K, N).
+
+    Each starts from a series in how far the components' own quantiles lie apart. Where that is
+    not already enough, Halley's method finishes it.
     """
-    x, h = float(stdtrit(dof, probability)), 1 / dof
-    c = [0.0, float(np.exp(log_density(np.array([x * x]), dof))[0])]
-    for j in range(25):
-        c.append(
-            -((1 + h + 2 * j * h) * x * c[-1] + (1 + j * h) * c[-2]) / ((j + 1) * (1 + h * x * x))
-        )
-    orders = np.arange(1, len(c))
-    series = np.array(c[1:]) / orders
-    single = (1e-12 * series[0] / np.maximum(np.abs(series), 1e-300)) ** (1 / orders)
-    return x, series, np.maximum.accumulate(np.minimum(single[1:-1], single[2:]))
-
-
-def _excess(shift: np.ndarray, dof: float, probability: float) -> np.ndarray:
-    """CDF(quantile + shift) − probability. Near the quantile a series is far cheaper than the CDF."""
-    x, series, reach = _expansion(dof, probability)
-    farthest = max(shift.max(), -shift.min())
-    order = min(int(np.searchsorted(reach, farthest)), len(reach) - 1)
-    near = shift if farthest <= reach[-1] else shift.clip(-reach[-1], reach[-1])
-    value = near * series[order]
-    for coefficient in series[:order][::-1]:
-        value += coefficient
-        value *= near
-    if near is not shift:
-        far = near != shift
-        value[far] = stdtr(dof, x + shift[far]) - probability
-    return value
-
-
-def mixture_quantile(
-    weights: np.ndarray, loc: np.ndarray, scale: np.ndarray, dof: float, probability: float
-) -> np.ndarray:
-    """One quantile of each of N mixtures, to 1e-9 of a scale. `loc` and `scale` are (K, N).
-
-    Halley's method, kept inside the bracket that the components' own quantiles give.
-    """
-    base, series, _ = _expansion(dof, probability)
-    own = scale * base
-    own += loc
-    if len(weights) == 1 or not own.size:
-        return own[0]
+    if len(weights) == 1:
+        return [loc[0] + stdtrit(dof, p) * scale[0] for p in probabilities]
     sharp = 1 / scale
-    slope = weights @ sharp
-    x = weights @ (own * sharp) / slope
-    shift = x - own
-    shift *= sharp
-    if max(shift.max(), -shift.min()) < 1e-3:
-        return x - series[1] / series[0] * (weights @ (shift * shift)) / slope
+    offset = loc * sharp
+    width = 1 / (weights @ sharp)
+    middle = (weights @ offset) * width
+    from_loc = middle * sharp
+    from_loc -= offset
+    from_scale = width * sharp
+    from_scale -= 1
+    quantiles = []
+    for probability in probabilities:
+        base = float(stdtrit(dof, probability))
+        first, second, third = _derivatives(base, dof)
+        shift = base * from_scale
+        shift += from_loc
+        power = shift * from_scale
+        cross = weights @ power
+        square = weights @ np.multiply(shift, shift, out=power)
+        cube = weights @ np.multiply(power, shift, out=power)
+        fourth = weights @ np.multiply(power, shift, out=power)
+        series = (1 - first * cross + (first * first / 4 - second / 2) * square) * square
+        series *= -first / 2
+        series -= second / 6 * cube + third / 24 * fourth
+        x = middle + (base + series * (fourth < 0.01)) * width
+        (rough,) = np.nonzero(fourth > 1e-6 / (1 + abs(base)) ** 3)
+        if len(rough):
+            which = rough if 4 * len(rough) < 3 * len(x) else slice(None)
+            x[which] = _solve(
+                weights, offset[:, which], sharp[:, which], x[which], dof, probability
+            )
+        quantiles.append(x)
+    return quantiles
 
+
+def _solve(
+    weights: np.ndarray,
+    offset: np.ndarray,
+    sharp: np.ndarray,
+    x: np.ndarray,
+    dof: float,
+    probability: float,
+) -> np.ndarray:
+    """The root of Σ weights·CDF(x·sharp − offset) = probability, bisecting where Halley strays."""
+    if probability > 0.5:
+        # Small probabilities keep their digits; those near 1 do not.
+        return -_solve(weights, -offset, sharp, -x, dof, 1 - probability)
     result, active = np.empty_like(x), np.arange(len(x))
-    low, high = own.min(axis=0), own.max(axis=0)
+    low = high = None
     for _ in range(200):
-        excess = weights @ _excess(shift, dof, probability)
-        shift += base
-        squares = shift * shift
-        density = np.exp(log_density(squares, dof))
+        t = x * sharp
+        t -= offset
+        cdf, density, slope = _cdf(t, dof)
+        excess = weights @ cdf - probability
         density *= sharp
         first = weights @ density + 1e-300
         density *= sharp
-        local_scale = first / (weights @ density + 1e-300)
-        density *= shift if math.isinf(dof) else shift * (dof + 1) / (dof + squares)
+        slope *= sharp
+        slope *= sharp
         with np.errstate(over="ignore", invalid="ignore"):
             newton = excess / first
-            step = newton / (1 + newton * (weights @ density) / (2 * first)).clip(0.5, 2)
-        low, high = np.where(excess < 0, x, low), np.where(excess < 0, high, x)
-        settled = np.abs(step) <= 5e-4 * local_scale
-        x = x - step
-        stray = ~(settled | ((low < x) & (x < high)))
-        x[stray] = (low[stray] + high[stray]) / 2
-        result[active] = x
-        (going,) = np.nonzero(~settled & (high - low > 1e-14 * np.abs(x)))
+            step = newton / (1 - newton * (weights @ slope) / (2 * first)).clip(0.5, 2)
+            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < 1e-3 * first))
+        result[active] = x - step
         if not len(going):
             break
-        active, x, low, high = active[going], x[going], low[going], high[going]
-        own, sharp = own[:, going], sharp[:, going]
-        shift = (x - own) * sharp
+        active, x, step, under = active[going], x[going], step[going], excess[going] < 0
+        offset, sharp = offset[:, going], sharp[:, going]
+        if low is None or high is None:
+            own = (offset + stdtrit(dof, probability)) / sharp
+            low, high = own.min(axis=0), own.max(axis=0)
+        else:
+            low, high = low[going], high[going]
+        low, high = np.where(under, x, low), np.where(under, high, x)
+        x = x - step
+        result[active] = x = np.where((low < x) & (x < high), x, (low + high) / 2)
     return result

@@ -29,6 +29,10 @@ class Functionals:
     scores: np.ndarray
     null: np.ndarray
 
+    @cached_property
+    def squares(self) -> np.ndarray:
+        return self.scores * self.scores
+
     def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
         return Functionals(self.level[which], self.scores[which], self.null[which])
 
@@ -168,38 +172,38 @@ class Decomposition:
 
     def project(self, y: np.ndarray) -> Spectrum:
         """The spectrum of any response (n,) on this design."""
+        return self.project_many(y[:, None])[0]
+
+    def project_many(self, y: np.ndarray) -> list[Spectrum]:
+        """The spectrum of each column of y (n, K)."""
         design, total_weight = self.design, self.design.moments.total_weight
-        (level,), centred = self.centred(y[:, None])
+        level, centred = self.centred(y)
         z = self.coordinates(centred)
-        total = float(np.vdot(centred, centred))
-        rss0 = total - float(np.vdot(z, z))
-        rounding = abs(level) + np.sqrt(total / total_weight)
+        total = _squares(centred)
+        rss0 = total - _squares(z)
+        rounding = np.abs(level) + np.sqrt(total / total_weight)
         if len(self.s) == self.m:
-            rss0 = 0.0
-        elif rss0 * 1e-12 <= total * self.factors.accuracy or rss0 < total * CANCELS:
-            residuals = centred - self.combination(z)
+            rss0[:] = 0
+        elif (close := rss0 <= total * max(1e12 * self.factors.accuracy, CANCELS)).any():
+            residuals = centred[:, close] - self.combination(z[:, close])
             correction = self.coordinates(residuals)
-            z += correction
-            rss0 = float(np.vdot(residuals, residuals) - np.vdot(correction, correction))
+            z[:, close] += correction
+            direct = _squares(residuals) - _squares(correction)
             sizes = np.abs(design.scaling.center) + np.sqrt(design.moments.squares / total_weight)
-            terms = np.linalg.norm(self.weights(z)[:, 0] * design.scaling.factor * sizes)
-            if rss0 <= min(total_weight * (4 * EPS * (rounding + terms)) ** 2, 1e-12 * total):
-                rss0 = 0.0
-        if total <= total_weight * (2 * EPS * rounding) ** 2:
-            z, rss0 = np.zeros_like(z), 0.0
+            terms = np.linalg.norm(
+                self.weights(z[:, close]).T * design.scaling.factor * sizes, axis=1
+            )
+            noise = total_weight * (4 * EPS * (rounding[close] + terms)) ** 2
+            rss0[close] = np.where(direct > np.minimum(noise, 1e-12 * total[close]), direct, 0)
+        constant = total <= total_weight * (2 * EPS * rounding) ** 2
+        z[:, constant] = rss0[constant] = 0
         log_weights = 0.0 if design.weights is None else float(np.log(design.weights).sum())
         volume = self.factors.flat_log_volume + design.intercept * np.log(total_weight) / 2
-        return Spectrum(
-            design.n,
-            self.m,
-            self.s,
-            z[:, 0],
-            rss0,
-            float(level),
-            design.intercept / total_weight,
-            log_weights / 2 - volume,
-            log_weights,
-        )
+        shared = design.intercept / total_weight, log_weights / 2 - volume, log_weights
+        return [
+            Spectrum(design.n, self.m, self.s, *own, *shared)
+            for own in zip(z.T, rss0.tolist(), level.tolist(), strict=True)
+        ]
 
     def U(self, rows: slice | np.ndarray) -> np.ndarray:
         if self.factors.U is not None:
@@ -285,3 +289,7 @@ class Decomposition:
         seen = scores[:, : len(self.s)]
         null = lengths - np.einsum("ij,ij,j->i", seen, seen, self.s**2)
         return np.where(null > min(1e3 * self.factors.accuracy, 1e-9) * lengths, null, 0)
+
+
+def _squares(columns: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->j", columns, columns)

@@ -55,7 +55,10 @@ class Spectrum:
 
     def kept(self, penalties: np.ndarray) -> np.ndarray:
         """1 − g, without the subtraction: (K, r + q)."""
-        return 1 / (1 + np.asarray(penalties)[:, None] / self.squares.clip(max=1e300))
+        kept = np.ones((len(penalties), len(self.squares)))
+        squares = self.squares[: self.r]
+        np.divide(squares, squares + np.asarray(penalties)[:, None], out=kept[:, : self.r])
+        return kept
 
     def df(self, penalties: np.ndarray) -> np.ndarray:
         """Trace of the hat matrix, unpenalised directions included."""
@@ -76,4 +79,4 @@ class Spectrum:
     def _finite(self, penalties: np.ndarray) -> np.ndarray:
         """0 and infinity, moved in far enough that ratios of g take their limits."""
         a = np.asarray(penalties, dtype=float)[:, None]
-        return np.where(a == 0, self.s[-1] ** 2 * 1e-40 if self.r else 1.0, a.clip(max=1e280))
+        return np.where(a == 0, self.s[-1] ** 2 * 1e-40 if self.r else 1.0, np.minimum(a, 1e280))
