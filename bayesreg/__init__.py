@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.validation import cross_validate as cross_validate
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -42,6 +43,7 @@ _HOMES = {
     "RidgeFit": "linear.closed_form",
     "compare": "workflow.comparing",
     "convert_penalty": "linear.conventions",
+    "cross_validate": "workflow.validation",
     "expected_errors": "linear.risk",
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
