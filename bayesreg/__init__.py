@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.validation import cross_validate as cross_validate
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -55,6 +56,7 @@ _HOMES = {
     "realised_errors": "linear.risk",
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",
+    "select_model": "workflow.selection",
 }
 _MODULES = ("families", "priors")
 
