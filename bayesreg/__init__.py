@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.validation import cross_validate as cross_validate
 
@@ -50,6 +51,7 @@ _HOMES = {
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
     "load": "results.storage",
+    "nested_cv": "workflow.selection",
     "penalized_estimate": "glm.estimates",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
