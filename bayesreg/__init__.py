@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.searching import forward_select as forward_select
     from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.validation import cross_validate as cross_validate
@@ -50,6 +51,7 @@ _HOMES = {
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
+    "forward_select": "workflow.searching",
     "load": "results.storage",
     "nested_cv": "workflow.selection",
     "penalized_estimate": "glm.estimates",
