@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.searching import forward_select as forward_select
     from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.selection import select_model as select_model
+    from bayesreg.workflow.sweeping import sweep as sweep
     from bayesreg.workflow.validation import cross_validate as cross_validate
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -61,6 +62,7 @@ _HOMES = {
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",
     "select_model": "workflow.selection",
+    "sweep": "workflow.sweeping",
 }
 _MODULES = ("families", "priors")
 
