@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.sweeping import sweep as sweep
+    from bayesreg.workflow.sweeping import vc_bound as vc_bound
     from bayesreg.workflow.validation import cross_validate as cross_validate
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -63,6 +64,7 @@ _HOMES = {
     "ridge_path": "linear.closed_form",
     "select_model": "workflow.selection",
     "sweep": "workflow.sweeping",
+    "vc_bound": "workflow.sweeping",
 }
 _MODULES = ("families", "priors")
 
