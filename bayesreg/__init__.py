@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
+    from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
     from bayesreg.workflow.sweeping import sweep as sweep
     from bayesreg.workflow.sweeping import vc_bound as vc_bound
     from bayesreg.workflow.validation import cross_validate as cross_validate
@@ -47,6 +48,7 @@ _HOMES = {
     "HoldOut": "workflow.splits",
     "InputError": "errors",
     "KFold": "workflow.splits",
+    "LeaveOneOut": "workflow.splits",
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
