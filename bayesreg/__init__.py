@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.searching import forward_select as forward_select
     from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.selection import select_model as select_model
+    from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
     from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
@@ -45,6 +46,7 @@ _HOMES = {
     "Design": "data.design",
     "Exact": "engines",
     "Fit": "results.fit",
+    "ForwardInTime": "workflow.splits",
     "HoldOut": "workflow.splits",
     "InputError": "errors",
     "KFold": "workflow.splits",
