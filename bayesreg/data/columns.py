@@ -215,7 +215,8 @@ def factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, list[Level]]:
             f"Column {show(getattr(values, 'name', ''))} holds cells that are neither numbers nor "
             f"labels ({error}). Convert it, or leave it out."
         ) from None
-    return codes, [as_level(label) for label in uniques.tolist()]
+    labels = uniques.tolist()
+    return codes, labels if uniques.dtype == "str" else [as_level(label) for label in labels]
 
 
 def level_codes(values: Any, levels: Sequence[Level], name: str, index: pd.Index) -> np.ndarray:

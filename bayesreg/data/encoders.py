@@ -15,7 +15,6 @@ from bayesreg.data.columns import (
     Level,
     as_level,
     as_numbers,
-    factorize,
     level_codes,
     require_finite,
     show,
@@ -27,7 +26,7 @@ from bayesreg.data.layout import Block, Layout
 from bayesreg.data.limits import check_size
 from bayesreg.data.origins import Origins, from_origins, move_far_columns
 from bayesreg.data.rows import Matrix, row_blocks
-from bayesreg.data.suspects import check_labels
+from bayesreg.data.suspects import categories
 from bayesreg.errors import InputError
 
 # A basis is kept sparse if it has this many columns or cells, and a quarter of them or less in use.
@@ -193,13 +192,11 @@ def learn_encoder(
         value = evaluate(factor.tree, columns, encoder.learned, learn=True)
         if (given := _given_levels(factor, levels)) is not None:
             encoder.levels[name] = list(dict.fromkeys(map(as_level, given)))
-        elif isinstance(value, pd.Series):
-            codes, found = factorize(value)
-            if factor.computed or not check_labels(value, found):
-                encoder.levels[name] = found
+        elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
+            codes, encoder.levels[name] = coded
         if name in encoder.levels:
             stated = stated_order(factor.tree, encoder.levels[name])
-            if given is not None or stated is not found or codes.min() < 0:
+            if given is not None or stated is not encoder.levels[name] or codes.min() < 0:
                 codes = level_codes(value, stated, name, columns.index)
             values[factor], encoder.levels[name] = codes, stated
             continue

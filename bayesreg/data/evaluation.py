@@ -110,10 +110,6 @@ def evaluate(node: Node, columns: Columns, learned: dict[str, State], *, learn: 
         return columns[node.name]
     if not isinstance(node, Call):
         return node
-    if node.function == "C" and node.args:
-        if isinstance(inner := node.args[0], Column):
-            return columns.table[inner.name]
-        return pd.Series(evaluate(inner, columns, learned, learn=learn), columns.index)
 
     def value(part: Node) -> Any:
         result = evaluate(part, columns, learned, learn=learn)
@@ -121,6 +117,11 @@ def evaluate(node: Node, columns: Columns, learned: dict[str, State], *, learn: 
             raise InputError(f"{show(node.text)} transforms a whole basis. Transform its column.")
         return result
 
+    if node.function == "C" and node.args:
+        if isinstance(inner := node.args[0], Column):
+            return columns.table[inner.name]
+        labels = value(inner)
+        return labels if isinstance(labels, pd.Series) else pd.Series(labels, columns.index)
     args = [value(part) for part in node.args]
     keywords = {key: value(part) for key, part in node.keywords if (key, part) not in _DEFAULTS}
     try:

@@ -12,7 +12,6 @@ from bayesreg.data.columns import (
     Columns,
     Level,
     as_numbers,
-    factorize,
     level_codes,
     quoted,
     require_finite,
@@ -20,7 +19,7 @@ from bayesreg.data.columns import (
 )
 from bayesreg.data.evaluation import evaluate
 from bayesreg.data.expressions import Call, Column, Factor, Node, columns_of
-from bayesreg.data.suspects import check_labels
+from bayesreg.data.suspects import categories
 from bayesreg.errors import InputError
 
 type _Map = Callable[[np.ndarray], Any]
@@ -239,17 +238,15 @@ def learn_response(factor: Factor, columns: Columns) -> tuple[Response, np.ndarr
     source = columns.table[factor.name] if not factor.computed else values
     if source.dtype.kind == "b":
         levels = (False, True)
-    elif isinstance(values, pd.Series):
-        codes, labels = factorize(values)
-        if factor.computed or not check_labels(values, labels):
-            if len(labels) != 2:
-                raise InputError(
-                    f"The response {show(factor.name)} has the labels {quoted(labels)}. It needs "
-                    f"numbers or two labels; I({factor.source} == {labels[0]!r}) would give two."
-                )
-            values, levels = codes, tuple(labels)
-        elif all(isinstance(label, bool) for label in labels):
-            levels = (False, True)
+    elif isinstance(values, pd.Series) and (coded := categories(values, asked=factor.computed)):
+        values, levels = coded[0], tuple(coded[1])
+        if len(levels) != 2:
+            raise InputError(
+                f"The response {show(factor.name)} has the labels {quoted(levels)}. It needs "
+                f"numbers or two labels; I({factor.source} == {levels[0]!r}) would give two."
+            )
+    elif source.dtype == object and pd.api.types.infer_dtype(source) == "boolean":
+        levels = (False, True)
     y = np.array(as_numbers(values))
     require_finite(y, [factor.name], columns.index)
     original, (first, *others) = y, factor.columns

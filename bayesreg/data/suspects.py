@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import Columns, Level, factorize, quoted, show
+from bayesreg.data.columns import Columns, Level, factorize, is_numeric, quoted, show
 from bayesreg.data.expressions import quote
 from bayesreg.errors import InputError
 
@@ -26,12 +26,15 @@ _ID_OR_ROW_NUMBER = re.compile(
 _FEW_LEVELS = 12
 
 
-def _holds_dates(values: pd.Series, labels: Sequence[Level]) -> bool:
+def _holds_dates(values: pd.Series) -> bool:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return False
     if values.dtype.kind in "mM" or isinstance(values.dtype, pd.PeriodDtype):
         return True
-    sample = labels[:: max(len(labels) // 50, 1)]
+    if is_numeric(values.dtype):
+        return False
+    cells = values.dropna()
+    sample = [cell for cell in cells.iloc[:: max(len(cells) // 50, 1)].tolist() if cell != ""]
     dates = sum(bool(_DATE.fullmatch(str(label).strip())) for label in sample)
     return dates > len(sample) / 2
 
@@ -62,6 +65,9 @@ def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None)
     named = filter(_ID_OR_ROW_NUMBER.fullmatch, swept.intersection(columns.numeric))
     for name in sorted([*swept.intersection(columns.others), *named]):
         values = columns.table[name]
+        if _holds_dates(values):
+            reasons[name] = f"holds dates or times (write days({quote(name)}) for a trend)"
+            continue
         codes, labels = factorize(values)
         rows = np.nansum((codes >= 0) * (1 if counts is None else counts))
         identifier = identifies_rows(len(labels), rows) or (
@@ -70,12 +76,10 @@ def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None)
         if not labels:
             reasons[name] = "is empty"
         elif _holds_numbers(values, labels):
-            exported = name.startswith("Unnamed: ") and len(labels) == (codes >= 0).sum()
+            exported = name.startswith("Unnamed: ") or not name
             whole = (np.array(labels, dtype=float) % 1 == 0).all()
             if (identifier or exported) and whole and _ID_OR_ROW_NUMBER.fullmatch(name):
                 reasons[name] = "is an identifier or an exported row index"
-        elif _holds_dates(values, labels):
-            reasons[name] = f"holds dates or times (write days({quote(name)}) for a trend)"
         elif identifier:
             if not _ID_OR_ROW_NUMBER.fullmatch(name):
                 _refuse_numbers_as_text(values, labels)
@@ -83,18 +87,24 @@ def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None)
     return reasons
 
 
-def check_labels(values: pd.Series, labels: Sequence[Level]) -> bool:
-    """Refuse a column that should not become categories. True if it holds number objects."""
+def categories(values: pd.Series, *, asked: bool) -> tuple[np.ndarray, list[Level]] | None:
+    """As `factorize`, or None for a column of Python numbers.
+
+    Unless the formula `asked` for categories, it refuses a column that was not meant as such.
+    """
+    if asked:
+        return factorize(values)
     name = str(values.name)
-    if _holds_numbers(values, labels):
-        return True
-    if _holds_dates(values, labels):
+    if _holds_dates(values):
         source = quote(name)
         raise InputError(
-            f"Column {show(name)} holds dates or times, such as {show(labels[0])}. Write "
+            f"Column {show(name)} holds dates or times, such as {show(values.iloc[0])}. Write "
             f"days({source}) for a trend, C(month({source})) for seasons, or C({source}) for a "
             "category each."
         )
+    codes, labels = factorize(values)
+    if _holds_numbers(values, labels):
+        return None
     _refuse_numbers_as_text(values, labels)
     spellings: dict[str, list[Level]] = {}
     for label in labels:
@@ -107,4 +117,4 @@ def check_labels(values: pd.Series, labels: Sequence[Level]) -> bool:
                 f"{quoted(alike)}. To merge them write lower({quote(name)}), or read the file with "
                 f"lowercase=[{show(name)}]; to keep them apart write C({quote(name)})."
             )
-    return False
+    return codes, labels

@@ -95,6 +95,7 @@ def test_an_intercept_alone_is_a_design():
         ("y ~ poly(x, z)", "one column"),
         ("y ~ poly(x, 40)", "distinct values, 40"),
         ("y ~ log(poly(x, 2))", "whole basis"),
+        ("y ~ C(poly(x, 2))", "whole basis"),
         ("y ~ fourier(x, 2)", "period=12"),
         ("y ~ bs(x, knots=[9])", "must lie between"),
         ("y ~ C(g, reference='e')", "no level 'e'"),

@@ -63,6 +63,7 @@ def test_days_counts_from_1970(dates):
         ("who", [f"P{i:03}" for i in range(N)]),
         ("Unnamed: 0", range(N)),
         ("", range(1, N + 1)),
+        ("Unnamed: 0", np.arange(N) % 10),
         ("index", range(N)),
         ("subject_id", np.arange(N) // 2),
         ("PatientID", np.arange(N)[::-1] * 7 + 1000),
