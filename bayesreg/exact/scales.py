@@ -66,8 +66,8 @@ class ScalePosterior:
         u = self.log_ratio.nodes
         if len(u) == 1:
             return u
-        # Functions of the penalty have poles π/2 from the real line, whatever the density does.
-        count = max(self.grid.fewest_nodes().shape[1], int((u[-1] - u[0]) / 0.35) + 2)
+        # However smooth the density, a CDF given u is analytic only within π/4 of the real line.
+        count = max(self.grid.fewest_nodes().shape[1], int((u[-1] - u[0]) / 0.25) + 2)
         return np.linspace(u[0], u[-1], count)
 
     def nodes_at(self, u: np.ndarray) -> Nodes:

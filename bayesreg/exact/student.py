@@ -72,7 +72,7 @@ def _cdf(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     first += x
     first *= _PER_UNIT
     second *= _PER_UNIT**2
-    if beyond and dof < 200:
+    if beyond and _table(dof)[0, 0] > 1e-15:
         far = np.abs(t) > _REACH
         cdf[far], first[far] = stdtr(dof, t[far]), np.exp(log_density(t[far] ** 2, dof))
         second[far] = first[far] * _derivatives(t[far], dof)[0]
@@ -93,6 +93,8 @@ def mixture_quantiles(
     """
     if len(weights) == 1:
         return [loc[0] + stdtrit(dof, p) * scale[0] for p in probabilities]
+    if (weighty := weights > 1e-10 * min(*probabilities, 1 - max(probabilities))).sum() < len(loc):
+        weights, loc, scale = weights[weighty], loc[weighty], scale[weighty]
     sharp = 1 / scale
     offset = loc * sharp
     width = 1 / (weights @ sharp)
@@ -140,6 +142,8 @@ def _solve(
         return -_solve(weights, -offset, sharp, -x, dof, 1 - probability)
     result, active = np.empty_like(x), np.arange(len(x))
     low = high = None
+    base = float(stdtrit(dof, probability))
+    tolerance = 3e-3 / (3 + min(-base, 6) ** 2 / 4)
     for _ in range(200):
         t = x * sharp
         t -= offset
@@ -153,14 +157,14 @@ def _solve(
         with np.errstate(over="ignore", invalid="ignore"):
             newton = excess / first
             step = newton / (1 - newton * (weights @ slope) / (2 * first)).clip(0.5, 2)
-            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < 1e-3 * first))
+            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < tolerance * first))
         result[active] = x - step
         if not len(going):
             break
         active, x, step, under = active[going], x[going], step[going], excess[going] < 0
         offset, sharp = offset[:, going], sharp[:, going]
         if low is None or high is None:
-            own = (offset + stdtrit(dof, probability)) / sharp
+            own = (offset + base) / sharp
             low, high = own.min(axis=0), own.max(axis=0)
         else:
             low, high = low[going], high[going]

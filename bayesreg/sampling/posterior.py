@@ -144,7 +144,8 @@ class SampledPosterior:
 
     @cached_property
     def _waic(self) -> np.ndarray:
-        return self._by_row(waic_terms)
+        known = self.known.get("waic")
+        return self._by_row(waic_terms) if known is None else known
 
     @cached_property
     def _psis(self) -> np.ndarray:
@@ -158,7 +159,7 @@ class SampledPosterior:
     def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise:
         if kind == "loo":
             return self.known.get("loo") or self._loo
-        elpd, p_eff = self.known["waic"] if "waic" in self.known else self._waic
+        elpd, p_eff = self._waic
         return Pointwise(elpd, p_eff, note=waic_caution(p_eff))
 
     @cached_property

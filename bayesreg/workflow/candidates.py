@@ -8,35 +8,54 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.assembly import complete_rows
-from bayesreg.data.columns import as_table, show
+from bayesreg.data.columns import as_table, is_frame, show
 from bayesreg.data.design import Design
 from bayesreg.data.samples import row_values
 from bayesreg.errors import InputError, warn
+from bayesreg.linear.closed_form import RidgeFit
+from bayesreg.results.fit import Fit
 
 _ROW_OPTIONS = ("weights", "counts", "offset")
+_EXAMPLE = (
+    'Give formulas, designs or fits, in a list such as ["y ~ x", "y ~ x + z"] or a dict such as '
+    '{"small": fit_a, "full": fit_b}.'
+)
 
 
-def named(models: Any) -> dict[str, Any]:
-    """Two or more models by name. Those in a list are called by their formulas."""
+def named(models: Any, least: int = 1) -> dict[str, Any]:
+    """One model, a list or a dict, by name. Those without one are called by their formulas."""
     if isinstance(models, Mapping):
         found = {str(name): model for name, model in models.items()}
         if len(found) < len(models):
             raise InputError(f"Two of the names {list(models)} read the same. Rename one.")
-    elif isinstance(models, Iterable) and not isinstance(models, str):
+    else:
+        several = isinstance(models, Iterable) and not isinstance(models, str)
+        if is_frame(models) or getattr(models, "ndim", 0) > 1:
+            raise InputError(f"The models come first, and then the table. {_EXAMPLE}")
         found = {}
-        for count, model in enumerate(models, 1):
+        for count, model in enumerate(models if several else [models], 1):
             design = getattr(model, "design", model)
             formula = model if isinstance(model, str) else getattr(design, "formula", None)
             name = " ".join(formula.split()) if formula else f"model {count}"
             found[f"{name} ({count})" if name in found else name] = model
-    else:
-        found = {"": models}
-    if len(found) < 2:
-        raise InputError(
-            f"A choice needs two models or more, not {len(found)}. Give a list such as "
-            '["y ~ x", "y ~ x + z"], or a dict such as {"small": fit_a, "full": fit_b}.'
-        )
+    if len(found) < least:
+        raise InputError(f"This needs {least} or more models, not {len(found)}. {_EXAMPLE}")
     return found
+
+
+def design_of(name: str, model: Any) -> Design:
+    """The design of a fit, or the design itself, if it holds its rows and has one response."""
+    design = model.design if isinstance(model, Fit | RidgeFit) else model
+    if getattr(design, "streamed", False):
+        raise InputError(
+            f"{show(name)} was streamed, so it holds no rows to pair with another model's or to "
+            "divide into folds. Read its criteria(), or fit it in memory."
+        )
+    if not isinstance(design, Design):
+        raise InputError(f"{show(name)} is a {type(model).__name__}, not a model. {_EXAMPLE}")
+    if design.y.ndim != 1:
+        raise InputError(f"{show(name)} has {design.y.shape[1]} responses. Give it one.")
+    return design
 
 
 @contextmanager

@@ -7,11 +7,11 @@ from bayesreg.data.design import Design
 from bayesreg.engines import Engine
 from bayesreg.errors import InputError
 from bayesreg.families import Family, Gaussian
+from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.priors import Prior
 from bayesreg.results.alignment import align, discrete_family, is_discrete
 from bayesreg.results.comparison import Comparison
-from bayesreg.results.fit import Fit
-from bayesreg.workflow.candidates import blaming, named, with_designs
+from bayesreg.workflow.candidates import blaming, design_of, named, with_designs
 from bayesreg.workflow.fitting import fit
 
 
@@ -31,12 +31,13 @@ def compare(
     Formulas are fitted on the rows that all of them can use. The other arguments are those of
     `fit`, and apply to the models that are not fitted yet.
     """
-    found, notes = with_designs(named(models), table, **design_options)
+    found, notes = with_designs(named(models, 2), table, **design_options)
+    designs = {name: design_of(name, model) for name, model in found.items()}
     for name, model in found.items():
-        if not isinstance(model, Fit | Design):
+        if isinstance(model, RidgeFit):
             raise InputError(
-                f"{show(name)} is a {type(model).__name__}. Give a formula, a Design or the result "
-                "of fit(); for a fixed penalty, that is fit(design, prior=priors.Ridge(penalty=a))."
+                f"{show(name)} comes from ridge(), and has no posterior for LOO and WAIC. Use "
+                "fit(design, prior=priors.Ridge(penalty=...)), or cross_validate."
             )
     unfitted = {name: model for name, model in found.items() if isinstance(model, Design)}
     if not unfitted and (prior or family or engine):
@@ -44,7 +45,7 @@ def compare(
     # Refuse before fitting, which can take minutes.
     default = discrete_family(family if isinstance(family, Family) else Gaussian())
     discrete = {k: default if k in unfitted else is_discrete(model) for k, model in found.items()}
-    alignment = align({k: unfitted.get(k) or model.design for k, model in found.items()}, discrete)
+    alignment = align(designs, discrete)
     for name, design in unfitted.items():
         with blaming(show(name)):
             found[name] = fit(

@@ -64,12 +64,12 @@ def _count_footer(cells: Cells, name: str) -> int:
         row = cells.row(position)
         if not (found := _lone_label(cells, row, position)):
             break
-        label, among_numbers = found
-        if _is_note(row, label, among_numbers):
+        label, top = found
+        if _is_note(row, label, top):
             notes += notes == seen - 1
         elif _SUMMARY.fullmatch(label) or _STATISTIC.fullmatch(label):
             labels.append(label)
-            certain |= among_numbers or (len(labels) > 1 and any(map(_SUMMARY.fullmatch, labels)))
+            certain |= is_number(top) or (len(labels) > 1 and any(map(_SUMMARY.fullmatch, labels)))
             count = seen
         else:
             break
@@ -82,20 +82,20 @@ def _count_footer(cells: Cells, name: str) -> int:
     return count
 
 
-def _lone_label(cells: Cells, row: list[str], position: int) -> tuple[str, bool] | None:
-    """The word that opens a row, if no row above has it, and whether it stands among numbers."""
+def _lone_label(cells: Cells, row: list[str], position: int) -> tuple[str, str] | None:
+    """The word that opens a row, if no row above has it, and the first cell of its column."""
     for name, label in zip(cells.columns, row, strict=True):
         if label:
             column = cells.columns[name]
             is_label = name in cells.levels and is_word(label)
             if is_label and pc.index(column, label).as_py() == position:
-                return label, is_number(column[0].as_py())
+                return label, column[0].as_py()
             break
     return None
 
 
-def _is_note(row: list[str], label: str, among_numbers: bool) -> bool:
+def _is_note(row: list[str], label: str, top: str) -> bool:
     filled = list(filter(None, row))
     if is_remark(row) and len(filled) <= max(len(row) / 2, 1):
         return True
-    return len(filled) == 1 < len(row) and (among_numbers or label.count(" ") > 2)
+    return len(filled) == 1 < len(row) and (is_number(top) or label.count(" ") > top.count(" ") + 2)

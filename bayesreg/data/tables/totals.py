@@ -23,6 +23,7 @@ class Totals:
     def __init__(self, name: str) -> None:
         self.name = name
         self.rows = 0
+        self.categories: set[str] = set()  # labels such as "Total knee", whose rows did not add up
         self.sums = self.group_sums = self.counts = np.zeros(1)
 
     def leave_out(self, table: pa.Table, cells: Cells) -> pa.Table:
@@ -30,28 +31,28 @@ class Totals:
         numeric = list(islice(filter(is_numeric, table.itercolumns()), _COLUMNS_CHECKED))
         if not numeric:
             return table
-        labelled = _subtotal_rows(cells)
         end = len(table) - 1
-        if cells.last and (_summary_label(cells, end) or _could_be_total(numeric)):
-            suspects = sorted({*labelled, end})
-        else:
-            suspects = sorted(labelled)
-        found, start = [], 0
-        for position in suspects:
+        closing = _summary_label(cells, end) if cells.last else ""
+        labels = _subtotal_rows(cells, self.categories)
+        if closing:
+            labels.pop(end, None)
+        subtotals, start = [], 0
+        for position, label in sorted(labels.items()):
+            if label in self.categories:
+                continue
             self._add(numeric, start, position)
-            values = np.array([column[position].as_py() for column in numeric], dtype=float)
-            label = _summary_label(cells, position) if cells.last and position == end else ""
-            start = position
-            if self._sums_up(values, labelled=position in labelled or bool(label)):
-                found.append(position)
+            values, start = _row(numeric, position), position
+            if any(_share_equal(values, sums) == 1 for sums in (self.group_sums, self.sums)):
+                subtotals.append(position)
                 start, self.group_sums = position + 1, np.zeros(1)
-            elif self.rows > 1 and re.match(f"(?i){TOTAL}", label) and np.isfinite(values).any():
-                raise InputError(
-                    f"In {self.name}, the last row is called {label!r} but is not the sum of the "
-                    "others. Give footer=1 to leave it out, or footer=0 if it is data."
-                )
+            else:
+                self.categories.add(label)
+        found = [position for position in subtotals if labels[position] not in self.categories]
         if not cells.last:
             self._add(numeric, start, len(table))
+        elif start <= end and (closing or _could_be_total(numeric)):
+            self._add(numeric, start, end)
+            found += [end] * self._closes(_row(numeric, end), closing)
         if not found:
             return table
         shown = ", ".join([*filter(None, cells.row(found[0]))][:4])
@@ -70,16 +71,26 @@ class Totals:
         self.counts = self.counts + np.array([len(part) - part.null_count for part in parts])
         self.rows += stop - start
 
-    def _sums_up(self, values: np.ndarray, *, labelled: bool) -> bool:
-        enough = self.rows >= _LEAST_ROWS
-        if not labelled:
-            return enough and _agree(values, self.sums, least=2)
+    def _closes(self, values: np.ndarray, label: str) -> bool:
+        """Whether the last row is a total or a mean. Some of its cells may be rates or the like."""
+        enough, filled = self.rows >= _LEAST_ROWS, _filled(values).sum()
+        share = max(_share_equal(values, sums) for sums in (self.sums, self.group_sums))
+        if not label:
+            return bool(enough and share >= 0.5 and share * filled > 1.5)
         means = self.sums / np.maximum(self.counts, 1)
-        return (
-            _agree(values, self.sums)
-            or _agree(values, self.group_sums)
-            or (enough and _agree(values, means, tolerance=5e-3))
-        )
+        is_total = re.match(f"(?i){TOTAL}", label)
+        if (is_total and share >= 0.5) or (enough and _share_equal(values, means, 5e-3) > 0.5):
+            return True
+        if is_total and filled and self.rows > 1:
+            raise InputError(
+                f"In {self.name}, the last row is called {label!r} but is not the sum of the "
+                "others. Give footer=1 to leave it out, or footer=0 if it is data."
+            )
+        return False
+
+
+def _row(numeric: list[pa.ChunkedArray], position: int) -> np.ndarray:
+    return np.array([column[position].as_py() for column in numeric], dtype=float)
 
 
 def _summary_label(cells: Cells, position: int) -> str:
@@ -104,18 +115,26 @@ def _could_be_total(numeric: list[pa.ChunkedArray]) -> bool:
     return likely >= max(2, filled / 2)
 
 
-def _subtotal_rows(cells: Cells) -> set[int]:
-    rows: set[int] = set()
+def _subtotal_rows(cells: Cells, categories: set[str]) -> dict[int, str]:
+    """The rows with "total" in a label, and that label."""
+    rows: dict[int, str] = {}
     for name, levels in cells.levels.items():
         if len(levels) <= 20_000:
-            labels = levels.filter(pc.match_substring_regex(levels, _SUBTOTAL))
-            if len(labels):
-                rows.update(np.flatnonzero(pc.is_in(cells.columns[name], labels)).tolist())
+            labels = levels.filter(pc.match_substring_regex(levels, _SUBTOTAL)).to_pylist()
+            if suspects := set(labels) - categories:
+                column = cells.columns[name]
+                where = pc.is_in(column, pa.array(suspects))
+                found = column.filter(where).to_pylist()
+                rows.update(zip(np.flatnonzero(where).tolist(), found, strict=True))
     return rows
 
 
-def _agree(values: np.ndarray, sums: np.ndarray, least: int = 1, tolerance: float = 1e-3) -> bool:
-    """Whether most of a row's numbers, and at least `least`, equal the sums up to rounding."""
-    filled = np.isfinite(values) & (values != 0)
+def _filled(values: np.ndarray) -> np.ndarray:
+    return np.isfinite(values) & (values != 0)
+
+
+def _share_equal(values: np.ndarray, sums: np.ndarray, tolerance: float = 1e-3) -> float:
+    """The share of a row's numbers that equal the sums, up to rounding."""
+    filled = _filled(values)
     equal = filled & np.isclose(values, sums, rtol=tolerance, atol=0)
-    return bool(equal.sum() >= max(least, filled.sum() / 2))
+    return float(equal.sum() / max(filled.sum(), 1))

@@ -120,3 +120,7 @@ def test_a_total_that_does_not_add_up_is_a_question(read):
 
 def test_an_empty_line_within_a_lone_column_is_a_gap(read):
     assert read('x\n1\n\n3\n""\n\n\n')["x"].isna().tolist() == [False, True, False, True]
+
+
+def test_a_category_called_total_is_kept_though_one_row_adds_up_by_chance(read):
+    assert len(read("op,days\nPartial,3\nTotal knee,3\nPartial,2\nTotal knee,4\nPartial,1\n")) == 5

@@ -1,0 +1,72 @@
+"""`bayesreg crosscheck`."""
+
+from dataclasses import asdict
+
+import typer
+
+from bayesreg.cli import options
+from bayesreg.cli.outputs import REPORT, claim_folder, publish
+from bayesreg.cli.terminal import show, show_json, working
+
+DISAGREEMENT = 1
+
+
+def run(
+    data: options.Data,
+    *,
+    formula: options.Formula,
+    prior: options.PriorText = None,
+    family: options.FamilyText = None,
+    out: options.ReportFolder = None,
+    as_json: options.AsJson = False,
+    overwrite: options.Overwrite = False,
+    shaping: options.Shaping,
+    sampling: options.Sampling,
+    reading: options.Reading,
+) -> None:
+    """Answer one model by the closed form, PyMC's MAP, the exact posterior and NUTS.
+
+    The exit status is 1 if they disagree.
+    """
+    from bayesreg.cli.parsing import parse_family, parse_prior
+    from bayesreg.cli.summaries import answer_parts, fit_document
+    from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+    from bayesreg.workflow.crosschecking import crosscheck
+
+    model = {"prior": parse_prior(prior), "family": parse_family(family)}
+    engine = sampling.engine(options.EngineName.nuts)
+    claim_folder(out, [REPORT], [data], overwrite=overwrite)
+    table = reading.table(data)
+    result = crosscheck(
+        formula,
+        table,
+        engine=engine,
+        seed=sampling.seed,
+        progress=True,
+        **model,
+        **shaping.keywords(table),
+    )
+    with working("Computing WAIC and LOO from the draws"):
+        findings, criteria = Findings(result.fit), result.criteria
+    publish(result, out)
+    if as_json:
+        show_json(
+            {"agrees": result.agrees, "verdict": result.verdict}
+            | fit_document(findings)
+            | {
+                "engine": repr(engine),
+                "checks": [asdict(check) | {"passed": check.passed} for check in result.checks],
+                "coefficients": result.coefficients,
+                "scales": result.scales,
+                "z": result.z,
+                "penalties": result.penalties,
+                "criteria": criteria,
+                "notes": result.notes,
+            }
+        )
+    else:
+        fit = result.sampled
+        headline = f"Crosscheck of {subject_of(fit)} on {setting_of(fit)}; {engine_of(fit)}."
+        show([headline, *result.details(), *answer_parts(findings), *result.conclusion()])
+    if not result.agrees:
+        raise typer.Exit(DISAGREEMENT)

@@ -1,0 +1,57 @@
+"""`bayesreg fit`."""
+
+from pathlib import Path
+from typing import Annotated
+
+from bayesreg.cli import options
+from bayesreg.cli.outputs import FIT, REPORT, claim_folder, publish
+from bayesreg.cli.terminal import show, show_json, tell, working
+
+_Out = Annotated[
+    Path | None,
+    options.output_option("--out", "-o", metavar="DIR", help="Write fit.nc and report.html here."),
+]
+_Report = Annotated[bool, options.output_option(help="With --no-report, --out gets only fit.nc.")]
+
+
+def run(
+    data: options.Data,
+    *,
+    formula: options.Formula,
+    prior: options.PriorText = None,
+    family: options.FamilyText = None,
+    model: options.ModelFile = None,
+    out: _Out = None,
+    report: _Report = True,
+    as_json: options.AsJson = False,
+    prob: options.Prob = 0.95,
+    overwrite: options.Overwrite = False,
+    shaping: options.Shaping,
+    engine: options.EngineChoice = None,
+    sampling: options.Sampling,
+    reading: options.Reading,
+) -> None:
+    """Fit a regression, and say how much to shrink and how well it will predict."""
+    from bayesreg.cli.parsing import model_keywords
+    from bayesreg.cli.summaries import fit_document, fit_parts
+    from bayesreg.report.findings import Findings
+    from bayesreg.results.prediction import checked_prob
+    from bayesreg.workflow.fitting import fit
+
+    keywords, prob = model_keywords(prior, family, model, engine, sampling), checked_prob(prob)
+    claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
+    table = reading.table(data)
+    with working("Fitting"):
+        fitted = fit(formula, table, progress=True, **keywords, **shaping.keywords(table))
+    findings = Findings(fitted, prob)
+    with working("Leaving out each row"):
+        document = fit_document(findings)
+    if out is not None:
+        with working("Saving"):
+            fitted.save(out / FIT)
+        tell(f"Wrote {out / FIT}")
+    publish(fitted, out if report else None, prob=prob)
+    if as_json:
+        show_json(document)
+    else:
+        show(fit_parts(findings))

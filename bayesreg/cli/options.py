@@ -1,0 +1,181 @@
+"""Options that several commands share, in the groups that `--help` shows."""
+
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from enum import StrEnum
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from bayesreg.cli.terminal import working
+from bayesreg.errors import InputError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from bayesreg.engines import Engine
+
+
+def panel(title: str) -> Callable[..., Any]:
+    return partial(typer.Option, rich_help_panel=title, show_default=False)
+
+
+model_option, output_option = panel("Model"), panel("Output")
+_design, _engine, _reading = panel("Design"), panel("Engine"), panel("Reading the table")
+
+PRIOR_HELP = (
+    "Ridge (the default), Flat, Lasso, Horseshoe or GroupedRidge. Settings go in brackets: "
+    '"Ridge(penalty=10)", "Ridge(sigma_w=HalfNormal(1))".'
+)
+FAMILY_HELP = (
+    "Gaussian (the default), StudentT, Bernoulli, Poisson or NegativeBinomial. Settings go in "
+    'brackets: "Gaussian(sigma_eps=2)", "StudentT(nu=7)".'
+)
+DATA_HELP = "A CSV, TSV, Excel or Parquet table, or - for standard input."
+
+Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP, show_default=False)]
+SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc, or the folder it is in.")]
+Formula = Annotated[
+    str,
+    model_option("--formula", "-f", help='Such as "log(y) ~ x + group". "y ~ ." uses all columns.'),
+]
+PriorText = Annotated[str | None, model_option(help=PRIOR_HELP)]
+FamilyText = Annotated[str | None, model_option(help=FAMILY_HELP)]
+ModelFile = Annotated[
+    Path | None,
+    model_option(metavar="FILE", help="Run this Python file, and use its build(design) -> pm.Model."),
+]
+ReportFolder = Annotated[
+    Path | None, output_option("--out", "-o", metavar="DIR", help="Write report.html here.")
+]
+AsJson = Annotated[bool, output_option("--json", help="Print JSON instead of text.")]
+Overwrite = Annotated[
+    bool, output_option("--overwrite", help="Replace files that bayesreg did not write.")
+]
+Prob = Annotated[float, output_option(help="The probability of an interval; by default 0.95.")]
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options of `read_table`."""
+
+    separator: Annotated[str | None, _reading(help='One character, "tab" or "space".')] = None
+    decimal: Annotated[str | None, _reading(help="The decimal mark: . or ,")] = None
+    thousands: Annotated[str | None, _reading(help="The mark between thousands.")] = None
+    quote: Annotated[str | None, _reading(help='The quotation mark, or "" for none.')] = None
+    encoding: Annotated[str | None, _reading(help="If not UTF-8, UTF-16 or Windows-1252.")] = None
+    sheet: Annotated[str | None, _reading(help="A sheet's name, or its number from 1.")] = None
+    header: Annotated[int | None, _reading(help="The line of the names, from 1; 0 if none.")] = None
+    skip: Annotated[int | None, _reading(help="Rows to leave out under the header.")] = None
+    footer: Annotated[int | None, _reading(help="Rows to leave out at the end.")] = None
+    short_rows: Annotated[bool, _reading("--short-rows", help="Rows may lack last cells.")] = False
+    missing: Annotated[
+        list[str] | None, _reading(help="Another spelling of a missing value. Repeatable.")
+    ] = None
+    text: Annotated[
+        list[str] | None, _reading(metavar="COLUMN", help="Keep as written. Repeatable.")
+    ] = None
+    numeric: Annotated[
+        list[str] | None, _reading(metavar="COLUMN", help="Read as numbers. Repeatable.")
+    ] = None
+    lowercase: Annotated[
+        list[str] | None, _reading(metavar="COLUMN", help="Put in lower case. Repeatable.")
+    ] = None
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.sheet and self.sheet.isdecimal():
+            given["sheet"] = int(self.sheet)
+        return given
+
+    def table(self, source: str) -> "pd.DataFrame":
+        from bayesreg.data.tables.reading import read_table
+
+        with working("Reading the table"):
+            return read_table(source, **self.keywords)
+
+
+@dataclass(frozen=True)
+class Shaping:
+    """The options of `Design.from_formula`."""
+
+    standardize: Annotated[
+        bool, _design(help="Whether priors act on columns scaled to SD 1, as by default.")
+    ] = True
+    weights: Annotated[str | None, _design(metavar="COLUMN", help="Each row's precision.")] = None
+    counts: Annotated[str | None, _design(metavar="COLUMN", help="Times a row occurs.")] = None
+    offset: Annotated[
+        str | None, _design(metavar="COLUMN", help="Added to the linear predictor.")
+    ] = None
+    unpenalized: Annotated[
+        list[str] | None, _design(metavar="TERM", help="A term that is not shrunk. Repeatable.")
+    ] = None
+    levels: Annotated[
+        list[str] | None,
+        _design(metavar="COLUMN=A,B", help="All of a column's levels, in order. Repeatable."),
+    ] = None
+
+    def keywords(self, table: "pd.DataFrame") -> dict[str, Any]:
+        """`table` tells whether a column's levels are numbers or text."""
+        given = {name: value for name, value in asdict(self).items() if value is not None}
+        if self.levels:
+            given["levels"] = dict(_levels(text, table) for text in self.levels)
+        return given
+
+
+def _levels(text: str, table: "pd.DataFrame") -> tuple[str, list[Any]]:
+    import csv
+
+    column, _, listed = text.partition("=")
+    (levels,) = csv.reader([listed], skipinitialspace=True)
+    if not levels:
+        raise InputError(f"--levels {text!r} lists no levels. Write it as --levels size=S,M,L.")
+    if column not in table or table[column].dtype.kind not in "iuf":
+        return column, levels
+    try:
+        return column, [int(x) if x.is_integer() else x for x in map(float, levels)]
+    except ValueError:
+        raise InputError(f"--levels {text!r}: the column holds numbers, so list numbers.") from None
+
+
+class EngineName(StrEnum):
+    exact = "exact"
+    nuts = "nuts"
+
+
+EngineChoice = Annotated[
+    EngineName | None,
+    _engine(case_sensitive=False, help="By default exact where that applies, and otherwise nuts."),
+]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """The settings of `Exact` and `NUTS`, and the seed."""
+
+    draws: Annotated[int | None, _engine(help="Draws in each chain; by default 1000.")] = None
+    chains: Annotated[int | None, _engine(help="By default 4.")] = None
+    tune: Annotated[int | None, _engine(help="NUTS's warm-up steps in each chain.")] = None
+    target_accept: Annotated[
+        float | None, _engine(help="NUTS's acceptance rate. Nearer 1 means smaller steps.")
+    ] = None
+    refits: Annotated[
+        int | None, _engine(help="The most rows that LOO may refit after NUTS; by default 20.")
+    ] = None
+    seed: Annotated[int | None, _engine(help="Makes the draws repeatable.")] = None
+
+    def engine(self, name: EngineName | None, *, has_exact: bool = False) -> "Engine":
+        from bayesreg.engines import NUTS, Exact
+
+        given = {k: v for k, v in asdict(self).items() if v is not None and k != "seed"}
+        if name is EngineName.nuts or (name is None and not has_exact):
+            return NUTS(**given)
+        for setting in given.keys() - {"draws", "chains"}:
+            raise InputError(
+                f"--{setting.replace('_', '-')} is a setting of NUTS, and this fit is exact. "
+                "Add --engine nuts, or leave it out."
+            )
+        return Exact(**given)

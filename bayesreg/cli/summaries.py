@@ -1,0 +1,46 @@
+"""What the commands print about a fit."""
+
+from typing import Any
+
+from bayesreg.display import Part
+from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+
+
+def answer_parts(findings: Findings) -> list[Part]:
+    return [f"{question} {short}. {full}" for question, short, full in findings.answers]
+
+
+def fit_parts(findings: Findings) -> list[Part]:
+    fit, criteria = findings.fit, findings.criteria
+    return [
+        f"Fit of {subject_of(fit)} on {setting_of(fit)}; {engine_of(fit)}.",
+        f"The posterior, with {findings.interval}s:",
+        findings.summary.dropna(how="all"),
+        "Expected log predictive density (higher is better), with effective parameters:",
+        criteria.drop(columns="note").round(2),
+        *dict.fromkeys(filter(None, criteria["note"])),
+        *answer_parts(findings),
+    ]
+
+
+def fit_document(findings: Findings) -> dict[str, Any]:
+    fit, design = findings.fit, findings.fit.design
+    diagnostics = getattr(fit.posterior, "diagnostics", None)
+    return {
+        "formula": design.formula,
+        "n": design.n,
+        "p": design.p,
+        "dropped": len(design.dropped),
+        "prior": fit.prior and repr(fit.prior),
+        "family": fit.family and repr(fit.family),
+        "engine": repr(fit.engine),
+        "seed": fit.seed,
+        "prob": findings.prob,
+        "summary": findings.summary,
+        "criteria": findings.criteria,
+        "bic": fit.bic,
+        "log_evidence": fit.log_evidence,
+        "diagnostics": diagnostics and vars(diagnostics),
+        "answers": [answer._asdict() for answer in findings.answers],
+        "notes": fit.notes,
+    }

@@ -1,0 +1,18 @@
+"""The models open to routes that have no sampler to fall back on."""
+
+from bayesreg.errors import InputError
+from bayesreg.families import Family, Gaussian
+from bayesreg.priors import Prior, Ridge
+from bayesreg.workflow.fitting import has_exact_posterior
+
+
+def exact_model(prior: Prior | None, family: Family | None, route: str) -> tuple[Prior, Gaussian]:
+    """The prior and family, or their defaults. `route` names the caller in a refusal."""
+    prior, family = Ridge() if prior is None else prior, Gaussian() if family is None else family
+    if not has_exact_posterior(prior, family):
+        raise InputError(
+            f"{route} needs a Gaussian family with a Ridge or Flat prior, not {prior!r} and "
+            f"{family!r}. For other models use fit, with one response and a table in memory."
+        )
+    assert isinstance(family, Gaussian)
+    return prior, family

@@ -1,0 +1,177 @@
+"""How a model is fitted to some of its rows, and what it then predicts of others."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from bayesreg.data.design import Design
+from bayesreg.data.rows import Rows
+from bayesreg.engines import NUTS, Engine
+from bayesreg.errors import BayesregWarning
+from bayesreg.exact.marginal import ScaleModel
+from bayesreg.exact.mixture import Mixture
+from bayesreg.exact.scales import ScalePosterior
+from bayesreg.exact.student import log_density
+from bayesreg.families import Family, Gaussian
+from bayesreg.linear.closed_form import RidgeFit, ridge
+from bayesreg.linear.decomposition import Functionals, decompose
+from bayesreg.linear.folds import CrossProducts
+from bayesreg.linear.scores import gcv, reml
+from bayesreg.linear.selection import best_penalty, minimise, penalty_range
+from bayesreg.linear.spectrum import Spectrum
+from bayesreg.priors import Prior, Ridge
+from bayesreg.results.fit import Fit
+from bayesreg.workflow.fitting import fit, has_exact_posterior
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What K models predict of k rows, on the scale of the response as modelled.
+
+    center, density: (K, k) point predictions, and log predictive densities of the rows' response.
+    penalties: (K,) NaN for a Bayesian fit.
+    """
+
+    center: np.ndarray
+    density: np.ndarray
+    penalties: np.ndarray
+    notes: tuple[str, ...] = ()
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For fits whose notes are gathered and reported once, not for every fold."""
+    with warnings.catch_warnings(action="ignore", category=BayesregWarning):
+        yield
+
+
+@dataclass(frozen=True)
+class RidgeRecipe:
+    """Ridge at each of `penalties`: numbers, or rules that choose one from the training rows."""
+
+    penalties: tuple[float | str, ...]
+    sigma_eps: float | None = None
+
+    def fit(self, design: Design, which: int = 0) -> RidgeFit:
+        return ridge(design, penalty=self.penalties[which], sigma_eps=self.sigma_eps)
+
+    def forecast(
+        self, products: CrossProducts, train: np.ndarray, test: np.ndarray, *, median: bool
+    ) -> Forecast:
+        design = products.design
+        if "loo" not in self.penalties and (fold := products.fold(train, test)):
+            spectrum, at = fold
+            choose, rows = partial(self._choose, spectrum), _outcomes(design, test)
+        else:
+            decomposition = decompose(trained := design.subset(train))
+            rows = design.held_out(trained, test)
+            spectrum, at = decomposition.spectrum, decomposition.at(rows.basis)
+            choose = partial(best_penalty, decomposition, sigma_eps=self.sigma_eps)
+        penalties = np.array([choose(a) if isinstance(a, str) else a for a in self.penalties])
+        return _ridge_forecast(spectrum, at, rows, penalties, self.sigma_eps)
+
+    def _choose(self, spectrum: Spectrum, rule: str) -> float:
+        score = gcv if rule == "gcv" else partial(reml, sigma_eps=self.sigma_eps)
+        return minimise(partial(score, spectrum), *penalty_range(spectrum, self.sigma_eps))
+
+
+@dataclass(frozen=True)
+class BayesRecipe:
+    """The arguments of `fit`."""
+
+    prior: Prior | None = None
+    family: Family | None = None
+    engine: Engine | None = None
+    model: Any = None
+    seed: int = field(default=0, compare=False)
+
+    def fit(self, design: Design, which: int = 0) -> Fit:
+        return fit(design, **vars(self))
+
+    def forecast(
+        self, products: CrossProducts, train: np.ndarray, test: np.ndarray, *, median: bool
+    ) -> Forecast:
+        design, prior, family = products.design, self.prior or Ridge(), self.family or Gaussian()
+        exact = has_exact_posterior(prior, family) and not isinstance(self.engine, NUTS)
+        if exact and self.model is None and not median and (fold := products.fold(train, test)):
+            assert isinstance(family, Gaussian)
+            model = ScaleModel.of(fold[0], prior, family)
+            if model.finite(lambda dt, dw: 2 * dt):
+                mixture = Mixture(ScalePosterior(model).nodes, fold[0], prior.intercept)
+                y, noise, offset = _parts(_outcomes(design, test))
+                density = mixture.log_density(fold[1], noise, y - offset)
+                return Forecast((mixture.mean(fold[1]) + offset)[None], density[None], _NO_PENALTY)
+        with quietly():
+            fitted = self.fit(design.subset(train))
+        return forecast_of(fitted, design.held_out(fitted.design, test), median=median)
+
+
+type Recipe = RidgeRecipe | BayesRecipe
+
+_NO_PENALTY = np.array([np.nan])
+
+
+def forecast_of(fitted: Fit | RidgeFit, rows: Rows, *, median: bool) -> Forecast:
+    """One fit's predictions. The center is the mean, or the median, which survives a transform."""
+    if isinstance(fitted, RidgeFit):
+        spectrum, at = fitted.decomposition.spectrum, fitted.decomposition.at(rows.basis)
+        return _ridge_forecast(
+            spectrum, at, rows, np.array([fitted.penalty]), fitted.known_sigma_eps
+        )
+    posterior = fitted.posterior
+    center = posterior.predict(rows, 0.0)["lower" if median else "mean"]
+    density = posterior.log_predictive(rows)
+    return Forecast(center[None], density[None], _NO_PENALTY, posterior.notes)
+
+
+def _ridge_forecast(
+    spectrum: Spectrum, at: Functionals, rows: Rows, penalties: np.ndarray, sigma_eps: float | None
+) -> Forecast:
+    """The density is that of the posterior at a fixed penalty: `Ridge(penalty=a)`, or `Flat()`.
+
+    Where least squares fits every row, and so cannot learn σε, a = 0 means the limit a → 0.
+    """
+    y, noise, offset = _parts(rows)
+    flat = (penalties == 0) & (spectrum.r < spectrum.m)
+    a = np.maximum(penalties, spectrum.s[-1] ** 2 * 1e-40 if spectrum.r else 1.0)
+    kept = spectrum.kept(a)
+    center = (kept * spectrum.coordinates) @ at.scores.T
+    center += at.level * spectrum.level + offset
+    variance = kept @ (at.scores * at.scores).T
+    variance += noise + at.level**2 * spectrum.level_variance
+    if at.null.any():
+        variance += at.null / a[:, None]
+        variance[np.ix_(flat, at.null > 0)] = np.nan
+    dofs = np.full(len(a), np.inf)
+    if sigma_eps is None:
+        dofs = spectrum.m - spectrum.r * flat
+        Q = spectrum.rss0 + spectrum.evidence_terms(a)[1] * ~flat
+        variance *= (np.where(Q > 0, Q, np.nan) / np.maximum(dofs, 1))[:, None]
+    else:
+        variance *= sigma_eps**2
+    density = (y - center) ** 2 / variance
+    for dof in np.unique(dofs):
+        density[dofs == dof] = log_density(density[dofs == dof], float(max(dof, 1)))
+    density -= np.log(variance) / 2
+    return Forecast(center, density, penalties)
+
+
+def _outcomes(design: Design, rows: np.ndarray) -> Rows:
+    """These rows without their columns."""
+    y, weights, offset = (
+        None if values is None else values[rows]
+        for values in (design.y, design.weights, design.offset)
+    )
+    return Rows(None, design.index[rows], np.ones(len(rows), dtype=bool), y, weights, offset)
+
+
+def _parts(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
+    """The response, its variance over σε², and its offset."""
+    assert rows.y is not None
+    noise = np.ones(len(rows.y)) if rows.weights is None else 1 / rows.weights
+    return rows.y, noise, 0.0 if rows.offset is None else rows.offset

@@ -1,0 +1,296 @@
+"""Ways to divide rows into those that train a model and those that test it."""
+
+import numbers
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.data.columns import as_table, pick, show
+from bayesreg.data.design import Design
+from bayesreg.data.samples import require_same_order
+from bayesreg.errors import InputError
+
+type Split = tuple[np.ndarray, np.ndarray]
+
+
+class Origin:
+    """Where a design's rows lie among the user's `size` rows. Copies of a row share a place."""
+
+    def __init__(self, design: Design, table: Any = None) -> None:
+        self.design, self.table = design, None if table is None else as_table(table)
+        ranks, distinct = pd.factorize(design.positions)
+        if self.table is None and not len(design.dropped):
+            self.places, self.size = ranks, len(distinct)
+        elif self.table is None:
+            self.places = design.positions
+            self.size = max(len(distinct) + len(design.dropped), int(distinct.max()) + 1)
+        else:
+            self.places, self.size = design.positions, len(self.table)
+
+    def column(self, given: Any, what: str) -> pd.Series:
+        """The value at each of the design's rows, from a column's name or a value for each row."""
+        design = self.design
+        if isinstance(given, str) and self.table is None:
+            if design.table is None or given not in design.table:
+                raise InputError(
+                    f"{what}={show(given)} is not among the model's columns. Give its values, as "
+                    f"in {what}=table[{given!r}], or a formula and the table."
+                )
+            values = design.table[given]
+        else:
+            if isinstance(given, str):
+                given = pick(self.table, [given])[given]
+            if np.shape(given) != (self.size,):
+                raise InputError(
+                    f"{what} has shape {np.shape(given)}. Give a column's name, or one value for "
+                    f"each of the {self.size:,} rows."
+                )
+            values = pd.Series(given).iloc[self.places]
+            if isinstance(given, pd.Series):
+                require_same_order(values, design.index, what)
+        if (missing := values.isna().to_numpy()).any():
+            row = show(design.index[missing.argmax()])
+            raise InputError(f"{what} is missing in row {row}. Fill it, or drop the row.")
+        return values
+
+    def mask(self, given: Any, what: str) -> np.ndarray:
+        """Which of the design's rows are among the user's, given by position or by a mask."""
+        chosen = np.asarray(given)
+        if chosen.dtype == bool:
+            return self.column(given, what).to_numpy(dtype=bool)
+        whole = chosen.ndim == 1 and chosen.dtype.kind in "iu" and chosen.size > 0
+        if not whole or chosen.min() < 0 or chosen.max() >= self.size:
+            raise InputError(
+                f"{what} must be row positions from 0 to {self.size - 1:,}, or True or False for "
+                f"each row, not {show(given)}."
+            )
+        return np.isin(self.places, chosen)
+
+
+@dataclass(frozen=True, eq=False)
+class Splitter:
+    """Deals out units: rows with their copies, groups, or times. A unit is never divided."""
+
+    def units(self, origin: Origin) -> np.ndarray:
+        """A whole number for each of the design's rows."""
+        return origin.places
+
+    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        raise NotImplementedError
+
+    def splits(self, origin: Origin, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
+        """Training and test rows, from among the design's `rows`."""
+        distinct, codes = np.unique(self.units(origin)[rows], return_inverse=True)
+        for units in self.test_units(len(distinct), rng):
+            tested = np.zeros(len(distinct), dtype=bool)
+            tested[units] = True
+            yield rows[self._training(tested)[codes]], rows[tested[codes]]
+
+    def _training(self, tested: np.ndarray) -> np.ndarray:
+        return ~tested
+
+    def with_folds(self, k: int) -> "Splitter":
+        """k folds that respect the same groups, or the same order in time."""
+        return KFold(k)
+
+    def holding_out(self, share: float) -> "Splitter":
+        """One split that respects the same groups, or the same order in time."""
+        return HoldOut(share)
+
+    def _require_units(self, count: int, least: int) -> None:
+        if count < least:
+            raise InputError(
+                f"The splits ({self}) need at least {least} distinct {self._unit}s, and there are "
+                f"{count}. Use fewer folds, or more data."
+            )
+
+    @property
+    def _unit(self) -> str:
+        return "row"
+
+
+def require_count(value: Any, name: str, least: int) -> None:
+    if not isinstance(value, numbers.Integral) or int(value) < least:
+        raise InputError(f"{name}={value!r}: give a whole number, {least} or more.")
+
+
+def _require_share(share: Any) -> None:
+    if not isinstance(share, float) or not 0 < share < 1:
+        raise InputError(f"The share of rows to test is {share!r}. Give one such as 0.25.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Grouped(Splitter):
+    """groups: a column's name, or a label for each row. A group's rows stay together."""
+
+    groups: Any = field(default=None, kw_only=True)
+
+    def units(self, origin: Origin) -> np.ndarray:
+        if self.groups is None:
+            return origin.places
+        return pd.factorize(origin.column(self.groups, "groups"))[0]
+
+    def with_folds(self, k: int) -> Splitter:
+        return KFold(k, groups=self.groups)
+
+    def holding_out(self, share: float) -> Splitter:
+        return HoldOut(share, groups=self.groups)
+
+    @property
+    def _unit(self) -> str:
+        return "row" if self.groups is None else "group"
+
+
+@dataclass(frozen=True, eq=False)
+class KFold(_Grouped):
+    """k folds of rows or `groups`, dealt at random `repeats` times, or else taken in order."""
+
+    k: int = 10
+    repeats: int = 1
+    shuffle: bool = True
+
+    def __post_init__(self) -> None:
+        require_count(self.k, "k", 2)
+        require_count(self.repeats, "repeats", 1)
+        if self.repeats > 1 and not self.shuffle:
+            raise InputError("Without shuffling, every repeat is the same. Leave one option out.")
+
+    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        self._require_units(count, self.k)
+        for _ in range(self.repeats):
+            order = rng.permutation(count) if self.shuffle else np.arange(count)
+            yield from np.array_split(order, self.k)
+
+    def __str__(self) -> str:
+        repeated = f", dealt {self.repeats} times" * (self.repeats > 1)
+        return f"{self.k} folds of {self._unit}s{repeated}"
+
+
+@dataclass(frozen=True, eq=False)
+class HoldOut(_Grouped):
+    """One random `share` of the rows or `groups` tests what the rest has learned."""
+
+    share: float = 0.25
+
+    def __post_init__(self) -> None:
+        _require_share(self.share)
+
+    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        self._require_units(count, 2)
+        yield rng.permutation(count)[: _part(count, self.share)]
+
+    def __str__(self) -> str:
+        return f"{self.share:.0%} of the {self._unit}s held out"
+
+
+@dataclass(frozen=True, eq=False)
+class LeaveOneOut(_Grouped):
+    """Each row, or each of the `groups`, in turn."""
+
+    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        self._require_units(count, 2)
+        return np.arange(count)[:, None]
+
+    def __str__(self) -> str:
+        return f"each {self._unit} left out in turn"
+
+
+@dataclass(frozen=True, eq=False)
+class ForwardInTime(Splitter):
+    """k successive spans of time, each predicted from the rows before it.
+
+    time: a column's name, or a number or date for each row. By default the rows are in order.
+    gap: how many distinct times to skip between the training rows and each span.
+    share: the part of all times that the spans cover. By default k/(k + 1).
+    """
+
+    k: int = 5
+    time: Any = None
+    gap: int = 0
+    share: float | None = None
+
+    def __post_init__(self) -> None:
+        require_count(self.k, "k", 1)
+        require_count(self.gap, "gap", 0)
+        if self.share is not None:
+            _require_share(self.share)
+
+    def units(self, origin: Origin) -> np.ndarray:
+        if self.time is None:
+            return origin.places
+        times = origin.column(self.time, "time")
+        if times.dtype.kind == "O" and not _ordered(times):
+            # Text sorts "10/1" before "9/1", so it is taken only where it is unambiguous.
+            text = times.astype(str)
+            times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
+            if times.hasnans:
+                raise InputError(
+                    f"time has the value {show(text[times.isna().to_numpy()].iloc[0])}. Give "
+                    "numbers, or dates such as 2024-01-31; pandas.to_datetime reads other forms."
+                )
+        return pd.factorize(times, sort=True)[0]
+
+    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        covered = count // (self.k + 1) * self.k if self.share is None else _part(count, self.share)
+        if covered < self.k or count - covered <= self.gap:
+            raise InputError(
+                f"{count} distinct times are too few for {self.k} spans and gap={self.gap}. "
+                "Use fewer spans or a shorter gap."
+            )
+        return np.array_split(np.arange(count - covered, count), self.k)
+
+    def _training(self, tested: np.ndarray) -> np.ndarray:
+        return np.arange(len(tested)) < tested.argmax() - self.gap
+
+    def with_folds(self, k: int) -> Splitter:
+        return replace(self, k=k, share=None)
+
+    def holding_out(self, share: float) -> Splitter:
+        return replace(self, k=1, share=share)
+
+    def __str__(self) -> str:
+        return f"{self.k} span{'s' * (self.k > 1)}, forward in time"
+
+
+def _ordered(values: pd.Series) -> bool:
+    return isinstance(values.dtype, pd.PeriodDtype) or getattr(values.dtype, "ordered", False)
+
+
+def _part(count: int, share: float) -> int:
+    return min(max(round(count * share), 1), count - 1)
+
+
+@dataclass(frozen=True, eq=False)
+class _Given(Splitter):
+    pairs: list[Any]
+
+    def splits(self, origin: Origin, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
+        for pair in self.pairs:
+            train, test = (origin.mask(part, "Each part of a fold")[rows] for part in pair)
+            if (both := train & test).any():
+                row = show(origin.design.index[rows[both.argmax()]])
+                raise InputError(f"A fold both trains and tests on row {row}. Keep them apart.")
+            if train.any() and test.any():
+                yield rows[train], rows[test]
+
+    def __str__(self) -> str:
+        return f"{len(self.pairs)} given split{'s' * (len(self.pairs) > 1)}"
+
+
+def as_splitter(folds: Any, like: Splitter | None = None) -> Splitter:
+    """A number means that many folds: random ones, or of the same kind as `like`."""
+    if isinstance(folds, Splitter):
+        return folds
+    if isinstance(folds, numbers.Integral):
+        require_count(folds, "folds", 2)
+        return (like or Splitter()).with_folds(int(folds))
+    pairs = list(folds) if isinstance(folds, Iterable) else []
+    if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
+        raise InputError(
+            f"folds={show(folds)}: give a number, one of KFold, HoldOut, LeaveOneOut and "
+            "ForwardInTime, or pairs of training and test positions such as cv.split(X) yields."
+        )
+    return _Given(pairs)

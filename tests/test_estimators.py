@@ -1,0 +1,125 @@
+import pickle
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import sparse
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import RidgeCV
+from sklearn.model_selection import GridSearchCV, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures, StandardScaler
+from sklearn.utils import estimator_checks
+
+import bayesreg as br
+from bayesreg.estimators import BayesianRidgeRegressor
+
+
+@pytest.fixture(scope="module")
+def diabetes():
+    return load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+
+
+# Some checks copy a column of X into y, or pass three rows.
+@pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
+@estimator_checks.parametrize_with_checks([BayesianRidgeRegressor()])
+def test_it_passes_scikit_learns_check(estimator, check, monkeypatch):
+    monkeypatch.setenv("SCIPY_ARRAY_API", "1")
+    check(estimator)
+
+
+def test_column_names_are_checked_as_scikit_learn_checks_them():
+    estimator_checks.check_dataframe_column_names_consistency("it", BayesianRidgeRegressor())
+
+
+def test_it_gives_what_fit_gives(diabetes):
+    X, y = diabetes
+    model, fit = BayesianRidgeRegressor().fit(X, y), br.fit(br.Design.from_arrays(X, y))
+    summary, predicted = fit.summary(), fit.predict(X[:9])
+    np.testing.assert_allclose([model.intercept_, *model.coef_], fit.coef, rtol=1e-10)
+    np.testing.assert_allclose(model.coef_sd_, summary.loc[X.columns, "sd"], rtol=1e-10)
+    medians = summary.loc[["penalty", "sigma_eps"], "median"]
+    np.testing.assert_allclose([model.penalty_, model.sigma_eps_], medians, rtol=1e-10)
+    both = model.predict(X[:9], return_std=True)
+    np.testing.assert_allclose(both, predicted[["mean", "sd"]].T, rtol=1e-9)
+    assert model.fit_.coef.index.tolist() == ["Intercept", *X.columns]
+
+
+def test_each_output_has_its_own_posterior(diabetes):
+    X, y = diabetes
+    Y = np.column_stack([y, np.random.default_rng(0).normal(size=len(y))])
+    model = BayesianRidgeRegressor().fit(X, Y)
+    mean, sd = model.predict(X[:4], return_std=True)
+    for j in range(2):
+        alone = BayesianRidgeRegressor().fit(X, Y[:, j])
+        np.testing.assert_allclose([mean[:, j], sd[:, j]], alone.predict(X[:4], True), rtol=1e-9)
+        assert model.penalty_[j] == pytest.approx(alone.penalty_)
+    assert len(model.fit_) == 2
+
+
+def test_whole_weights_repeat_rows_and_fractions_are_relative_precisions(diabetes):
+    X, y = diabetes
+    counts = np.random.default_rng(1).integers(0, 4, len(y))
+    rows = np.repeat(np.arange(len(y)), counts)
+    counted = BayesianRidgeRegressor().fit(X, y, counts)
+    repeated = BayesianRidgeRegressor().fit(X.iloc[rows], y.iloc[rows])
+    np.testing.assert_allclose(counted.coef_sd_, repeated.coef_sd_, rtol=1e-9)
+
+    used = counts > 0
+    precise = br.fit(br.Design.from_arrays(X[used], y[used], weights=counts[used])).summary()
+    for model in (
+        BayesianRidgeRegressor().fit(X, y, counts / counts.sum()),
+        BayesianRidgeRegressor(weighting="precisions").fit(X, y, counts),
+    ):
+        np.testing.assert_allclose(model.coef_sd_, precise.loc[X.columns, "sd"], rtol=1e-9)
+
+
+def test_a_bootstrap_sample_with_more_columns_than_rows_keeps_its_noise():
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(40, 60))
+    y, rows = X[:, 0] + rng.normal(size=40), rng.integers(0, 40, 40)
+    assert 0.3 < BayesianRidgeRegressor().fit(X[rows], y[rows]).sigma_eps_ < 3
+
+
+@pytest.mark.parametrize("coef", [[2.0, -1.0], [0.0, 0.0]])
+def test_data_with_no_noise_are_fitted_with_a_warning(coef):
+    X = np.random.default_rng(3).normal(size=(20, 2))
+    with pytest.warns(br.BayesregWarning, match="no noise"):
+        model = BayesianRidgeRegressor().fit(X, X @ coef + 3)
+    np.testing.assert_allclose([*model.coef_, model.intercept_], [*coef, 3], atol=1e-9)
+
+
+def test_it_works_in_pipelines_searches_and_pickles(diabetes):
+    X, y = diabetes
+    pipeline = make_pipeline(StandardScaler(), PolynomialFeatures(2), BayesianRidgeRegressor())
+    tuned = make_pipeline(*pipeline[:2], StandardScaler(), RidgeCV(np.geomspace(0.1, 1e4, 30)))
+    ours, theirs = (cross_val_score(each, X, y).mean() for each in (pipeline, tuned))
+    assert ours == pytest.approx(theirs, abs=0.02)
+    priors = [br.priors.Ridge(penalty=1e6), br.priors.Ridge()]
+    search = GridSearchCV(pipeline, {"bayesianridgeregressor__prior": priors}, cv=3).fit(X, y)
+    assert search.best_estimator_[-1].prior == priors[1]
+    copy = pickle.loads(pickle.dumps(search.best_estimator_))
+    np.testing.assert_allclose(
+        copy.predict(X[:3], return_std=True), search.best_estimator_.predict(X[:3], return_std=True)
+    )
+
+
+def test_a_sparse_matrix_gives_the_dense_answer():
+    X = sparse.random_array((60, 8), density=0.3, rng=4)
+    y = X @ np.arange(8) + np.random.default_rng(4).normal(size=60)
+    thin, dense = (BayesianRidgeRegressor().fit(x, y).predict(x, True) for x in (X, X.toarray()))
+    np.testing.assert_allclose(thin, dense, rtol=1e-9)
+
+
+def test_a_feature_may_be_called_penalty(diabetes):
+    X, y = diabetes
+    renamed = BayesianRidgeRegressor().fit(pd.DataFrame({"penalty": X["bmi"]}), y)
+    assert renamed.penalty_ == pytest.approx(BayesianRidgeRegressor().fit(X[["bmi"]], y).penalty_)
+
+
+def test_without_scikit_learn_the_import_says_what_to_install():
+    code = "import sys; sys.modules['sklearn'] = None; import bayesreg.estimators"
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert "pip install '.[sklearn]'" in run.stderr.splitlines()[-1]
