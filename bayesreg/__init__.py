@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
-    from bayesreg.workflow.comparing import compare as compare
+    from bayesreg.selection.comparing import compare as compare
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
@@ -54,7 +54,7 @@ _HOMES = {
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
-    "compare": "workflow.comparing",
+    "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
     "cross_validate": "workflow.validation",
     "expected_errors": "linear.risk",
