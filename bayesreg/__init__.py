@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
     from bayesreg.selection.comparing import compare as compare
+    from bayesreg.selection.validating import cross_validate as cross_validate
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
     from bayesreg.workflow.sweeping import sweep as sweep
     from bayesreg.workflow.sweeping import vc_bound as vc_bound
-    from bayesreg.workflow.validation import cross_validate as cross_validate
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -56,7 +56,7 @@ _HOMES = {
     "RidgeFit": "linear.closed_form",
     "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
-    "cross_validate": "workflow.validation",
+    "cross_validate": "selection.validating",
     "expected_errors": "linear.risk",
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
