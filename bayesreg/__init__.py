@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
+    from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.validating import cross_validate as cross_validate
     from bayesreg.workflow.fitting import fit as fit
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.searching import forward_select as forward_select
     from bayesreg.workflow.selection import nested_cv as nested_cv
-    from bayesreg.workflow.selection import select_model as select_model
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
@@ -70,7 +70,7 @@ _HOMES = {
     "realised_errors": "linear.risk",
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",
-    "select_model": "workflow.selection",
+    "select_model": "selection.choosing",
     "sweep": "workflow.sweeping",
     "vc_bound": "workflow.sweeping",
 }
