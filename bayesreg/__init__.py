@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
+    from bayesreg.selection.choosing import nested_cv as nested_cv
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.validating import cross_validate as cross_validate
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.searching import forward_select as forward_select
-    from bayesreg.workflow.selection import nested_cv as nested_cv
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
@@ -63,7 +63,7 @@ _HOMES = {
     "fit_many": "workflow.many",
     "forward_select": "workflow.searching",
     "load": "results.storage",
-    "nested_cv": "workflow.selection",
+    "nested_cv": "selection.choosing",
     "penalized_estimate": "glm.estimates",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
