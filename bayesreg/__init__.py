@@ -26,12 +26,12 @@ if TYPE_CHECKING:
     from bayesreg.selection.choosing import nested_cv as nested_cv
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
+    from bayesreg.selection.searching import forward_select as forward_select
     from bayesreg.selection.validating import cross_validate as cross_validate
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
-    from bayesreg.workflow.searching import forward_select as forward_select
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
@@ -61,7 +61,7 @@ _HOMES = {
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
-    "forward_select": "workflow.searching",
+    "forward_select": "selection.searching",
     "load": "results.storage",
     "nested_cv": "selection.choosing",
     "penalized_estimate": "glm.estimates",
