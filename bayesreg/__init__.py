@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.searching import forward_select as forward_select
     from bayesreg.selection.sweeping import sweep as sweep
+    from bayesreg.selection.sweeping import vc_bound as vc_bound
     from bayesreg.selection.validating import cross_validate as cross_validate
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import KFold as KFold
     from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
-    from bayesreg.workflow.sweeping import vc_bound as vc_bound
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -72,7 +72,7 @@ _HOMES = {
     "ridge_path": "linear.closed_form",
     "select_model": "selection.choosing",
     "sweep": "selection.sweeping",
-    "vc_bound": "workflow.sweeping",
+    "vc_bound": "selection.sweeping",
 }
 _MODULES = ("families", "priors")
 
