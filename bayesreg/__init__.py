@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.searching import forward_select as forward_select
+    from bayesreg.selection.splits import KFold as KFold
     from bayesreg.selection.sweeping import sweep as sweep
     from bayesreg.selection.sweeping import vc_bound as vc_bound
     from bayesreg.selection.validating import cross_validate as cross_validate
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
     from bayesreg.workflow.splits import HoldOut as HoldOut
-    from bayesreg.workflow.splits import KFold as KFold
     from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -49,7 +49,7 @@ _HOMES = {
     "ForwardInTime": "workflow.splits",
     "HoldOut": "workflow.splits",
     "InputError": "errors",
-    "KFold": "workflow.splits",
+    "KFold": "selection.splits",
     "LeaveOneOut": "workflow.splits",
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
