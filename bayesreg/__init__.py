@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.searching import forward_select as forward_select
+    from bayesreg.selection.splits import HoldOut as HoldOut
     from bayesreg.selection.splits import KFold as KFold
     from bayesreg.selection.sweeping import sweep as sweep
     from bayesreg.selection.sweeping import vc_bound as vc_bound
@@ -36,7 +37,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
-    from bayesreg.workflow.splits import HoldOut as HoldOut
     from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -47,7 +47,7 @@ _HOMES = {
     "Exact": "engines",
     "Fit": "results.fit",
     "ForwardInTime": "workflow.splits",
-    "HoldOut": "workflow.splits",
+    "HoldOut": "selection.splits",
     "InputError": "errors",
     "KFold": "selection.splits",
     "LeaveOneOut": "workflow.splits",
