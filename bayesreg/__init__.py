@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.searching import forward_select as forward_select
     from bayesreg.selection.splits import HoldOut as HoldOut
     from bayesreg.selection.splits import KFold as KFold
+    from bayesreg.selection.splits import LeaveOneOut as LeaveOneOut
     from bayesreg.selection.sweeping import sweep as sweep
     from bayesreg.selection.sweeping import vc_bound as vc_bound
     from bayesreg.selection.validating import cross_validate as cross_validate
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
-    from bayesreg.workflow.splits import LeaveOneOut as LeaveOneOut
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -50,7 +50,7 @@ _HOMES = {
     "HoldOut": "selection.splits",
     "InputError": "errors",
     "KFold": "selection.splits",
-    "LeaveOneOut": "workflow.splits",
+    "LeaveOneOut": "selection.splits",
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
