@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
     from bayesreg.selection.searching import forward_select as forward_select
+    from bayesreg.selection.splits import ForwardInTime as ForwardInTime
     from bayesreg.selection.splits import HoldOut as HoldOut
     from bayesreg.selection.splits import KFold as KFold
     from bayesreg.selection.splits import LeaveOneOut as LeaveOneOut
@@ -37,7 +38,6 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
-    from bayesreg.workflow.splits import ForwardInTime as ForwardInTime
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -46,7 +46,7 @@ _HOMES = {
     "Design": "data.design",
     "Exact": "engines",
     "Fit": "results.fit",
-    "ForwardInTime": "workflow.splits",
+    "ForwardInTime": "selection.splits",
     "HoldOut": "selection.splits",
     "InputError": "errors",
     "KFold": "selection.splits",
