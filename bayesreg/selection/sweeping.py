@@ -22,11 +22,11 @@ from bayesreg.results.evidence import evidence_table
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
 from bayesreg.results.sweeps import Sweep
-from bayesreg.workflow.candidates import blaming, design_of, with_designs
-from bayesreg.workflow.contests import checked_rules
+from bayesreg.selection.candidates import blaming, design_of, with_designs
+from bayesreg.selection.contests import checked_rules
+from bayesreg.selection.recipes import quietly
+from bayesreg.selection.validating import cross_validate
 from bayesreg.workflow.fitting import fit
-from bayesreg.workflow.recipes import quietly
-from bayesreg.workflow.validation import cross_validate
 
 _BLANK = re.compile(r"\{(\w*)\}")
 

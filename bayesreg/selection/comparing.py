@@ -11,7 +11,7 @@ from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.priors import Prior
 from bayesreg.results.alignment import align, discrete_family, is_discrete
 from bayesreg.results.comparison import Comparison
-from bayesreg.workflow.candidates import blaming, design_of, named, with_designs
+from bayesreg.selection.candidates import blaming, design_of, named, with_designs
 from bayesreg.workflow.fitting import fit
 
 

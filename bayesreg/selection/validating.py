@@ -4,8 +4,8 @@ from typing import Any
 
 from bayesreg.errors import warn
 from bayesreg.results.validation import Validation
-from bayesreg.workflow.contests import Contest
-from bayesreg.workflow.splits import as_splitter
+from bayesreg.selection.contests import Contest
+from bayesreg.selection.splits import as_splitter
 
 
 def cross_validate(

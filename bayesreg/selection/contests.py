@@ -21,10 +21,10 @@ from bayesreg.linear.selection import RULES
 from bayesreg.results.alignment import Alignment, align, discrete_family, is_discrete, same_values
 from bayesreg.results.fit import Fit
 from bayesreg.results.validation import Losses, Validation, checked_score
-from bayesreg.workflow.candidates import blaming, design_of, named, with_designs
+from bayesreg.selection.candidates import blaming, design_of, named, with_designs
+from bayesreg.selection.recipes import BayesRecipe, Forecast, Recipe, RidgeRecipe, forecast_of
+from bayesreg.selection.splits import Origin, Split, Splitter
 from bayesreg.workflow.fitting import checked_seed
-from bayesreg.workflow.recipes import BayesRecipe, Forecast, Recipe, RidgeRecipe, forecast_of
-from bayesreg.workflow.splits import Origin, Split, Splitter
 
 
 @dataclass(frozen=True)

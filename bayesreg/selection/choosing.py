@@ -13,10 +13,10 @@ from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import NestedValidation, OuterFolds, Selection, score_of
 from bayesreg.results.validation import Losses, Validation
-from bayesreg.workflow.contests import Contest
-from bayesreg.workflow.recipes import quietly
-from bayesreg.workflow.splits import Split, Splitter, as_splitter
-from bayesreg.workflow.validation import announced
+from bayesreg.selection.contests import Contest
+from bayesreg.selection.recipes import quietly
+from bayesreg.selection.splits import Split, Splitter, as_splitter
+from bayesreg.selection.validating import announced
 
 # From training and test rows: what was chosen, its own score a row, its fit, and the test rows.
 type Chooser = Callable[[np.ndarray, np.ndarray], tuple[Any, float, Fit | RidgeFit, Rows]]

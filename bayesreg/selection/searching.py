@@ -20,11 +20,11 @@ from bayesreg.priors import Prior
 from bayesreg.results.criteria import sum_error
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import ForwardSelection
-from bayesreg.workflow.contests import Contest
+from bayesreg.selection.choosing import in_outer_folds
+from bayesreg.selection.contests import Contest
+from bayesreg.selection.recipes import BayesRecipe, quietly
+from bayesreg.selection.splits import as_splitter, require_count
 from bayesreg.workflow.fitting import as_design
-from bayesreg.workflow.recipes import BayesRecipe, quietly
-from bayesreg.workflow.selection import in_outer_folds
-from bayesreg.workflow.splits import as_splitter, require_count
 
 
 def forward_select(

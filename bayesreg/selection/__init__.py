@@ -1,0 +1,1 @@
+"""Choosing among models: by their criteria, by cross-validation, and by searching."""
