@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from html import escape
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -60,6 +60,7 @@ class Design:
     table: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
     cache: dict[str, Any] = field(default_factory=dict, init=False)
+    streamed: ClassVar[bool] = False
 
     @classmethod
     def from_formula(
@@ -241,7 +242,7 @@ class Design:
         facts = [
             ("formula", " ".join((self.formula or "").split())),
             ("response", quoted(names or [self.response.name]) + coded),
-            ("rows", f"{self.n:,}" + f" ({len(self.dropped):,} dropped)" * bool(len(self.dropped))),
+            ("rows", f"{self.n:,}" + f" ({self.n_dropped:,} dropped)" * bool(self.n_dropped)),
             ("columns", f"{self.p:,}, {scale}, {'with an' if self.intercept else 'no'} intercept"),
             ("terms", quoted(self.terms, 12)),
             ("unpenalised", quoted(free, 12)),
@@ -269,6 +270,10 @@ class Design:
     @property
     def p(self) -> int:
         return self.basis.shape[1]
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.dropped)
 
     @property
     def coef_names(self) -> tuple[str, ...]:
