@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from bayesreg.selection.sweeping import sweep as sweep
     from bayesreg.selection.sweeping import vc_bound as vc_bound
     from bayesreg.selection.validating import cross_validate as cross_validate
+    from bayesreg.workflow.crosschecking import crosscheck as crosscheck
     from bayesreg.workflow.fitting import fit as fit
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
@@ -57,6 +58,7 @@ _HOMES = {
     "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
     "cross_validate": "selection.validating",
+    "crosscheck": "workflow.crosschecking",
     "expected_errors": "linear.risk",
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
