@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.linear.risk import realised_errors as realised_errors
+    from bayesreg.results.agreement import Crosscheck as Crosscheck
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
@@ -44,6 +45,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "BayesregWarning": "errors",
     "Comparison": "results.comparison",
+    "Crosscheck": "results.agreement",
     "Design": "data.design",
     "Exact": "engines",
     "Fit": "results.fit",
