@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.linear.risk import realised_errors as realised_errors
+    from bayesreg.report.writing import write_report as write_report
     from bayesreg.results.agreement import Crosscheck as Crosscheck
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
@@ -77,6 +78,7 @@ _HOMES = {
     "select_model": "selection.choosing",
     "sweep": "selection.sweeping",
     "vc_bound": "selection.sweeping",
+    "write_report": "report.writing",
 }
 _MODULES = ("families", "priors")
 
