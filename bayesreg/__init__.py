@@ -41,6 +41,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.sensitivity import prior_sensitivity as prior_sensitivity
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -70,6 +71,7 @@ _HOMES = {
     "load": "results.storage",
     "nested_cv": "selection.choosing",
     "penalized_estimate": "glm.estimates",
+    "prior_sensitivity": "workflow.sensitivity",
     "read_chunks": "data.tables.reading",
     "read_table": "data.tables.reading",
     "realised_errors": "linear.risk",
