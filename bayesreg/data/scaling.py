@@ -8,7 +8,10 @@ from functools import reduce
 import numpy as np
 
 from bayesreg.data.rows import Matrix, row_blocks
+from bayesreg.errors import InputError
 
+# The decomposition needs time in the cube of this, and memory in its square: minutes, and 9 GB.
+MOST_DIRECTIONS = 15_000
 # A column whose SD is below this share of its mean differs from a constant by rounding alone.
 CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
 # Columns whose means are within this many SDs of 0 can be centred after a product, for a digit.
@@ -32,6 +35,15 @@ class Scaling:
     @property
     def constant(self) -> np.ndarray:
         return self.factor == 0
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The means of the scaled columns."""
+        return self.center * self.factor
+
+    def __getitem__(self, columns: slice | np.ndarray) -> "Scaling":
+        center, error = self.center[columns], self.center_error[columns]
+        return Scaling(center, error, self.factor[columns], self.far)
 
     def apply(self, basis: Matrix) -> np.ndarray:
         """The prepared rows, dense."""
@@ -66,14 +78,10 @@ class Scaling:
         if isinstance(basis, np.ndarray):
             products = np.zeros((n, n))
             for columns in row_blocks(p, n, cells=max(1 << 17, 4 * n * n)):
-                center, error, factor = (
-                    each[columns] for each in (self.center, self.center_error, self.factor)
-                )
-                part = Scaling(center, error, factor, self.far)
-                block = part.apply(basis[:, columns])
+                block = self[columns].apply(basis[:, columns])
                 products += block @ block.T
             return products
-        scaled, mean = basis * self.factor, self.center * self.factor
+        scaled, mean = basis * self.factor, self.mean
         cross = scaled @ mean
         return (scaled @ scaled.T).toarray() - cross - cross[:, None] + mean @ mean
 
@@ -108,6 +116,11 @@ def column_moments(
 ) -> Moments:
     """Two passes: a rough mean, then sums about it, which also correct that mean."""
     n, p = basis.shape
+    if min(n, p) > MOST_DIRECTIONS:
+        raise InputError(
+            f"The design has {n:,} rows and {p:,} columns, and one of the two must be at most "
+            f"{MOST_DIRECTIONS:,}. Merge rare levels, drop columns, or fit a sample of the rows."
+        )
     v = np.ones(n) if weights is None else weights
     total = float(v.sum())
     center = v @ basis / total if intercept else np.zeros(p)

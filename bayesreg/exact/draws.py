@@ -2,9 +2,12 @@
 
 import numpy as np
 
+from bayesreg.errors import InputError
 from bayesreg.exact.mixture import intercept_lost
 from bayesreg.exact.scales import ScalePosterior
 from bayesreg.linear.decomposition import Decomposition
+
+MOST_CELLS = 200_000_000
 
 
 def draw(
@@ -13,6 +16,12 @@ def draw(
     """Draws by name, each with `count` as its first dimension."""
     model, design = scales.model, decomposition.design
     spectrum, prior = model.spectrum, model.prior.intercept
+    if count * design.p > MOST_CELLS:
+        raise InputError(
+            f"{count:,} draws of {design.p:,} weights are more than the limit of {MOST_CELLS:,} "
+            f"numbers. Fit with engine=Exact(draws={max(MOST_CELLS // design.p // 4, 1)}). "
+            "Summaries, criteria and predictions need no draws."
+        )
     u, t = scales.draw(count, rng)
     penalty, sigma_eps = np.exp(2 * u), np.exp(t)
 
@@ -26,9 +35,9 @@ def draw(
         noise = rng.standard_normal((design.p, count))
         noise *= np.exp(t - u)
         noise[~decomposition.shrinkable] = 0
-        coordinates[:, : spectrum.r] -= (noise.T @ decomposition.V) * spectrum.s
+        coordinates[:, : spectrum.r] -= decomposition.seen(noise).T
         unseen = decomposition.complete(noise)
-    w = decomposition.W @ coordinates.T
+    w = decomposition.weights(coordinates.T)
     w += unseen
 
     lost = intercept_lost(spectrum, prior, sigma_eps**2)

@@ -47,7 +47,10 @@ def check_posterior(decomposition: Decomposition, model: ScaleModel) -> list[str
 def _exact_fit(decomposition: Decomposition) -> str:
     design = decomposition.design
     if not decomposition.spectrum.coordinates.any():
-        return f"The response is constant, so the fit is exact and σε collapses to 0. Check the column, or {_FIX_NOISE}."
+        return (
+            "The response is constant, so the fit is exact and σε collapses to 0. "
+            f"Check the column, or {_FIX_NOISE}."
+        )
     # Rows that agree in one random combination of their columns agree in all.
     mixed = design.basis @ np.random.default_rng(0).random(design.p)
     keys = pd.DataFrame({"x": mixed.astype(np.float32), "y": design.y})

@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class Likelihood:
-    """The marginal likelihood of some rows: m free directions, r of them shared with the weights."""
+    """The marginal likelihood of some rows: m free directions, of which the weights reach r."""
 
     m: int
     r: int
@@ -64,7 +64,7 @@ class Likelihood:
 
 @dataclass(frozen=True, eq=False)
 class ScaleModel:
-    """A likelihood with priors on the scales. `spectrum` is that of all rows, and sets R²'s scale."""
+    """A likelihood with priors on the scales. `spectrum`, that of all rows, sets R²'s scale."""
 
     likelihood: Likelihood
     spectrum: Spectrum
@@ -114,7 +114,7 @@ class ScaleModel:
 
     @property
     def constant(self) -> float:
-        """The part of the log density that is kept out of `log_joint`, whose digits it could swamp."""
+        """The part of the log density kept out of `log_joint`, whose digits it could swamp."""
         fixed = self.fixed_eps
         return 0.0 if fixed is None else -self.likelihood.rss0 * math.exp(-2 * fixed) / 2
 

@@ -56,6 +56,38 @@ class Mixture:
             kept * self.spectrum.coordinates
         )
 
+    def sd(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
+        """With `noise`, that of a new observation. NaN where the components have no variance."""
+        nodes, spectrum = self.nodes, self.spectrum
+        weighted = nodes.weights.reshape(self._levels.shape) * nodes.variance * self._inflation
+        by_penalty = weighted.sum(axis=1)
+        variance = f.squares @ (by_penalty @ self._kept)
+        variance += f.level**2 * (
+            spectrum.level_variance * np.sum(weighted * (1 - self._level_lost))
+        )
+        if f.null.any():
+            variance += f.null * np.sum(by_penalty / nodes.penalties)
+        if noise is not None:
+            variance += noise * by_penalty.sum()
+        moves = f.scores @ self._moves[:, 1:].T + np.outer(f.level, self._moves[:, 0])
+        return np.sqrt(variance + np.einsum("ij,ij->i", moves, moves))
+
+    @cached_property
+    def _moves(self) -> np.ndarray:
+        """(few, 1 + r + q) a root of the covariance, over the nodes, of the conditional means."""
+        level, kept = self.center
+        directions = (self._kept - kept) * self.spectrum.coordinates
+        repeats = self._levels.shape[1]
+        root = np.column_stack([self._levels.ravel() - level, directions.repeat(repeats, axis=0)])
+        root *= np.sqrt(self.nodes.weights)[:, None]
+        _, sizes, vectors = np.linalg.svd(root, full_matrices=False)
+        return (sizes[:, None] * vectors)[sizes > 1e-9 * sizes[0]]
+
+    @property
+    def _inflation(self) -> float:
+        """A component's variance over its squared scale."""
+        return 1 / (1 - 2 / self.nodes.dof) if self.nodes.dof > 2 else np.nan
+
     def components(self, f: Functionals, about: "Mixture") -> tuple[np.ndarray, np.ndarray]:
         """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k)."""
         (level, kept), spectrum = about.center, self.spectrum
@@ -87,13 +119,12 @@ class Mixture:
         With `noise`, the same rows follow for a new observation, whose noise is σε²·noise.
         """
         weights, dof = self.nodes.weights, self.nodes.dof
-        inflation = 1 / (1 - 2 / dof) if dof > 2 else np.nan
         variances = [variance + 1e-300]
         if noise is not None:
             variances.append(variance + self.nodes.variance.reshape(-1, 1) * noise)
         between, rows = weights @ (loc * loc), []
         for each in variances:
-            rows.append(np.sqrt(between + inflation * (weights @ each)))
+            rows.append(np.sqrt(between + self._inflation * (weights @ each)))
             rows += mixture_quantiles(weights, loc, np.sqrt(each, out=each), dof, probabilities)
         return np.array(rows)
 

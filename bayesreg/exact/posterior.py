@@ -81,25 +81,35 @@ class ExactPosterior:
 
     def summary(self, prob: float) -> pd.DataFrame:
         levels = np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
-        terms = self.decomposition.coefficients
-        mean = self.mixture.mean(terms)
-        table = np.empty((len(mean) + len(SCALE_ROWS), len(SUMMARY_COLUMNS)))
-        if len(mean):
-            described = Describer(self.scales, self.mixture, levels.tolist())(terms)
-            table[: len(mean), 0] = np.where(self._has_moment(terms, 1), mean, np.nan)
-            table[: len(mean), 1] = np.where(self._has_moment(terms, 2), described[0], np.inf)
-            table[: len(mean), 2:] = (mean + described[1:]).T
-        table[len(mean) :] = self._scale_rows(levels)
+        describe, parts = Describer(self.scales, self.mixture, levels.tolist()), []
+        for terms in self.decomposition.coefficient_blocks():
+            mean = self.mixture.mean(terms)
+            sd, *quantiles = describe(terms)
+            parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
+        table = np.concatenate([*parts, self._scale_rows(levels)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
         return pd.DataFrame(table, index, _SUMMARY_COLUMNS, copy=False)
 
-    def _has_moment(self, f: Functionals, power: int) -> np.ndarray | bool:
+    def moments(
+        self, f: Functionals, noise: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Means and SDs, without the cost of quantiles. `noise` adds σε²·noise to each variance."""
+        return self._existing(f, self.mixture.mean(f), self.mixture.sd(f, noise), noise is not None)
+
+    def _existing(
+        self, f: Functionals, mean: np.ndarray, sd: np.ndarray, noisy: bool = False
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """NaN for a mean that does not exist, and infinity for an SD."""
+        first, second = (self._has_moment(f, power, noisy) for power in (1, 2))
+        return np.where(first, mean, np.nan), np.where(second, sd, np.inf)
+
+    def _has_moment(self, f: Functionals, power: int, noisy: bool) -> np.ndarray | bool:
         """A function's spread goes with σε, σw or the smaller of them, by what it depends on."""
         finite, spectrum = self.model.finite, self.model.spectrum
         of_eps, of_w = finite(lambda dt, dw: power * dt), finite(lambda dt, dw: power * dw)
         if of_eps and of_w:
             return True
-        unshrunk = (f.level != 0) | f.scores[:, spectrum.r :].any(axis=1)
+        unshrunk = noisy | (f.level != 0) | f.scores[:, spectrum.r :].any(axis=1)
         shrunk = finite(lambda dt, dw: power * min(dt, dw)) | ~f.scores.any(axis=1)
         return shrunk & (of_eps | ~unshrunk) & (of_w | (f.null == 0))
 
@@ -154,7 +164,7 @@ class ExactPosterior:
         return PlugIn((np.log(precision) - LOG_2PI - squares) / 2, closed.df, n_parameters, note)
 
     def log_evidence(self) -> float:
-        """NaN under an improper prior on the weights or σw, whose constant no other model shares."""
+        """NaN under an improper prior on the weights or σw: no other model shares its constant."""
         ridge = self.model.ridge
         if self.model.spectrum.r and (ridge is None or not getattr(ridge.sigma_w, "proper", True)):
             return math.nan
@@ -162,6 +172,8 @@ class ExactPosterior:
 
     def _blocks(self, rows: Rows, width: int, cells: int) -> Iterator[tuple[slice, Functionals]]:
         n, p = rows.basis.shape
+        if not isinstance(rows.basis, np.ndarray):
+            p = len(self.model.spectrum.coordinates)
         for block in row_blocks(n, max(p, width), cells=cells):
             yield block, self.decomposition.at(rows.basis[block])
 

@@ -91,7 +91,8 @@ def aliased_terms(decomposition: Decomposition) -> list[str]:
     if not decomposition.deficient:
         return []
     names = decomposition.design.coef_names
-    return [names[j] for j in np.flatnonzero(decomposition.coefficients.null)]
+    null = np.concatenate([block.null for block in decomposition.coefficient_blocks()])
+    return [names[j] for j in np.flatnonzero(null)]
 
 
 def _score(name: str, doc: str) -> Any:
@@ -267,11 +268,13 @@ class RidgeFit(Displayed):
         return pd.Series(values, pd.Index(self.design.coef_names, name="term"), name=name)
 
     def _spread(self, power: int, unseen: float, name: str) -> pd.Series:
-        spectrum, terms = self.decomposition.spectrum, self.decomposition.coefficients
-        variance = terms.level**2 * spectrum.level_variance
-        variance += terms.scores**2 @ spectrum.kept(self._at)[0] ** power
-        variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
-        return self._by_term(self.sigma_eps * np.sqrt(variance), name)
+        spectrum, parts = self.decomposition.spectrum, [np.zeros(0)]
+        for terms in self.decomposition.coefficient_blocks():
+            variance = terms.level**2 * spectrum.level_variance
+            variance += terms.squares @ spectrum.kept(self._at)[0] ** power
+            variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
+            parts.append(variance)
+        return self._by_term(self.sigma_eps * np.sqrt(np.concatenate(parts)), name)
 
     def _parts(self) -> list[Part]:
         rule = f", chosen by {self.rule.upper()}" if self.rule else ""

@@ -1,6 +1,6 @@
 """A design in the coordinates where ridge regression is diagonal."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -33,6 +33,13 @@ class Functionals:
     def squares(self) -> np.ndarray:
         return self.scores * self.scores
 
+    @classmethod
+    def joined(cls, parts: Sequence["Functionals"]) -> "Functionals":
+        if len(parts) == 1:
+            return parts[0]
+        fields = zip(*((part.level, part.scores, part.null) for part in parts), strict=True)
+        return cls(*(np.concatenate(field) for field in fields))
+
     def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
         return Functionals(self.level[which], self.scores[which], self.null[which])
 
@@ -59,7 +66,7 @@ class TrainingBlock:
         return e, d
 
     def pinned(self, r: int) -> np.ndarray:
-        """Positions of rows that alone fix an unpenalised weight, so that no others predict them."""
+        """Positions of rows that alone fix an unpenalised weight, so no others predict them."""
         (tight,) = np.nonzero(self.slack == 0)
         return tight[np.linalg.norm(self.U[tight, :r], axis=1) < 1e-9]
 
@@ -94,6 +101,11 @@ class Decomposition:
         """(p,) True for the columns that are penalised and vary."""
         return self.design.penalized & ~self.design.scaling.constant
 
+    @cached_property
+    def _flat(self) -> np.ndarray:
+        """(q,) positions of the columns that are unpenalised and vary."""
+        return np.flatnonzero(~self.design.penalized & ~self.design.scaling.constant)
+
     @property
     def deficient(self) -> bool:
         """Whether some directions of the weights are never seen by the data."""
@@ -123,10 +135,26 @@ class Decomposition:
         W = self.factors.W
         return self._dual(coordinates) if W is None else W @ coordinates
 
+    def seen(self, w: np.ndarray) -> np.ndarray:
+        """(r, K) the coordinates of penalised weights (p, K): s·Vᵀ·w."""
+        if self.factors.W is not None:
+            return self.s[:, None] * (self.V.T @ w)
+        fitted = self.design.scaling.product(self.design.basis, w) * self.root_weights[:, None]
+        return self.coordinates(fitted)[: len(self.s)]
+
+    @cached_property
+    def _row_weights(self) -> np.ndarray:
+        """(n, r + q) the multiples of the prepared rows that make up W's penalised rows."""
+        inverse = np.concatenate([self.s**-2, np.zeros(self.q)])
+        return self.factors.U * np.outer(self.root_weights, inverse)
+
     def _dual(self, coordinates: np.ndarray | None) -> np.ndarray:
-        dual = self.factors.U * (self.root_weights[:, None] / self.s**2)
-        dual = dual if coordinates is None else dual @ coordinates
-        return self.design.scaling.transposed_product(self.design.basis, dual)
+        dual = self._row_weights if coordinates is None else self._row_weights @ coordinates
+        w = self.design.scaling.transposed_product(self.design.basis, dual)
+        if self.q:
+            own = np.eye(dual.shape[1]) if coordinates is None else coordinates
+            self.complete(w)[self._flat] += self.factors.to_flat @ own[len(self.s) :]
+        return w
 
     def coordinates(self, vectors: np.ndarray) -> np.ndarray:
         """Uᵀ·vectors, for (n, K) vectors."""
@@ -146,7 +174,7 @@ class Decomposition:
         return result
 
     def centred(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The weighted means of the columns of y (n, K), and y about them times the root weights."""
+        """The weighted means of y's columns (n, K), and y about them times the root weights."""
         level = np.zeros(y.shape[1])
         v = self.root_weights**2
         for _ in range(2 * self.design.intercept):
@@ -247,48 +275,91 @@ class Decomposition:
         """The mean response at new rows of the basis."""
         scaling = self.design.scaling
         level = np.full(basis.shape[0], float(self.design.intercept))
-        scores = scaling.product(basis, self.W)
+        if not isinstance(basis, np.ndarray):
+            return self._functionals(level, basis * scaling.factor)
         if not self.deficient:
-            return Functionals(level, scores, np.zeros(len(level)))
-        parts = [self._length(scaling.apply(basis[rows])) for rows in row_blocks(*basis.shape)]
-        return Functionals(level, scores, self._unseen(np.concatenate([[], *parts]), scores))
+            return Functionals(level, scaling.product(basis, self.W), np.zeros(len(level)))
+        return replace(self._functionals(0 * level, scaling.apply(basis)), level=level)
+
+    def coefficient_blocks(self) -> Iterator[Functionals]:
+        """The reported coefficients, in the order of `Design.coef_names`, a run at a time."""
+        design = self.design
+        to_coef, first = design.to_coef, 1 - design.intercept
+        if to_coef is None and design.p < 64:
+            to_coef = np.eye(design.p + 1)
+        elif to_coef is None:
+            from scipy import sparse
+
+            to_coef = sparse.eye_array(design.p + 1, format="csr")
+        scaled = to_coef[first:, 1:] * design.scaling.factor
+        scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
+        level = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
+        for rows in row_blocks(len(level), len(self.s), cells=1 << 19):
+            yield self._functionals(level[rows], scaled[rows])
 
     @cached_property
     def coefficients(self) -> Functionals:
-        """The reported coefficients, in the order of `Design.coef_names`."""
-        design, W = self.design, self.W
-        level = design.coefficients(np.ones(()), np.zeros(design.p))
-        scores = design.coefficients(np.zeros(W.shape[1]), W)
-        if not self.deficient:
-            return Functionals(level, scores, np.zeros(len(level)))
-        if design.to_coef is None and not self.q:
-            scaling = design.scaling
-            mean = scaling.center * scaling.factor
-            lengths = np.concatenate([[mean @ mean][: design.intercept], scaling.factor**2])
-        else:
-            lengths = np.zeros(len(level))
-            for columns in row_blocks(design.p, design.p):
-                unit = np.eye(design.p, columns.stop - columns.start, -columns.start)
-                moved = self.complete(unit * self.shrinkable[:, None])
-                lengths += (design.coefficients(np.zeros(unit.shape[1]), moved) ** 2).sum(axis=1)
-        return Functionals(level, scores, self._unseen(lengths, scores))
+        """`coefficient_blocks` in one piece, which is as large as W."""
+        none = Functionals(np.zeros(0), np.zeros((0, len(self.s) + self.q)), np.zeros(0))
+        return Functionals.joined(list(self.coefficient_blocks()) or [none])
 
     def complete(self, w: np.ndarray) -> np.ndarray:
         """Penalised weights (p, K), with the unpenalised ones set to undo what they can of them."""
-        w[~self.design.penalized & ~self.design.scaling.constant] = -self.factors.on_flat @ w
+        w[self._flat] = -self.factors.on_flat @ w
         return w
 
-    def _length(self, prepared: np.ndarray) -> np.ndarray:
-        """Squared length of prepared rows, once the unpenalised columns are projected out."""
-        if self.q:
-            flat = ~self.design.penalized & ~self.design.scaling.constant
-            prepared = prepared * self.shrinkable - prepared[:, flat] @ self.factors.on_flat
-        return np.einsum("ij,ij->i", prepared, prepared)
-
-    def _unseen(self, lengths: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    def _functionals(self, level: np.ndarray, scaled: Matrix) -> Functionals:
+        """Of `scaled` less `level` times the column means. Left uncentred, it may be sparse."""
+        scores = self._scores(scaled)
+        if level.any():
+            (which,) = np.nonzero(level)
+            scores[which] -= np.outer(level[which], self._mean_scores)
+        if not self.deficient:
+            return Functionals(level, scores, np.zeros(len(level)))
+        # A row's penalised part is `scaled` less a few vectors, so its length needs only those.
+        vectors, products = self._removed
+        free = scaled[:, self._flat] - np.outer(level, self.design.scaling.mean[self._flat])
+        shares = np.column_stack([level, free])
+        size = (scaled * scaled) @ self.shrinkable.astype(float)
+        size += np.einsum("ij,ij->i", shares @ products, shares)
         seen = scores[:, : len(self.s)]
-        null = lengths - np.einsum("ij,ij,j->i", seen, seen, self.s**2)
-        return np.where(null > min(1e3 * self.factors.accuracy, 1e-9) * lengths, null, 0)
+        null = size - 2 * np.einsum("ij,ij->i", scaled @ vectors, shares)
+        null -= np.einsum("ij,ij,j->i", seen, seen, self.s**2)
+        null[null <= min(1e3 * self.factors.accuracy, 1e-9) * size] = 0
+        return Functionals(level, scores, null)
+
+    @cached_property
+    def _removed(self) -> tuple[np.ndarray, np.ndarray]:
+        """(p, 1 + q) what the intercept and each unpenalised column take up, and its products."""
+        vectors = np.column_stack(
+            [self.design.scaling.mean * self.shrinkable, self.factors.on_flat.T]
+        )
+        return vectors, vectors.T @ vectors
+
+    @cached_property
+    def _mean_scores(self) -> np.ndarray:
+        return self._scores(self.design.scaling.mean[None])[0]
+
+    def _scores(self, scaled: Matrix) -> np.ndarray:
+        """scaled·W. For a wide sparse design, whose W is as large as its dense form, without W."""
+        if self.factors.W is not None or isinstance(self.design.basis, np.ndarray):
+            return scaled @ self.W
+        columns, flat_rows = self._sparse_parts
+        scores = (scaled @ columns) @ self._row_weights
+        if self.q:
+            scores += scaled[:, self._flat] @ flat_rows
+        return scores
+
+    @cached_property
+    def _sparse_parts(self) -> tuple[Matrix, np.ndarray]:
+        """The penalised columns, scaled and transposed, and W's unpenalised rows.
+
+        The columns need no centring, because `_row_weights` sum to 0.
+        """
+        columns = (self.design.basis * (self.design.scaling.factor * self.shrinkable)).T.tocsr()
+        flat_rows = -(self.factors.on_flat @ columns) @ self._row_weights
+        flat_rows[:, len(self.s) :] = self.factors.to_flat
+        return columns, flat_rows
 
 
 def _squares(columns: np.ndarray) -> np.ndarray:

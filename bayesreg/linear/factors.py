@@ -4,17 +4,20 @@ A is `Design.X` with each row multiplied by the root of its precision weight. Th
 
     tall, well conditioned      eigenvectors of AᵀA
     wide, well conditioned      eigenvectors of AAᵀ
+    wide and sparse             the same, with a second pass over A for the small ones
     otherwise, small or wide    SVD of A with its columns equilibrated
     otherwise                   a second pass over A, whitened by the first
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.linalg import lapack
 
 from bayesreg.data.design import Design
+from bayesreg.data.limits import check_size
 from bayesreg.data.rows import row_blocks
+from bayesreg.data.scaling import Scaling
 from bayesreg.errors import InputError
 
 EPS = float(np.finfo(float).eps)
@@ -32,10 +35,10 @@ class Factors:
     unpenalised columns are projected out. The last q span those columns.
 
     s: (r,) singular values, largest first.
-    W: (p, r + q), or None where it is Aᵀ·U/s².
+    W: (p, r + q), or None where its penalised rows are Aᵀ·U/s².
     U: (n, r + q), or None where it is A·W.
     on_flat: (q, p) regression of each penalised column on the unpenalised ones.
-    flat_log_volume: ½ log det of the unpenalised columns' cross-product.
+    to_flat: (q, q) weights of the unpenalised columns that produce the last q columns of U.
     accuracy: the relative error to expect in U and W.
     """
 
@@ -43,8 +46,13 @@ class Factors:
     W: np.ndarray | None
     U: np.ndarray | None
     on_flat: np.ndarray
-    flat_log_volume: float
+    to_flat: np.ndarray
     accuracy: float
+
+    @property
+    def flat_log_volume(self) -> float:
+        """½ log det of the unpenalised columns' cross-product. `to_flat` is triangular."""
+        return -float(np.log(np.abs(np.diagonal(self.to_flat))).sum())
 
 
 def root_weights(design: Design) -> np.ndarray:
@@ -55,14 +63,13 @@ def factorize(design: Design) -> Factors:
     live = ~design.scaling.constant
     if not live.any():
         none = np.zeros((0, design.p))
-        return Factors(np.zeros(0), none.T, np.zeros((design.n, 0)), none, 0.0, EPS)
+        return Factors(np.zeros(0), none.T, np.zeros((design.n, 0)), none, none[:, :0], EPS)
     tall = design.p < design.n - design.intercept
-    if design.penalized[live].all():
-        factors = _by_columns(design, live) if tall else _by_rows(design)
-        if factors is not None:
-            return factors
+    if (factors := (_by_columns if tall else _by_rows)(design, live)) is not None:
+        return factors
     if tall and design.n * design.p > SMALL:
         return from_root(design, _whitened_root(design, live))
+    check_size(design.n, design.p)
     reflection = _Reflection(design)
     rows = design.scaling.apply(design.basis)
     rows *= root_weights(design)[:, None]
@@ -84,30 +91,67 @@ def _prepared_products(design: Design, live: np.ndarray) -> np.ndarray:
     return products if live.all() else products[np.ix_(live, live)]
 
 
-def _safe_eigen(products: np.ndarray) -> tuple[np.ndarray, np.ndarray, float] | None:
-    """Singular values, vectors and accuracy from a cross-product, if that loses few digits."""
-    values, vectors = np.linalg.eigh(products)
+def _by_columns(design: Design, live: np.ndarray) -> Factors | None:
+    if not design.penalized[live].all():
+        return None
+    values, vectors = np.linalg.eigh(_prepared_products(design, live))
     if values[0] * SAFE_CONDITION <= values[-1]:
         return None
-    return np.sqrt(values[::-1]), vectors[:, ::-1], EPS * values[-1] / values[0]
-
-
-def _by_columns(design: Design, live: np.ndarray) -> Factors | None:
-    if (eigen := _safe_eigen(_prepared_products(design, live))) is None:
-        return None
-    s, V, accuracy = eigen
+    s, none = np.sqrt(values[::-1]), np.zeros((0, design.p))
     W = np.zeros((design.p, len(s)))
-    W[live] = V / s
-    return Factors(s, W, None, np.zeros((0, design.p)), 0.0, accuracy)
+    W[live] = vectors[:, ::-1] / s
+    return Factors(s, W, None, none, none[:, :0], EPS * values[-1] / values[0])
 
 
-def _by_rows(design: Design) -> Factors | None:
+def _by_rows(design: Design, live: np.ndarray) -> Factors | None:
     root, reflection = root_weights(design), _Reflection(design)
-    products = design.scaling.row_products(design.basis) * np.outer(root, root)
-    if (eigen := _safe_eigen(reflection.drop(reflection.drop(products).T))) is None:
+    flat = np.flatnonzero(live & ~design.penalized)
+    shrunk = replace(design.scaling, factor=design.scaling.factor * design.penalized)
+    products = shrunk.row_products(design.basis) * np.outer(root, root)
+    products = reflection.drop(reflection.drop(products).T)
+    top, to_flat, q = 0.0, np.zeros((0, 0)), len(flat)
+    if q:
+        columns = design.scaling[flat].apply(design.basis[:, flat]) * root[:, None]
+        if q >= len(products) or np.linalg.cond(columns / _sizes(design)[flat]) > 1e3:
+            return None
+        frame, triangle = np.linalg.qr(reflection.drop(columns), mode="complete")
+        products, to_flat = frame.T @ products @ frame, np.linalg.inv(triangle[:q])
+        top = np.trace(products[:q, :q])
+    values, U = np.linalg.eigh(products[q:, q:])
+    top = max(top, values[-1])
+    small = np.count_nonzero(values * SAFE_CONDITION <= top)
+    stays_sparse = not isinstance(design.basis, np.ndarray) and design.n * design.p > SMALL
+    if small and (small == len(values) or not stays_sparse):
         return None
-    s, U, accuracy = eigen
-    return Factors(s, None, reflection.restore(U), np.zeros((0, design.p)), 0.0, accuracy)
+
+    s, accuracy = np.sqrt(values[small:][::-1]), EPS * top / values[small]
+    U = reflection.restore(
+        np.hstack([frame[:, q:] @ U[:, ::-1], frame[:, :q]]) if q else U[:, ::-1]
+    )
+    if small:
+        doubtful = U[:, len(s) : len(values)]
+        tiny, turn = _small_singular_values(design, shrunk, doubtful * root[:, None])
+        error = EPS * top / s[-1]
+        kept = tiny > 64 * error
+        U = np.hstack([U[:, : len(s)], doubtful @ turn[kept].T, U[:, len(values) :]])
+        s = np.concatenate([s, tiny[kept]])
+        accuracy = max(accuracy, error / s[-1])
+    on_flat = np.zeros((0, design.p))
+    if q:
+        on_flat = to_flat @ shrunk.transposed_product(design.basis, U[:, -q:] * root[:, None]).T
+    return Factors(s, None, U, on_flat, to_flat, accuracy)
+
+
+def _small_singular_values(
+    design: Design, scaling: Scaling, directions: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Singular values and right vectors of Xᵀ·directions, a block of X's columns at a time."""
+    basis, k = design.basis.tocsc(), directions.shape[1]
+    triangle = np.zeros((0, k))
+    for columns in row_blocks(design.p, k, cells=max(1 << 19, 4 * k * k)):
+        block = scaling[columns].transposed_product(basis[:, columns], directions)
+        triangle = np.linalg.qr(np.vstack([triangle, block]), mode="r")
+    return np.linalg.svd(triangle, full_matrices=False)[1:]
 
 
 class _Reflection:
@@ -166,20 +210,19 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     norms = _sizes(design)[live]
     left, values, right = _thin_svd(root[:, live] / norms)
     # Each column is known only to the rounding of its own entries, offset included.
-    offsets = np.abs(scaling.center * scaling.factor)[live] * design.moments.total_weight**0.5
+    offsets = np.abs(scaling.mean[live]) * design.moments.total_weight**0.5
     rounding = EPS * np.sqrt(right**2 @ (offsets / norms) ** 2)
     kept = values > 4 * rounding + 64 * EPS * values[0]
     accuracy = EPS * values[0] / values[kept][-1]
     reduced = values[kept, None] * right[kept] * norms
 
     q = int(flat.sum())
-    on_flat, to_flat, volume = np.zeros((q, design.p)), np.zeros((0, 0)), 0.0
+    on_flat, to_flat = np.zeros((q, design.p)), np.zeros((0, 0))
     frame = np.eye(len(reduced))
     if q:
         _refuse_aliased(design, live[flat], reduced[:, flat] / norms[flat], accuracy)
         frame, triangle = np.linalg.qr(reduced[:, flat], mode="complete")
         to_flat = np.linalg.inv(triangle[:q])
-        volume = float(np.log(np.abs(np.diagonal(triangle))).sum())
         reduced = frame.T @ reduced[:, ~flat]
         on_flat[:, live[~flat]] = to_flat @ reduced[:q]
     if design.standardize and not q:
@@ -194,7 +237,7 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     U = None
     if reflection is not None:
         U = reflection.restore(left[:, kept] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]]))
-    return Factors(s, W, U, on_flat, volume, accuracy)
+    return Factors(s, W, U, on_flat, to_flat, accuracy)
 
 
 def _thin_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

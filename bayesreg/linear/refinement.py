@@ -21,7 +21,11 @@ def least_squares(decomposition: Decomposition) -> np.ndarray:
         return np.concatenate([[level - scaling.center @ slopes], slopes])
 
     solution = on_basis(spectrum.level, spectrum.coordinates)
-    if not len(spectrum.coordinates) or decomposition.deficient or not isinstance(design.basis, np.ndarray):
+    if (
+        not len(spectrum.coordinates)
+        or decomposition.deficient
+        or not isinstance(design.basis, np.ndarray)
+    ):
         return solution
     # On a large design it is skipped where conditioning is mild and noise dwarfs the rounding.
     mild = decomposition.factors.accuracy < 2e-13 and spectrum.rss0 > 1e-6 * spectrum.z @ spectrum.z

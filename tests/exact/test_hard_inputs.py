@@ -90,7 +90,7 @@ def test_an_exact_fit_is_called_exact(slopes):
 def test_duplicate_rows_of_a_wide_design_are_named():
     X, y = simulate(10, 30)
     once, thrice = [*range(10), 4], [*range(10), 4, 4, 7]
-    with pytest.raises(br.InputError, match="Rows 4, 7, 10, 11, 12 are duplicates.*sigma_eps"):
+    with pytest.raises(br.InputError, match=r"Rows 4, 7, 10, 11, 12 are duplicates.*sigma_eps"):
         br.fit(arrays(X[thrice], y[thrice]))
     with pytest.warns(br.BayesregWarning, match="Rows 4, 10 are duplicates"):
         criteria = br.fit(arrays(X[once], y[once])).criteria()

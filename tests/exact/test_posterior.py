@@ -76,6 +76,15 @@ def test_predictions(pair):
         assert scored["log_density"].iloc[i] == pytest.approx(density, abs=1e-7)
 
 
+def test_moments_alone_equal_those_that_come_with_quantiles(pair):
+    fit, new = pair[0], simulate(2, pair[0].design.p, seed=5)[0]
+    decomposition, moments = fit.posterior.decomposition, fit.posterior.moments
+    expected = fit.summary().loc[list(fit.design.coef_names), ["mean", "sd"]].T
+    np.testing.assert_allclose(moments(decomposition.coefficients), expected, rtol=1e-10)
+    expected = fit.predict(new)[["mean", "sd"]].T
+    np.testing.assert_allclose(moments(decomposition.at(new), np.ones(2)), expected, rtol=1e-10)
+
+
 def test_loo_equals_real_refits_and_waic_its_definition(pair):
     fit, oracle = pair
     design, loo, waic = fit.design, fit.pointwise("loo"), fit.criterion("waic")

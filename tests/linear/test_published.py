@@ -1,45 +1,37 @@
 """The closed forms against other people's answers: NIST, R and two textbooks."""
 
-import json
-
 import numpy as np
-import pandas as pd
 import pytest
 
 import bayesreg as br
-
-DEFAULT_PEERS = ("r_lm", "statsmodels_ols", "sklearn_linear_regression", "numpy_lstsq")
-
-
-def load(path):
-    case = json.loads(path.read_text())
-    return case, pd.read_csv(path.parent / case["csv"])
+from benchmarks.accuracy import NIST, PEERS, digits, load, nist_formula
 
 
-def digits(estimate, certified):
-    certified = np.array(certified, dtype=float)
-    error = np.abs(np.asarray(estimate) - certified) / np.abs(certified)
-    return -np.log10(max(error.max(), 1e-15))
-
-
-@pytest.mark.parametrize("name", ["Norris", "NoInt1", "Longley", "Filip", "Wampler1", "Wampler4"])
+@pytest.mark.parametrize("name", NIST)
 @pytest.mark.parametrize("route", ["arrays", "formula", "many rows"])
 def test_nist_digits_are_all_that_float64_allows(reference, name, route):
     case, table = load(reference / "nist" / f"{name}.json")
     model = case["model"]
     powers = [(x, k + 1) for x in model["predictors"] for k in range(model["degree"] or 1)]
     if route == "formula":
-        terms = [x if k == 1 else f"I({x}**{k})" for x, k in powers]
-        formula = f"{model['response']} ~ {int(model['intercept'])} + {' + '.join(terms)}"
-        design = br.Design.from_formula(formula, table)
+        design = br.Design.from_formula(nist_formula(model), table)
     else:
         X = np.column_stack([table[x].astype(float) ** k for x, k in powers])
         counts = np.full(len(X), 1500) if route == "many rows" and len(powers) > 1 else None
         y = table[model["response"]]
         design = br.Design.from_arrays(X, y, intercept=model["intercept"], counts=counts)
-    reached = round(digits(br.ridge(design, penalty=0).coef, case["certified"]["coef"]), 1)
-    assert reached >= max(7, *(case["peer_digits"][peer] for peer in DEFAULT_PEERS))
+    reached = digits(br.ridge(design, penalty=0).coef, case["certified"]["coef"])
+    assert reached >= max(7, *(case["peer_digits"][peer] for peer in PEERS))
     assert reached >= case["float64_input_digits"] - 1
+
+
+@pytest.mark.parametrize("noise", [0.01, 100], ids=["Wampler3", "Wampler5"])
+def test_the_other_wampler_sets(reference, noise):
+    """They differ from Wampler4 only in the size of the residuals, and every coefficient is 1."""
+    x, y = load(reference / "nist" / "Wampler4.json")[1][["x", "y"]].to_numpy(float).T
+    X = np.vander(x, 6, increasing=True)
+    design = br.Design.from_arrays(X[:, 1:], X.sum(axis=1) + noise * (y - X.sum(axis=1)))
+    assert digits(br.ridge(design, penalty=0).coef, np.ones(6)) >= 14
 
 
 @pytest.fixture(params=["diabetes", "hitters", "prostate_train", "prostate_all"])
