@@ -45,13 +45,21 @@ class Compact:
     rotated: bool
 
     @property
+    def sizes(self) -> dict[str, int]:
+        """The length of each free variable that is a vector. The graph does not depend on them."""
+        problem = self.problem
+        shrunk = len(self.quadratic.z) if self.rotated else len(problem.shrunk)
+        scales = {scale.name: len(scale.labels) for scale in problem.learned if scale.dim}
+        return scales | {"xi_shrunk": shrunk, "xi_free": len(problem.free)}
+
+    @property
     def structure(self) -> Hashable:
         problem = self.problem
         return (
             type(problem.prior),
             type(problem.family),
             tuple(type(scale.law) for scale in problem.hyperparameters),
-            tuple((rv.name, rv.type.shape) for rv in self.model.free_RVs),
+            tuple(self.model.coords),
             tuple(self.model.named_vars),
             self.quadratic.root.shape[0] < self.quadratic.root.shape[1],
         )
@@ -105,9 +113,8 @@ def _add_joint(
     noise, k = pt.as_tensor(noise_scale(values)), problem.n_flat
     columns, terms, parts = problem.columns, [], []
 
-    def place(
-        name: str, shape: tuple[int, ...], coordinates: Coordinates, *given: Tensor
-    ) -> Tensor:
+    def place(name: str, length: int | None, coordinates: Coordinates, *given: Tensor) -> Tensor:
+        shape = () if length is None else (pm.Data(f"{name}_length", np.array(length)),)
         value, log_det = coordinates.place(pm.Flat(name, shape=shape), *given)
         terms.append(log_det)
         parts.insert(0, pt.atleast_1d(value))
@@ -120,20 +127,20 @@ def _add_joint(
         if not isinstance(problem.family, families.Gaussian):
             columns = np.hstack([columns[:, :k], columns[:, k:] @ V])
         along = Rotated(_hold("s", s), _hold("z", quadratic.z))
-        shrunk = place("xi_shrunk", s.shape, along, sd, noise)
+        shrunk = place("xi_shrunk", len(s), along, sd, noise)
     elif sd is not None:
         coordinates = shrunk_coordinates(problem, quadratic, _hold)
-        shrunk = place("xi_shrunk", problem.shrunk.shape, coordinates, sd, noise)
+        shrunk = place("xi_shrunk", len(problem.shrunk), coordinates, sd, noise)
     if shrunk is not None:
         kind, parameters = shrunk_distribution(problem.prior, sd)
         terms.append(pm.logp(kind.dist(*parameters), shrunk).sum())
     if len(problem.free):
         shifted, center = free_coordinates(problem, quadratic, shrunk, _hold)
-        place("xi_free", problem.free.shape, shifted, center, noise)
+        place("xi_free", len(problem.free), shifted, center, noise)
     if problem.design.intercept:
         law = problem.prior.intercept
         moments = intercept_moments(quadratic, law, parts, noise, _hold)
-        intercept = place("xi_intercept", (), Shifted(), *moments)
+        intercept = place("xi_intercept", None, Shifted(), *moments)
         if law is not None:
             mu, sigma = _hold("intercept_mu", law.mu), _hold("intercept_sigma", law.sigma)
             terms.append(-(((intercept - mu) / sigma) ** 2) / 2)

@@ -39,7 +39,7 @@ def _variable(problem: Problem, scale: Hyperparameter, noise: Tensor, hold: Hold
     name, law = scale.name, scale.law
     assert not isinstance(law, float)
     given = {key: hold(f"{name}_{key}", value) for key, value in dataclasses.asdict(law).items()}
-    where = {"dims": scale.dim, "shape": scale.shape}
+    where = {"dims": scale.dim}
     positive = where | {"default_transform": pm.distributions.transforms.log}
     if isinstance(law, distributions.Beta):
         unit = noise / pt.sqrt(hold("total_variance", problem.total_variance))

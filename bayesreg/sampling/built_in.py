@@ -1,21 +1,15 @@
-"""Draws from a built-in model, with compiled code kept for the next problem of its kind."""
-
-import math
-from collections.abc import Hashable
-from typing import Any
+"""Draws from a built-in model."""
 
 import numpy as np
 
-from bayesreg.builders.compact import Compact, build_compact
+from bayesreg.builders.compact import build_compact
 from bayesreg.engines import NUTS
 from bayesreg.families import Gaussian
 from bayesreg.glm.laplace import ROUGH, approximate, first_guess, marginal_mode
-from bayesreg.glm.problem import Problem, Values, noise_scale
+from bayesreg.glm.problem import Problem, noise_scale
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Ridge
-from bayesreg.sampling.chains import Arrays, compile_model, join_chains, run_chains, starting_at
-
-_COMPILED: dict[Hashable, Any] = {}
-_MOST_COMPILED = 32
+from bayesreg.sampling.chains import Arrays, join_chains, run_chains
+from bayesreg.sampling.machine_code import Density
 
 
 def sample_problem(
@@ -32,15 +26,23 @@ def sample_problem(
             mode.quadratic,
         )
     compact = build_compact(problem, quadratic)
-    names = [scale.name for scale in problem.learned] + ["theta"] * (
-        "theta" in compact.model.named_vars
+    density = Density(compact)
+    center = density.point(start)
+    trace, stats = run_chains(
+        density.for_nutpie(
+            lambda seed: center + np.random.default_rng(seed).uniform(-1, 1, len(center))
+        ),
+        ["point"],
+        engine,
+        rng,
+        tune=200 if isinstance(problem.prior, Flat | Ridge | GroupedRidge) else 500,
+        progress=progress,
+        cores=density.cores(center),
     )
-    tune = 200 if isinstance(problem.prior, Flat | Ridge | GroupedRidge) else 500
-    compiled = _compiled(compact, names, start)
-    draws, stats = run_chains(compiled, names, engine, rng, tune=tune, progress=progress)
-    theta = compact.coefficients(join_chains(draws), rng)
-    draws.pop("theta", None)
+    joined = density.variables(join_chains(trace)["point"])
+    theta = compact.coefficients(joined, rng)
     shape = (engine.chains, engine.draws)
+    draws = {h.name: joined[h.name].reshape(shape + h.shape) for h in problem.learned}
     draws["intercept_std"], draws["w_std"] = problem.unpack(theta.reshape(*shape, -1))
     if not problem.design.intercept:
         del draws["intercept_std"]
@@ -62,25 +64,3 @@ def sample_problem(
         draws["penalty"] = ratio**2
         draws["df"] = problem.n_flat + (squares / (squares + ratio[..., None] ** 2)).sum(axis=-1)
     return draws, stats
-
-
-def _compiled(compact: Compact, names: list[str], start: Values) -> Any:
-    """Compiled code that holds this model's data, and starts each chain near the scales `start`."""
-    model, key = compact.model, compact.structure
-    compiled = _COMPILED.pop(key, None) or compile_model(model, names)
-    _COMPILED[key] = compiled
-    if len(_COMPILED) > _MOST_COMPILED:
-        del _COMPILED[next(iter(_COMPILED))]
-    data = {held.name: model[held.name].get_value(borrow=True) for held in compiled.shared_var_keys}
-    center = np.concatenate(
-        [
-            np.log(start[rv.name]).ravel()
-            if rv.name in start
-            else np.zeros(math.prod(rv.type.shape))
-            for rv in model.free_RVs
-        ]
-    )
-    return starting_at(
-        compiled.with_data(**data),
-        lambda seed: center + np.random.default_rng(seed).uniform(-1, 1, len(center)),
-    )

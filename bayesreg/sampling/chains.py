@@ -1,7 +1,6 @@
 """Compiling a PyMC model for nutpie, and running its chains."""
 
-import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -39,10 +38,6 @@ def compile_model(model: pm.Model, names: Sequence[str]) -> Any:
         return nutpie.compile_pymc_model(model, var_names=list(names))
 
 
-def starting_at(compiled: Any, start: Callable[[int], np.ndarray]) -> Any:
-    return dataclasses.replace(compiled, initial_point_func=start)
-
-
 def join_chains(draws: Arrays) -> Arrays:
     return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
 
@@ -55,6 +50,7 @@ def run_chains(
     *,
     tune: int,
     progress: bool,
+    cores: int | None = None,
 ) -> tuple[Arrays, Arrays]:
     """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
     for target in _TARGETS if engine.target_accept is None else [engine.target_accept]:
@@ -66,6 +62,7 @@ def run_chains(
                     draws=engine.draws,
                     tune=engine.tune or tune,
                     chains=engine.chains,
+                    cores=cores,
                     seed=int(rng.integers(1, 2**63)),
                     target_accept=target,
                     save_warmup=False,
