@@ -1,7 +1,7 @@
 """What makes models comparable: the same rows, paired, and one scale for the response."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -33,6 +33,14 @@ class Alignment:
     def densities(self, name: str, terms: np.ndarray) -> np.ndarray:
         return (terms + self.jacobians[name])[self.orders[name]]
 
+    def renamed(self, sources: Mapping[str, str]) -> "Alignment":
+        """The alignment of other models, each on the design of the one that `sources` names."""
+        return replace(
+            self,
+            orders={name: self.orders[source] for name, source in sources.items()},
+            jacobians={name: self.jacobians[source] for name, source in sources.items()},
+        )
+
     @property
     def notes(self) -> tuple[str, ...]:
         note = (
@@ -42,23 +50,16 @@ class Alignment:
         return (note,) * self.rescaled
 
 
-def align(designs: Mapping[str, Design], discrete: Mapping[str, bool]) -> Alignment:
-    """Pair the rows, or refuse. `discrete` says which models give probabilities, not densities."""
+def align(designs: Mapping[str, Design]) -> Alignment:
+    """Pair the rows, or refuse."""
     (first, reference), *_ = designs.items()
-    if len(set(discrete.values())) > 1:
-        mass, density = (next(k for k in designs if discrete[k] is kind) for kind in (True, False))
-        raise InputError(
-            f"{show(mass)} gives probabilities of whole numbers and {show(density)} gives "
-            "densities, which depend on the units, so their scores cannot be compared. "
-            "Compare discrete families with one another, and continuous ones likewise."
-        )
     for name, design in designs.items():
         if design.n != reference.n:
             raise InputError(
                 f"{show(first)} has {reference.n:,} rows and {show(name)} has {design.n:,}, so "
                 f"their scores cannot be compared. {_ONE_TABLE}"
             )
-    for rescaled in (False,) if discrete[first] else (False, True):
+    for rescaled in (False, True):
         found = {name: _pair(reference, design, rescaled) for name, design in designs.items()}
         if len(orders := {k: v for k, v in found.items() if v is not None}) == len(designs):
             jacobians = {
@@ -74,6 +75,23 @@ def align(designs: Mapping[str, Design], discrete: Mapping[str, bool]) -> Alignm
         f"{_ONE_TABLE} To compare a transform, write it in the formula, as in log(y) ~ x; "
         "it must be a monotone function of one continuous column."
     )
+
+
+def all_discrete(discrete: Mapping[str, bool], alignment: Alignment) -> bool:
+    """Whether the models give probabilities, not densities. A mixture of the two is refused."""
+    if len(set(discrete.values())) > 1:
+        mass, density = (next(k for k in discrete if discrete[k] is kind) for kind in (True, False))
+        raise InputError(
+            f"{show(mass)} gives probabilities of whole numbers and {show(density)} gives "
+            "densities, which depend on the units, so their scores cannot be compared. "
+            "Compare discrete families with one another, and continuous ones likewise."
+        )
+    if (found := any(discrete.values())) and alignment.rescaled:
+        raise InputError(
+            f"The responses are different transforms of {show(alignment.response)}, and "
+            "probabilities of whole numbers have no Jacobian. Give every model the same response."
+        )
+    return found
 
 
 def _jacobian(name: str, design: Design) -> np.ndarray:
@@ -97,7 +115,9 @@ def _jacobian(name: str, design: Design) -> np.ndarray:
 
 def same_values(a: np.ndarray, b: np.ndarray) -> bool:
     """Equal, but for the rounding that another order of summation would leave."""
-    return a.shape == b.shape and bool(np.allclose(a, b, rtol=1e-15, atol=1e-12 * np.ptp(a)))
+    if a.shape != b.shape:
+        return False
+    return np.array_equal(a, b) or bool(np.allclose(a, b, rtol=1e-15, atol=1e-12 * np.ptp(a)))
 
 
 def _pair(a: Design, b: Design, original: bool) -> np.ndarray | None:
@@ -105,8 +125,10 @@ def _pair(a: Design, b: Design, original: bool) -> np.ndarray | None:
 
     Rows are known by their contents, or by their labels if a predictor was edited in between.
     """
-    ya, yb = (d.response.original if original else d.y for d in (a, b))
     same = np.arange(a.n)
+    if a is b:
+        return same
+    ya, yb = (d.response.original if original else d.y for d in (a, b))
     tables = [pd.DataFrame(index=d.index) if d.table is None else d.table for d in (a, b)]
     shared = tables[0].columns.intersection(tables[1].columns)
     cells = [table[shared].reset_index(drop=True) for table in tables]

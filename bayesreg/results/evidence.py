@@ -12,26 +12,11 @@ from bayesreg.results.fit import Fit
 
 
 def evidence_table(fits: Mapping[str, Fit], alignment: Alignment) -> tuple[pd.DataFrame, list[str]]:
-    """The table, and notes on its gaps. The evidence is kept for the largest comparable group."""
-    jacobian = pd.Series({name: alignment.jacobians[name].sum() for name in fits})
-    bic = pd.Series({name: fit.bic for name, fit in fits.items()}) - 2 * jacobian
-    evidence = pd.Series({name: fit.log_evidence for name, fit in fits.items()}) + jacobian
-    known = [name for name in fits if np.isfinite(evidence[name]) and fits[name].prior is not None]
-    groups = ([b for b in known if _comparable(fits, alignment, a, b)] for a in known)
-    group = max(groups, key=len, default=[])
-    evidence = evidence.where(evidence.index.isin(group) & (len(group) > 1))
-    notes = []
-    if lacking := [name for name in fits if name not in known]:
-        notes.append(
-            f"There is no evidence for {quoted(lacking)}: it needs the exact engine and a proper "
-            "prior on the weights."
-        )
-    if len(known) > 1 and (apart := [name for name in known if np.isnan(evidence[name])]):
-        notes.append(
-            f"The evidence is left out for {quoted(apart)}. It holds only between models that "
-            "share their improper priors: on the intercept, on unpenalised terms and on σε, for "
-            "one scale of the response."
-        )
+    """The table, and notes on its gaps."""
+    bic = pd.Series(
+        {name: fit.bic - 2 * alignment.jacobians[name].sum() for name, fit in fits.items()}
+    )
+    evidence, notes = comparable_evidence(fits, alignment)
     columns = {
         "bic": bic,
         "bic_diff": bic - bic.min(),
@@ -41,9 +26,40 @@ def evidence_table(fits: Mapping[str, Fit], alignment: Alignment) -> tuple[pd.Da
     return pd.DataFrame(columns).rename_axis("model"), notes
 
 
-def _comparable(fits: Mapping[str, Fit], alignment: Alignment, *pair: str) -> bool:
-    """Whether the arbitrary constants of two models' improper priors cancel in their ratio."""
-    a, b = (_improper(fits[name], alignment.orders[name]) for name in pair)
+def comparable_evidence(
+    fits: Mapping[str, Fit], alignment: Alignment
+) -> tuple[pd.Series, list[str]]:
+    """The log evidence of the largest group of models between which it holds, and notes.
+
+    In a ratio, the arbitrary constants of improper priors cancel only if both models have them.
+    """
+    values = {
+        name: fit.log_evidence + alignment.jacobians[name].sum() for name, fit in fits.items()
+    }
+    known = [name for name in fits if np.isfinite(values[name])]
+    improper = {name: _improper(fits[name], alignment.orders[name]) for name in known}
+    groups: dict[str, list[str]] = {}
+    for name in known:
+        first = next((each for each in groups if _same(improper[each], improper[name])), name)
+        groups.setdefault(first, []).append(name)
+    group = max((each for each in groups.values() if len(each) > 1), key=len, default=[])
+    notes = []
+    if lacking := [name for name in fits if name not in known]:
+        whose = f"for {quoted(lacking)}" if known else "to compare"
+        notes.append(
+            f"There is no evidence {whose}: it needs a Gaussian family and a proper Ridge prior."
+        )
+    if len(known) > 1 and (apart := [name for name in known if name not in group]):
+        notes.append(
+            f"The evidence is left out for {quoted(apart)}. It holds only between models that "
+            "share their improper priors: on the intercept, on unpenalised terms and on σε, for "
+            "one scale of the response."
+        )
+    kept = {name: values[name] if name in group else np.nan for name in fits}
+    return pd.Series(kept, dtype=float), notes
+
+
+def _same(a: dict[object, np.ndarray], b: dict[object, np.ndarray]) -> bool:
     return a.keys() == b.keys() and all(same_values(a[key], b[key]) for key in a)
 
 

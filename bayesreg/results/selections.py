@@ -130,7 +130,7 @@ class ForwardSelection(Displayed):
         return (chosen.explode().value_counts() / len(chosen)).rename_axis("term").rename("share")
 
     def _parts(self) -> list[Part]:
-        headline = f"Forward selection by exact LOO added {quoted(self.terms, 12) or 'no term'}."
+        headline = f"Forward selection by LOO added {quoted(self.terms, 12) or 'no term'}."
         if self.outer is None:
             caution = "The search makes elpd_loo optimistic. Give folds to measure by how much."
             return [headline, self.path, caution]

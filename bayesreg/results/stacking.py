@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from bayesreg.data.columns import Columns
 from bayesreg.data.rows import Rows
@@ -110,6 +111,7 @@ def mixture_predictions(
 def _quantile(
     cdf: Callable[[np.ndarray], np.ndarray], level: float, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
+    """Solved on the normal scale, where a predictive CDF is nearly a straight line."""
     from scipy.optimize.elementwise import find_root
 
     ends = np.array([low, high])
@@ -119,9 +121,9 @@ def _quantile(
 
     def excess(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         trial[rows.astype(int)] = values
-        return cdf(trial)[rows.astype(int)] - level
+        return ndtri(cdf(trial)[rows.astype(int)].clip(1e-16, 1 - 1e-16)) - ndtri(level)
 
-    found = find_root(excess, tuple(ends), args=(np.arange(len(low)),), tolerances={"fatol": 1e-10})
+    found = find_root(excess, tuple(ends), args=(np.arange(len(low)),), tolerances={"fatol": 1e-8})
     at_an_end = np.where(found.f_bracket[0] >= 0, low, high)
     return np.where(found.success & (low < high), found.x, at_an_end)
 

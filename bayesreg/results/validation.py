@@ -17,7 +17,7 @@ SCORES = ("mse", "elpd")
 
 @dataclass(frozen=True)
 class Losses:
-    """Squared errors and log predictive densities, each (models, rows), and the models' penalties."""
+    """Squared errors and log predictive densities, each (models, rows), and the penalties."""
 
     squares: np.ndarray
     densities: np.ndarray
@@ -75,7 +75,8 @@ class Validation(Displayed):
             return np.full(len(terms), np.nan)
         if len(distinct) == len(codes):
             return sum_error(terms)
-        return sum_error(np.array([np.bincount(codes, row - row.mean()) for row in terms]))
+        totals = np.array([np.bincount(codes, row - row.mean()) for row in terms])
+        return np.sqrt(len(distinct) * totals.var(axis=1, ddof=1))
 
     @cached_property
     def winners(self) -> dict[str, str]:
@@ -107,13 +108,11 @@ class Validation(Displayed):
         best, other = self.best, ranked.drop(self.best).index[0]
         if self.by == "elpd":
             difference, error = ranked.loc[other, ["elpd_diff", "dse"]]
-            return verdicts.lead(best, other, difference, error, "cross-validation")
+            return verdicts.elpd_lead(best, other, "log density", difference, error)
         difference, error = ranked.loc[other, ["mse_diff", "mse_dse"]]
-        clear = "and the data can" if difference > 2 * error else "but the data cannot"
-        return (
-            f"{show(best)} has the least squared error, {clear} tell it from the runner-up, "
-            f"{show(other)}: it leads by {number(difference)} ± {number(error)}."
-        )
+        gap = f"{number(difference)} ± {number(error)}".replace(" ± nan", "")
+        doubt = verdicts.doubt_about(difference, error)
+        return verdicts.lead(best, other, "squared error", gap, doubt)
 
     def _parts(self) -> list[Part]:
         headline = f"Cross-validation on {len(self.index):,} test rows: {self.scheme}."

@@ -1,12 +1,12 @@
 """A comparison in words: who wins, how surely, and why the criteria disagree."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesreg.data.columns import quoted, show
+from bayesreg.data.columns import quoted
 from bayesreg.results.criteria import KINDS
 
 if TYPE_CHECKING:
@@ -30,19 +30,30 @@ def is_decisive(difference: float, error: float) -> bool:
     return bool(abs(difference) >= SMALL_DIFFERENCE and abs(difference) > 2 * error)
 
 
-def lead(best: str, other: str, difference: float, error: float, by: str) -> str:
-    """The sentence on a difference in elpd between the best model and the runner-up."""
-    gap = f"{abs(difference):.1f} ± {error:.1f} in elpd"
-    if is_decisive(difference, error):
+def lead(best: str, other: str, by: str, gap: str, doubt: str) -> str:
+    """The sentence on the best model and the runner-up. `doubt` is why the gap settles nothing."""
+    # Names are given in full, because nested formulas differ only at their ends.
+    if doubt:
         return (
-            f"{show(best)} predicts best by {by}, and the data can tell it from the runner-up, "
-            f"{show(other)}: it leads by {gap}."
+            f"{best!r} predicts best by {by}, but the data cannot tell it from the runner-up, "
+            f"{other!r}: its lead of {gap} {doubt}."
         )
-    why = "within two standard errors" if abs(difference) <= 2 * error else "too small to matter"
     return (
-        f"{show(best)} predicts best by {by}, but the data cannot tell it from the runner-up, "
-        f"{show(other)}: its lead of {gap} is {why}."
+        f"{best!r} predicts best by {by}, and the data can tell it from the runner-up, "
+        f"{other!r}: it leads by {gap}."
     )
+
+
+def doubt_about(difference: float, error: float) -> str:
+    if np.isnan(error):
+        return "rests on one group or time, which gives no standard error"
+    return "is within two standard errors" * bool(abs(difference) <= 2 * error)
+
+
+def elpd_lead(best: str, other: str, by: str, difference: float, error: float) -> str:
+    small = "is too small to matter" * (not is_decisive(difference, error))
+    gap = f"{abs(difference):.1f} ± {error:.1f} in elpd".replace(" ± nan", "")
+    return lead(best, other, by, gap, doubt_about(difference, error) or small)
 
 
 def verdict(comparison: "Comparison") -> str:
@@ -51,23 +62,24 @@ def verdict(comparison: "Comparison") -> str:
         return "No model wins: LOO is undefined for all of them. Use proper priors, or more rows."
     difference, error = table[["elpd_diff", "dse"]].iloc[1]
     if np.isnan(difference):
-        return f"{show(best)} is the only model whose LOO is defined, so it has no rival."
+        return f"{best!r} is the only model whose LOO is defined, so it has no rival."
     dissent = defaultdict(list)
     for kind, name in comparison.winners.items():
         judged = kind != "evidence" or np.isfinite(comparison.evidence["log_evidence"][best])
         if name != best and judged:
             dissent[name, kind in KINDS].append(kind)
     sentences = [
-        f"{_joined(kinds)} {'prefer' if kinds[1:] else 'prefers'} {show(name)}: "
+        f"{_joined(kinds)} {'prefer' if kinds[1:] else 'prefers'} {name!r}: "
         + ("; ".join(_reasons(comparison, best, name, kinds)) if predictive else _OTHER_AIM)
         + "."
         for (name, predictive), kinds in dissent.items()
     ]
-    opening = lead(best, table.index[1], difference, error, "LOO")
-    rest = [text[0].upper() + text[1:] for text in sentences] or ["The other criteria agree."]
+    opening = elpd_lead(best, table.index[1], "LOO", difference, error)
+    rest = [text[0].upper() + text[1:] for text in sentences] or [_AGREED]
     return " ".join([opening, *rest])
 
 
+_AGREED = "No other criterion prefers another model."
 _OTHER_AIM = "that answers which model is most probable, not which predicts best"
 
 
@@ -82,14 +94,13 @@ def _reasons(comparison: "Comparison", best: str, rival: str, kinds: Sequence[st
     if np.isnan(pair["elpd_loo"].iloc[1]):
         return ["its LOO is undefined"]
     if lacking := [kind for kind in kinds if np.isnan(pair[f"elpd_{kind}"].iloc[0])]:
-        return [f"{show(best)} has no {_joined(lacking)}"]
+        return [f"{best!r} has no {_joined(lacking)}"]
     reasons = []
     if kinds != ["waic"] and n < ROWS_PER_PARAMETER * (count := pair["p_aic"].max()):
         reasons.append(f"{n:,} rows are few for {count:.1f} effective parameters")
     waic = comparison.terms("waic")
-    if "waic" in kinds and (
-        flagged := np.count_nonzero((waic[best].p_eff > 0.4) | (waic[rival].p_eff > 0.4))
-    ):
+    flagged = np.count_nonzero((waic[best].p_eff > 0.4) | (waic[rival].p_eff > 0.4))
+    if "waic" in kinds and flagged:
         reasons.append(f"p_waic exceeds 0.4 in {flagged:,} of the rows, where WAIC is unreliable")
     loo, other = (comparison.pointwise(kind) for kind in ("loo", kinds[0]))
     missed = ((loo[best] - loo[rival]) - (other[best] - other[rival])).to_numpy()
@@ -106,18 +117,23 @@ def _reasons(comparison: "Comparison", best: str, rival: str, kinds: Sequence[st
     return reasons or ["it rests on an approximation that LOO does not need"]
 
 
-def cautions(comparison: "Comparison") -> list[str]:
-    """The fits' own notes and those on their criteria, each once, with the models it concerns."""
+def gathered(notes: Mapping[str, Iterable[str]]) -> list[str]:
+    """Each of the models' notes once, with the models that it concerns unless those are all."""
     concerns: dict[str, dict[str, None]] = defaultdict(dict)
+    for name, own in notes.items():
+        for note in filter(None, own):
+            concerns[note][name] = None
+    return [
+        note if len(names) == len(notes) else f"For {quoted(names)}: {note}"
+        for note, names in concerns.items()
+    ]
+
+
+def cautions(comparison: "Comparison") -> list[str]:
+    """The fits' own notes, and those on their criteria."""
+    notes = {}
     for name in comparison.table.index:
         fit = comparison.fits[name]
-        for note in (*fit.notes, *(fit.criterion(kind).note for kind in reversed(KINDS))):
-            concerns[note][name] = None
-    found = [
-        note if len(names) == len(comparison.fits) else f"For {quoted(names)}: {note}"
-        for note, names in concerns.items()
-        if note
-    ]
-    if comparison.n < FEW_ROWS:
-        found.append(f"With under {FEW_ROWS} rows, the standard errors tend to be too small.")
-    return found
+        notes[name] = (*fit.notes, *(fit.criterion(kind).note for kind in reversed(KINDS)))
+    few = f"With under {FEW_ROWS} rows, the standard errors tend to be too small."
+    return gathered(notes) + [few] * (comparison.n < FEW_ROWS)

@@ -1,6 +1,7 @@
 """The models that a user lists: their names, and designs on the rows that they all can use."""
 
-from collections.abc import Iterable, Iterator, Mapping
+import inspect
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.assembly import complete_rows
-from bayesreg.data.columns import as_table, is_frame, show
+from bayesreg.data.columns import as_table, is_frame, quoted, show
 from bayesreg.data.design import Design
 from bayesreg.data.samples import row_values
 from bayesreg.errors import InputError, warn
@@ -16,6 +17,12 @@ from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
 
 _ROW_OPTIONS = ("weights", "counts", "offset")
+_DESIGN_OPTIONS = list(inspect.signature(Design.from_formula).parameters)[2:]
+_MISPLACED = {
+    "groups": "Give it to the folds, as in folds=KFold(5, groups=...).",
+    "time": "Give it to the folds, as in folds=ForwardInTime(5, time=...).",
+    "repeats": "Give it to the folds, as in folds=KFold(10, repeats=...).",
+}
 _EXAMPLE = (
     'Give formulas, designs or fits, in a list such as ["y ~ x", "y ~ x + z"] or a dict such as '
     '{"small": fit_a, "full": fit_b}.'
@@ -58,6 +65,21 @@ def design_of(name: str, model: Any) -> Design:
     return design
 
 
+def settings_of(names: Sequence[str], **given: Any) -> dict[str, dict[str, Any]]:
+    """For each of the models that can take them, the settings given to all or to it by name."""
+    found: dict[str, dict[str, Any]] = {name: {} for name in names}
+    for key, value in given.items():
+        if value is not None and not names:
+            raise InputError(f"The models are fitted already, so none can take {key}=.")
+        for name, own in (
+            value if isinstance(value, Mapping) else dict.fromkeys(names, value)
+        ).items():
+            if str(name) not in found:
+                raise InputError(f"{key}= names {show(name)}. Only {quoted(names)} can take it.")
+            found[str(name)][key] = own
+    return found
+
+
 @contextmanager
 def blaming(where: str) -> Iterator[None]:
     """Say which of several models or folds an `InputError` came from."""
@@ -71,6 +93,9 @@ def with_designs(
     models: Mapping[str, Any], table: Any, **options: Any
 ) -> tuple[dict[str, Any], tuple[str, ...]]:
     """The models with each formula made a design on the formulas' common rows, and notes."""
+    for key in options.keys() - _DESIGN_OPTIONS:
+        remedy = _MISPLACED.get(key, f"Formulas take {', '.join(_DESIGN_OPTIONS)}.")
+        raise InputError(f"There is no option {key}= here. {remedy}")
     formulas = {name: model for name, model in models.items() if isinstance(model, str)}
     if not formulas:
         if table is not None or options:

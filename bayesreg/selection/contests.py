@@ -1,6 +1,5 @@
 """`Contest`: models lined up on the same rows, to be trained on some and scored on others."""
 
-import numbers
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,27 +12,15 @@ from bayesreg.data.columns import quoted, show
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
-from bayesreg.glm.defaults import resolve
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.folds import CrossProducts
-from bayesreg.linear.selection import RULES
-from bayesreg.results.alignment import Alignment, align, discrete_family, is_discrete, same_values
+from bayesreg.results.alignment import Alignment, align, all_discrete, same_values
 from bayesreg.results.fit import Fit
 from bayesreg.results.validation import Losses, Validation, checked_score
-from bayesreg.selection.candidates import blaming, design_of, named, with_designs
-from bayesreg.selection.recipes import BayesRecipe, Forecast, Recipe, RidgeRecipe, forecast_of
+from bayesreg.selection.candidates import named, with_designs
+from bayesreg.selection.entries import Entry, discrete_entries, entries_of
+from bayesreg.selection.recipes import Forecast, forecast_of
 from bayesreg.selection.splits import Origin, Split, Splitter
 from bayesreg.workflow.fitting import checked_seed
-
-
-@dataclass(frozen=True)
-class Entry:
-    """A design and how to fit it: one model, or one for each of several penalties."""
-
-    products: CrossProducts
-    recipe: Recipe
-    names: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,33 +48,19 @@ class Contest:
         engine: Any = None,
         model: Any = None,
         seed: int | None = None,
+        progress: bool = False,
         **design_options: Any,
     ) -> "Contest":
         """See `cross_validate`."""
         seed, by = checked_seed(seed), checked_score(by)
         given = named(models)
         found, notes = with_designs(given, table, **design_options)
-        default: Recipe = BayesRecipe(prior, family, engine, model, seed)
-        if penalty is not None:
-            if default != BayesRecipe():
-                raise InputError(
-                    "penalty= asks for the closed form, which has no prior, family, engine or "
-                    "model. Leave those out, or give prior=priors.Ridge(penalty=...) instead."
-                )
-            default = RidgeRecipe(checked_rules(penalty))
-        fitted = all(isinstance(each, Fit | RidgeFit) for each in found.values())
-        if fitted and default != BayesRecipe(model=model):
-            raise InputError("A fit keeps its own penalty, prior, family and engine. Give none.")
-        entries = {}
-        for name, each in found.items():
-            design = design_of(name, each)
-            with blaming(show(name)):
-                recipe = _recipe(each, default, model, seed)
-            entries[name] = Entry(CrossProducts(design), recipe, _names(name, recipe, len(found)))
-        designs = {name: entry.products.design for name, entry in entries.items()}
-        alignment = align(designs, _discrete(entries, found))
+        settings = {"penalty": penalty, "prior": prior, "family": family, "engine": engine}
+        entries = entries_of(found, **settings, model=model, seed=seed, progress=progress)
+        alignment = align({name: entry.design for name, entry in entries.items()})
+        all_discrete(discrete_entries(entries), alignment)
         first = next(iter(given))
-        origin = Origin(designs[first], table if isinstance(given[first], str) else None)
+        origin = Origin(entries[first].design, table if isinstance(given[first], str) else None)
         notes += alignment.notes
         return cls(entries, alignment, origin, by, seed, notes, np.random.default_rng(seed))
 
@@ -149,7 +122,7 @@ class Contest:
     def _losses(self, train: np.ndarray, test: np.ndarray, remarks: dict[str, list[str]]) -> Losses:
         parts = []
         for key, entry in self.entries.items():
-            order, design = self.alignment.orders[key], entry.products.design
+            order, design = self.alignment.orders[key], entry.design
             try:
                 forecast = entry.recipe.forecast(
                     entry.products, order[train], order[test], median=self.alignment.rescaled
@@ -187,7 +160,7 @@ class Contest:
         """Squared errors are weighted only if every model would weight them alike."""
         found = []
         for key, entry in self.entries.items():
-            if (weights := entry.products.design.weights) is None:
+            if (weights := entry.design.weights) is None:
                 return False
             found.append(weights[self.alignment.orders[key]])
         return all(same_values(found[0], weights) for weights in found)
@@ -199,13 +172,11 @@ class Contest:
     def fit(self, name: str, train: np.ndarray) -> Fit | RidgeFit:
         """One model, fitted to these rows alone."""
         entry, order = self._find(name)
-        design = entry.products.design
-        trained = design if len(train) == design.n else design.subset(order[train])
-        return entry.recipe.fit(trained, entry.names.index(name))
+        return entry.fit(name, order[train])
 
     def held_out(self, name: str, fitted: Fit | RidgeFit, test: np.ndarray) -> Rows:
         entry, order = self._find(name)
-        return entry.products.design.held_out(fitted.design, order[test])
+        return entry.design.held_out(fitted.design, order[test])
 
     def score(self, fitted: Fit | RidgeFit, chunks: Iterable[Rows]) -> Losses:
         """One fit's losses on labelled rows, on the scale that the contest uses."""
@@ -248,56 +219,3 @@ def _summarise(
             "exactly, or with no penalty leaves a weight undetermined. Use a penalty above 0."
         )
     return notes
-
-
-def checked_rules(penalty: Any) -> tuple[float | str, ...]:
-    """One or more penalties, each a number or the name of a rule."""
-    single = isinstance(penalty, str | numbers.Real) or np.ndim(penalty) == 0
-    found: list[float | str] = []
-    for each in [penalty] if single else list(penalty) or [[]]:
-        if isinstance(each, str) and each.lower() not in RULES:
-            raise InputError(f"penalty={each!r}: give a number, or one of {', '.join(RULES)}.")
-        is_rule = isinstance(each, str)
-        found.append(each.lower() if is_rule else float(checked_penalties([each], "penalty")[0]))
-    if len(set(found)) < len(found):
-        raise InputError(f"penalty has {show(max(found, key=found.count))} twice. Give it once.")
-    return tuple(found)
-
-
-def _recipe(each: Any, default: Recipe, model: Any, seed: int) -> Recipe:
-    if isinstance(each, RidgeFit):
-        return RidgeRecipe((each.rule or each.penalty,), each.known_sigma_eps)
-    if isinstance(each, Fit):
-        if each.prior is None and model is None:
-            raise InputError("A fit does not keep your model's code. Pass it again as model=.")
-        own = model if each.prior is None else None
-        return BayesRecipe(each.prior, each.family, each.engine, own, seed)
-    if isinstance(default, BayesRecipe) and default.model is None:
-        # Only to refuse a bad prior or family now: each fold resolves its own defaults.
-        resolve(each, default.prior, default.family)
-    return default
-
-
-def _names(name: str, recipe: Recipe, designs: int) -> tuple[str, ...]:
-    if isinstance(recipe, BayesRecipe) or len(recipe.penalties) == 1:
-        return (name,)
-    labels = [a if isinstance(a, str) else f"{a:.4g}" for a in recipe.penalties]
-    if len(set(labels)) < len(labels):
-        labels = list(map(str, recipe.penalties))
-    return tuple(f"{name}, " * (designs > 1) + f"penalty={label}" for label in labels)
-
-
-def _discrete(entries: Mapping[str, Entry], models: Mapping[str, Any]) -> dict[str, bool]:
-    found = {}
-    for name, entry in entries.items():
-        recipe, design = entry.recipe, entry.products.design
-        if isinstance(models[name], Fit):
-            found[name] = is_discrete(models[name])
-        elif isinstance(recipe, RidgeRecipe):
-            found[name] = False
-        elif recipe.model is None:
-            found[name] = recipe.family is not None and discrete_family(recipe.family)
-        else:
-            rivals = any(other.recipe != recipe for other in entries.values())
-            found[name] = rivals and is_discrete(recipe.fit(design))
-    return found

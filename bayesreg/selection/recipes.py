@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -18,6 +18,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.scales import ScalePosterior
 from bayesreg.exact.student import log_density
 from bayesreg.families import Family, Gaussian
+from bayesreg.glm.defaults import resolve
 from bayesreg.linear.closed_form import RidgeFit, ridge
 from bayesreg.linear.decomposition import Functionals, decompose
 from bayesreg.linear.folds import CrossProducts
@@ -25,6 +26,7 @@ from bayesreg.linear.scores import gcv, reml
 from bayesreg.linear.selection import best_penalty, minimise, penalty_range
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Prior, Ridge
+from bayesreg.results.alignment import discrete_family
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.fitting import fit, has_exact_posterior
 
@@ -66,14 +68,14 @@ class RidgeRecipe:
         design = products.design
         if "loo" not in self.penalties and (fold := products.fold(train, test)):
             spectrum, at = fold
-            choose, rows = partial(self._choose, spectrum), _outcomes(design, test)
+            choose = partial(self._choose, spectrum)
         else:
             decomposition = decompose(trained := design.subset(train))
-            rows = design.held_out(trained, test)
-            spectrum, at = decomposition.spectrum, decomposition.at(rows.basis)
+            spectrum = decomposition.spectrum
+            at = decomposition.at(design.held_out(trained, test).basis)
             choose = partial(best_penalty, decomposition, sigma_eps=self.sigma_eps)
         penalties = np.array([choose(a) if isinstance(a, str) else a for a in self.penalties])
-        return _ridge_forecast(spectrum, at, rows, penalties, self.sigma_eps)
+        return _ridge_forecast(spectrum, at, _outcomes(design, test), penalties, self.sigma_eps)
 
     def _choose(self, spectrum: Spectrum, rule: str) -> float:
         score = gcv if rule == "gcv" else partial(reml, sigma_eps=self.sigma_eps)
@@ -88,7 +90,26 @@ class BayesRecipe:
     family: Family | None = None
     engine: Engine | None = None
     model: Any = None
-    seed: int = field(default=0, compare=False)
+    seed: int = 0
+    progress: bool = False
+
+    @classmethod
+    def like(cls, fitted: Fit, **others: Any) -> "BayesRecipe":
+        """A fit's settings, less the defaults that it took from rows which a fold must not see."""
+        prior = fitted.prior
+        for name in ("sigma_w", "global_scale", "slab_scale"):
+            if prior is not None and getattr(prior, name, None) is not None:
+                unset: dict[str, Any] = {name: None}
+                trial = replace(prior, **unset)
+                if resolve(fitted.design, trial, fitted.family)[0] == fitted.prior:
+                    prior = trial
+        return cls(prior, fitted.family, fitted.engine, **others)
+
+    def is_discrete(self, design: Design) -> bool | None:
+        """None for a user's model, which must be fitted to tell. Refuses a bad prior or family."""
+        if self.model is not None:
+            return None
+        return discrete_family(resolve(design, self.prior, self.family)[1])
 
     def fit(self, design: Design, which: int = 0) -> Fit:
         return fit(design, **vars(self))
@@ -103,7 +124,7 @@ class BayesRecipe:
             model = ScaleModel.of(fold[0], prior, family)
             if model.finite(lambda dt, dw: 2 * dt):
                 mixture = Mixture(ScalePosterior(model).nodes, fold[0], prior.intercept)
-                y, noise, offset = _parts(_outcomes(design, test))
+                y, noise, offset = _outcomes(design, test)
                 density = mixture.log_density(fold[1], noise, y - offset)
                 return Forecast((mixture.mean(fold[1]) + offset)[None], density[None], _NO_PENALTY)
         with quietly():
@@ -112,6 +133,8 @@ class BayesRecipe:
 
 
 type Recipe = RidgeRecipe | BayesRecipe
+# The response, its variance over σε², and its offset.
+type _Outcomes = tuple[np.ndarray, np.ndarray, np.ndarray | float]
 
 _NO_PENALTY = np.array([np.nan])
 
@@ -120,9 +143,8 @@ def forecast_of(fitted: Fit | RidgeFit, rows: Rows, *, median: bool) -> Forecast
     """One fit's predictions. The center is the mean, or the median, which survives a transform."""
     if isinstance(fitted, RidgeFit):
         spectrum, at = fitted.decomposition.spectrum, fitted.decomposition.at(rows.basis)
-        return _ridge_forecast(
-            spectrum, at, rows, np.array([fitted.penalty]), fitted.known_sigma_eps
-        )
+        penalties = np.array([fitted.penalty])
+        return _ridge_forecast(spectrum, at, _outcomes(rows), penalties, fitted.known_sigma_eps)
     posterior = fitted.posterior
     center = posterior.predict(rows, 0.0)["lower" if median else "mean"]
     density = posterior.log_predictive(rows)
@@ -130,13 +152,17 @@ def forecast_of(fitted: Fit | RidgeFit, rows: Rows, *, median: bool) -> Forecast
 
 
 def _ridge_forecast(
-    spectrum: Spectrum, at: Functionals, rows: Rows, penalties: np.ndarray, sigma_eps: float | None
+    spectrum: Spectrum,
+    at: Functionals,
+    outcomes: _Outcomes,
+    penalties: np.ndarray,
+    sigma_eps: float | None,
 ) -> Forecast:
     """The density is that of the posterior at a fixed penalty: `Ridge(penalty=a)`, or `Flat()`.
 
     Where least squares fits every row, and so cannot learn σε, a = 0 means the limit a → 0.
     """
-    y, noise, offset = _parts(rows)
+    y, noise, offset = outcomes
     flat = (penalties == 0) & (spectrum.r < spectrum.m)
     a = np.maximum(penalties, spectrum.s[-1] ** 2 * 1e-40 if spectrum.r else 1.0)
     kept = spectrum.kept(a)
@@ -161,17 +187,8 @@ def _ridge_forecast(
     return Forecast(center, density, penalties)
 
 
-def _outcomes(design: Design, rows: np.ndarray) -> Rows:
-    """These rows without their columns."""
-    y, weights, offset = (
-        None if values is None else values[rows]
-        for values in (design.y, design.weights, design.offset)
-    )
-    return Rows(None, design.index[rows], np.ones(len(rows), dtype=bool), y, weights, offset)
-
-
-def _parts(rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray | float]:
-    """The response, its variance over σε², and its offset."""
-    assert rows.y is not None
-    noise = np.ones(len(rows.y)) if rows.weights is None else 1 / rows.weights
-    return rows.y, noise, 0.0 if rows.offset is None else rows.offset
+def _outcomes(source: Design | Rows, rows: np.ndarray | slice = slice(None)) -> _Outcomes:
+    assert source.y is not None
+    y = source.y[rows]
+    noise = np.ones(len(y)) if source.weights is None else 1 / source.weights[rows]
+    return y, noise, 0.0 if source.offset is None else source.offset[rows]

@@ -1,6 +1,6 @@
 """`forward_select`: adding terms one at a time, by exact LOO."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -13,13 +13,15 @@ from bayesreg.data.design import Design
 from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.formulas import term_name
 from bayesreg.data.rows import Rows
-from bayesreg.engines import Exact
+from bayesreg.engines import Engine
 from bayesreg.errors import InputError, warn
+from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
-from bayesreg.priors import Prior
+from bayesreg.priors import Prior, Ridge
 from bayesreg.results.criteria import sum_error
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import ForwardSelection
+from bayesreg.selection.ceilings import loo_ceilings
 from bayesreg.selection.choosing import in_outer_folds
 from bayesreg.selection.contests import Contest
 from bayesreg.selection.recipes import BayesRecipe, quietly
@@ -36,6 +38,8 @@ def forward_select(
     folds: Any = 5,
     prior: Prior | None = None,
     family: Family | None = None,
+    engine: Engine | None = None,
+    model: Any = None,
     seed: int | None = None,
     **design_options: Any,
 ) -> ForwardSelection:
@@ -46,19 +50,20 @@ def forward_select(
 
     keep: the terms to start from.
     folds: the outer folds in which the search is repeated, to measure its optimism; None for none.
+    The other arguments are those of `fit`. A model that is not exact is sampled for every
+    candidate at every step, and is judged by importance-sampled LOO.
     """
     if most is not None:
         require_count(most, "most", 1)
     splitter = None if folds is None else as_splitter(folds)
     if not isinstance(design, str):
         design = as_design(design, table, **design_options)
-    contest = Contest.of(
-        [design], table, by="elpd", prior=prior, family=family, seed=seed, **design_options
-    )
-    full = contest.origin.design
-    search = _Search(
-        BayesRecipe(prior, family, Exact(), None, contest.seed), find_terms(keep, full.terms), most
-    )
+    settings = {"prior": prior, "family": family, "engine": engine, "model": model}
+    contest = Contest.of([design], table, by="elpd", seed=seed, **settings, **design_options)
+    (entry,), full = contest.entries.values(), contest.origin.design
+    if not isinstance(entry.recipe, BayesRecipe):
+        raise InputError("For a fixed penalty, give prior=priors.Ridge(penalty=...).")
+    search = _Search(entry.recipe, find_terms(keep, full.terms), most)
     with quietly():
         fitted, path = search.run(full)
     for note in fitted.posterior.notes:
@@ -88,7 +93,11 @@ class _Search:
         steps = [("(start)", loo.elpd.sum(), np.nan, np.nan)]
         while self.most is None or len(steps) <= self.most:
             best, added = current, None
-            for term in (t for t in design.terms if t not in terms and needs[t] <= set(terms)):
+            waiting = [t for t in design.terms if t not in terms and needs[t] <= set(terms)]
+            ceilings = _ceilings(design, current, waiting, needs)
+            for term in sorted(waiting, key=lambda term: -ceilings[term]):
+                if ceilings[term] < _loo(best).sum():
+                    break
                 # A term that leaves no proper posterior, or no LOO, is not a candidate.
                 with suppress(InputError):
                     trial = self.recipe.fit(design.select([*terms, term]))
@@ -101,6 +110,35 @@ class _Search:
             current, terms = best, [*terms, added]
         path = pd.DataFrame(steps, columns=["term", "elpd_loo", "gain", "dse"])
         return current, path.rename_axis("step")
+
+
+def _ceilings(
+    design: Design, current: Fit, waiting: Sequence[str], needs: Mapping[str, set[str]]
+) -> dict[str, float]:
+    """What LOO can reach at most with each term, so that few need to be fitted."""
+    ceilings = dict.fromkeys(waiting, np.inf)
+    posterior, prior = current.posterior, current.prior
+    tied = isinstance(prior, Ridge) and prior.sigma_w is None
+    if not (tied and isinstance(posterior, ExactPosterior) and posterior.model.conjugate):
+        return ceilings
+    # How an interaction or a category is coded can depend on which other terms are in.
+    encoder, recoded = design.encoder, set[str]()
+    if isinstance(encoder, FormulaEncoder):
+        recoded.update(*(needs[term] for term in current.design.terms))
+        for term in encoder.terms:
+            if len(term) > 1 or (not design.intercept and term[0].name in encoder.levels):
+                recoded.add(term_name(term))
+    columns = {
+        term: at.start
+        for term in waiting
+        if (at := design.terms[term]).stop == at.start + 1
+        and design.penalized[at.start]
+        and term not in recoded
+    }
+    if len(columns) > 2:
+        found = loo_ceilings(posterior.decomposition, design.X[:, list(columns.values())])
+        ceilings.update(zip(columns, found, strict=True))
+    return ceilings
 
 
 def _loo(fit: Fit) -> np.ndarray:

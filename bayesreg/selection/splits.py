@@ -17,7 +17,7 @@ type Split = tuple[np.ndarray, np.ndarray]
 
 
 class Origin:
-    """Where a design's rows lie among the user's `size` rows. Copies of a row share a place."""
+    """Where a design's rows lie among the user's `size` rows. `counts` repeats a place."""
 
     def __init__(self, design: Design, table: Any = None) -> None:
         self.design, self.table = design, None if table is None else as_table(table)
@@ -72,11 +72,11 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """Deals out units: rows with their copies, groups, or times. A unit is never divided."""
+    """Deals out units: rows, groups, or times. A unit is never divided."""
 
     def units(self, origin: Origin) -> np.ndarray:
         """A whole number for each of the design's rows."""
-        return origin.places
+        return np.arange(origin.design.n)
 
     def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
         raise NotImplementedError
@@ -130,7 +130,7 @@ class _Grouped(Splitter):
 
     def units(self, origin: Origin) -> np.ndarray:
         if self.groups is None:
-            return origin.places
+            return super().units(origin)
         return pd.factorize(origin.column(self.groups, "groups"))[0]
 
     def with_folds(self, k: int) -> Splitter:
@@ -220,7 +220,7 @@ class ForwardInTime(Splitter):
 
     def units(self, origin: Origin) -> np.ndarray:
         if self.time is None:
-            return origin.places
+            return super().units(origin)
         times = origin.column(self.time, "time")
         if times.dtype.kind == "O" and not _ordered(times):
             # Text sorts "10/1" before "9/1", so it is taken only where it is unambiguous.

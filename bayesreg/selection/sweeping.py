@@ -9,24 +9,28 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import quoted, show
+from bayesreg.data.columns import show
 from bayesreg.data.design import Design
 from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.families import Gaussian
 from bayesreg.linear.bounds import vc_factor
-from bayesreg.linear.closed_form import RidgeFit, ridge, ridge_path
+from bayesreg.linear.closed_form import RidgeFit, ridge_path
 from bayesreg.priors import Flat, Prior, Ridge
-from bayesreg.results.alignment import Alignment, align
+from bayesreg.results.alignment import Alignment
 from bayesreg.results.criteria import sum_error
-from bayesreg.results.evidence import evidence_table
+from bayesreg.results.evidence import comparable_evidence
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
-from bayesreg.results.sweeps import Sweep
-from bayesreg.selection.candidates import blaming, design_of, with_designs
-from bayesreg.selection.contests import checked_rules
-from bayesreg.selection.recipes import quietly
-from bayesreg.selection.validating import cross_validate
-from bayesreg.workflow.fitting import fit
+from bayesreg.results.sweeps import COLUMNS, Sweep
+from bayesreg.results.verdicts import gathered
+from bayesreg.selection.candidates import blaming
+from bayesreg.selection.contests import Contest
+from bayesreg.selection.entries import checked_rules
+from bayesreg.selection.recipes import forecast_of, quietly
+from bayesreg.selection.splits import as_splitter
+from bayesreg.selection.validating import announced
+from bayesreg.workflow.fitting import as_design, fit
 
 _BLANK = re.compile(r"\{(\w*)\}")
 
@@ -53,56 +57,69 @@ def vc_bound(
 
 
 def sweep(
-    models: str | Design | Callable[[Any], str | Design],
+    models: str | Design | Callable[[Any], Any],
     table: Any = None,
     *,
     values: Iterable[Any] | None = None,
     penalty: Any = None,
     folds: Any = None,
     seed: int | None = None,
-    **design_options: Any,
+    **options: Any,
 ) -> Sweep:
     """Training error and every criterion, over the `values` of one setting or over penalties.
 
     models: with `values`, a formula with a blank, such as "y ~ poly(x, {degree})", or a function
-        from a value to a formula or design. Without them, one formula or design.
+        from a value to a formula, design or fit. Without them, one formula or design.
     penalty: with `values`, one number (0 is least squares) or rule; by default it is learned, as
         in `fit`. Without them, the numbers to sweep; by default those of `ridge_path`.
     folds: if given, the folds of `cross_validate`, which add `cv_mse` and `elpd_cv`.
+    options: with `values`, those of `fit`. Without them, those of `Design.from_formula`.
     """
+    splitter = None if folds is None else as_splitter(folds)
     parameter, settings, given = _family(models, values)
-    found, notes = with_designs(given, table, **design_options)
-    designs = {name: design_of(name, model) for name, model in found.items()}
-    rules: tuple[Any, ...] = (None,) if penalty is None else checked_rules(penalty)
     if values is None:
-        (design,) = designs.values()
-        settings = ridge_path(design)["penalty"].values.tolist() if penalty is None else list(rules)
-        if len(settings) < 2 or any(isinstance(a, str) for a in settings):
-            raise InputError(f"penalty={penalty!r}: give two or more numbers, or values= to sweep.")
-        penalty = rules = tuple(settings)
-        designs = {f"penalty={a}": design for a in settings}
-    elif len(rules) > 1:
+        penalty = settings = _penalties(models, table, penalty, options)
+    elif penalty is not None and len(checked_rules(penalty)) > 1:
         raise InputError("A sweep varies one thing. With values=, give a single penalty.")
-    else:
-        rules *= len(designs)
-    alignment = align(designs, dict.fromkeys(designs, False))
-    if alignment.rescaled:
+    contest = Contest.of(given, table, penalty=penalty, seed=seed, **options)
+    if contest.alignment.rescaled:
         raise InputError("The models of a sweep need one response. Use compare for transforms.")
 
-    points = {}
-    for (name, design), rule in zip(designs.items(), rules, strict=True):
-        with blaming(show(name)), quietly():
-            points[name] = _Point.of(design, rule)
-    scores = _scores(points, alignment)
-    notes += _notes(points, rules[0])
-    if folds is not None:
-        validation = cross_validate(
-            given, table, folds=folds, penalty=penalty, seed=seed, **design_options
+    points, keys = {}, {}
+    for key, entry in contest.entries.items():
+        for name in entry.names:
+            with blaming(show(name)), quietly():
+                points[name], keys[name] = _Point.of(contest.fit(name, contest.rows)), key
+    scores, gaps = _scores(points, contest.alignment.renamed(keys))
+    notes = [*contest.notes, *gathered({name: each.notes for name, each in points.items()}), *gaps]
+    if any(point.learned for point in points.values()):
+        notes.append(
+            "The penalty is learned from the data, which flatters loo_mse, gcv, cp and AIC. "
+            "Cross-validation allows for that, and so does elpd_loo unless a rule chose it."
         )
+    if splitter is not None:
+        validation = announced(contest, contest.validate(splitter, contest.rows))
         scores[["cv_mse", "elpd_cv"]] = validation.table[["mse", "elpd"]].to_numpy()
-        notes += tuple(note for note in validation.notes if note not in notes)
+        notes += validation.notes
     scores.index = pd.Index(settings, name=parameter, tupleize_cols=False)
-    return Sweep(parameter, scores.drop(columns="penalty") if values is None else scores, notes)
+    scores = scores.drop(columns="penalty") if values is None else scores
+    return Sweep(parameter, scores.filter(COLUMNS), tuple(dict.fromkeys(notes)))
+
+
+def _penalties(design: Any, table: Any, penalty: Any, options: dict[str, Any]) -> list[Any]:
+    if options.keys() & {"prior", "family", "engine", "model"} or isinstance(
+        design, Fit | RidgeFit
+    ):
+        raise InputError(
+            "Without values=, a sweep is over the penalty of Gaussian ridge, on a formula or a "
+            "design. For another model, give values= and a function from a value to its fit."
+        )
+    if penalty is None:
+        with quietly():
+            return ridge_path(as_design(design, table, **options))["penalty"].values.tolist()
+    if len(found := checked_rules(penalty)) < 2 or any(isinstance(a, str) for a in found):
+        raise InputError(f"penalty={penalty!r}: give two or more numbers, or values= to sweep.")
+    return list(found)
 
 
 def _family(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
@@ -120,7 +137,7 @@ def _family(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
     if len(blanks) != 1:
         raise InputError(
             'With values=, give a formula with one blank, such as "y ~ poly(x, {degree})", or a '
-            "function from a value to a formula or design."
+            "function from a value to a formula, design or fit."
         )
     (blank,) = blanks
     parameter = blank or "value"
@@ -130,40 +147,71 @@ def _family(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
 
 @dataclass(frozen=True)
 class _Point:
-    """One model in closed form, and its posterior or else the reason why it has none."""
+    """One model: in closed form if it has one, and its posterior or the reason why it has none."""
 
-    closed: RidgeFit
+    closed: RidgeFit | None
     fit: Fit | None
+    learned: bool
     refusal: str = ""
 
     @classmethod
-    def of(cls, design: Design, penalty: float | str | None) -> "_Point":
-        if penalty is None:
-            learned = fit(design, seed=0)
-            assert isinstance(learned.posterior, ExactPosterior)
-            return cls(learned.posterior.closed_form, learned)
-        closed = ridge(design, penalty=penalty)
+    def of(cls, fitted: Fit | RidgeFit) -> "_Point":
+        if isinstance(fitted, Fit):
+            if not isinstance(exact := fitted.posterior, ExactPosterior):
+                return cls(None, fitted, False)
+            return cls(exact.closed_form, fitted, exact.model.fixed_ratio is None)
         # A prior needs a finite penalty, and beyond this one nothing changes.
-        largest = 1e16 * float(closed.decomposition.s.max(initial=1.0)) ** 2
-        prior: Prior = Ridge(penalty=min(closed.penalty, largest)) if closed.penalty else Flat()
+        largest = 1e16 * float(fitted.decomposition.s.max(initial=1.0)) ** 2
+        prior: Prior = Ridge(penalty=min(fitted.penalty, largest)) if fitted.penalty else Flat()
+        sigma, learned = fitted.known_sigma_eps, fitted.rule is not None
+        family = Gaussian() if sigma is None else Gaussian(sigma)
         try:
-            return cls(closed, fit(design, prior=prior, seed=0))
+            return cls(fitted, fit(fitted.design, prior=prior, family=family), learned)
         except InputError as error:
-            return cls(closed, None, str(error))
+            return cls(fitted, None, learned, f"There is no WAIC or LOO. {error}")
 
+    @property
+    def interpolates(self) -> bool:
+        """Whether the columns can fit y exactly, so that AIC and BIC have no minimum."""
+        closed = self.closed
+        return closed is not None and len(closed.decomposition.s) == closed.decomposition.m
 
-def _scores(points: dict[str, _Point], alignment: Alignment) -> pd.DataFrame:
-    records = {}
-    for name, point in points.items():
-        closed = point.closed
-        plain = ("df", "penalty", "train_mse", "loo_mse", "gcv", "cp")
-        records[name] = {score: getattr(closed, score) for score in plain} | {
-            "vc_bound": vc_bound(closed),
-            "elpd_train": closed.log_likelihood,
-            "elpd_aic": -closed.aic / 2,
-            "elpd_aicc": -closed.aicc / 2,
+    @property
+    def scores(self) -> dict[str, float]:
+        """Those that need no other model beside them."""
+        if (closed := self.closed) is not None:
+            plain = ("df", "penalty", "train_mse", "loo_mse", "gcv", "cp")
+            return {score: getattr(closed, score) for score in plain} | {
+                "vc_bound": vc_bound(closed),
+                "elpd_train": closed.log_likelihood,
+                "elpd_aic": np.nan if self.interpolates else -closed.aic / 2,
+                "elpd_aicc": -closed.aicc / 2,
+                "bic": np.nan if self.interpolates else closed.bic,
+            }
+        assert self.fit is not None
+        fitted, design = self.fit, self.fit.design
+        (mean,) = forecast_of(fitted, design.held_out(design, slice(None)), median=False).center
+        weights = 1 if design.weights is None else design.weights
+        return {
+            "df": fitted.plug_in.df,
+            "train_mse": np.mean(weights * (design.y - mean) ** 2),
+            "elpd_train": fitted.plug_in.log_likelihood.sum(),
+            "bic": fitted.bic,
+            **{f"elpd_{kind}": fitted.criterion(kind).elpd.sum() for kind in ("aic", "aicc")},
         }
-    scores = pd.DataFrame.from_dict(records, orient="index")
+
+    @property
+    def notes(self) -> list[str]:
+        found = [self.refusal, *(self.closed.notes if self.closed else ())]
+        if self.fit:
+            found += [*self.fit.notes, self.fit.criterion("loo").note]
+        exact = "AIC and BIC are left out, because the columns can fit y exactly."
+        return found + [exact] * self.interpolates
+
+
+def _scores(points: dict[str, _Point], alignment: Alignment) -> tuple[pd.DataFrame, list[str]]:
+    """The table, and notes on the gaps in its evidence."""
+    scores = pd.DataFrame([point.scores for point in points.values()], list(points))
     fits = {name: point.fit for name, point in points.items() if point.fit}
     for kind in ("waic", "loo"):
         terms = np.full((len(points), len(alignment.index)), np.nan)
@@ -171,30 +219,5 @@ def _scores(points: dict[str, _Point], alignment: Alignment) -> pd.DataFrame:
             terms[scores.index.get_loc(name)] = alignment.densities(name, each.criterion(kind).elpd)
         scores[f"elpd_{kind}"] = terms.sum(axis=1)
     scores["dse"] = sum_error(terms - terms[scores["elpd_loo"].fillna(-np.inf).argmax()])
-    scores["bic"] = [point.closed.bic for point in points.values()]
-    scores["log_evidence"] = evidence_table(fits, alignment)[0]["log_evidence"] if fits else np.nan
-    # Where the columns can fit y exactly, AIC and BIC improve without bound as the penalty falls.
-    spectra = [point.closed.decomposition.spectrum for point in points.values()]
-    scores.loc[[each.r == each.m for each in spectra], ["elpd_aic", "bic"]] = np.nan
-    return scores
-
-
-def _notes(points: dict[str, _Point], rule: float | str | None) -> tuple[str, ...]:
-    reasons: dict[str, list[str]] = {}
-    for name, point in points.items():
-        found = [point.refusal and f"There is no WAIC or LOO. {point.refusal}"]
-        found += [*point.closed.notes, *(point.fit.posterior.notes if point.fit else ())]
-        if point.fit:
-            found.append(point.fit.criterion("loo").note)
-        if (spectrum := point.closed.decomposition.spectrum).r == spectrum.m:
-            found.append("AIC and BIC are left out, because the columns can fit y exactly.")
-        for note in filter(None, found):
-            reasons.setdefault(note, []).append(name)
-    notes = [
-        note if len(names) == len(points) else f"For {quoted(names)}: {note}"
-        for note, names in reasons.items()
-    ]
-    if rule is None or isinstance(rule, str):
-        fair = "cv_mse and elpd_cv" if rule else "elpd_loo, cv_mse and elpd_cv"
-        notes.append(f"The penalty is learned from the data, which only {fair} allow for in full.")
-    return tuple(notes)
+    scores["log_evidence"], notes = comparable_evidence(fits, alignment)
+    return scores, notes

@@ -21,7 +21,9 @@ def cross_validate(
     by: "mse" (the default) or "elpd", the score that picks the best.
     penalty: for formulas and designs, ridge at this number or rule, or at each of a list.
         Without it they are Bayesian fits, which take `prior`, `family`, `engine` and `model`.
-    seed: for the folds and any sampling. Other options are those of `Design.from_formula`.
+        Each of these five may be a dict, which gives some of the models their own by name.
+    seed, progress: for the folds and any sampling.
+    Other options are those of `Design.from_formula`.
     """
     splitter, contest = as_splitter(folds), Contest.of(models, table, **options)
     return announced(contest, contest.validate(splitter, contest.rows))
