@@ -45,7 +45,9 @@ PriorText = Annotated[str | None, model_option(help=PRIOR_HELP)]
 FamilyText = Annotated[str | None, model_option(help=FAMILY_HELP)]
 ModelFile = Annotated[
     Path | None,
-    model_option(metavar="FILE", help="Run this Python file, and use its build(design) -> pm.Model."),
+    model_option(
+        metavar="FILE", help="Run this Python file, and use its build(design) -> pm.Model."
+    ),
 ]
 ReportFolder = Annotated[
     Path | None, output_option("--out", "-o", metavar="DIR", help="Write report.html here.")

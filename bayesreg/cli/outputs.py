@@ -33,7 +33,9 @@ def claim_file(
         )
 
 
-def claim_folder(out: Path | None, names: Iterable[str], inputs: Inputs, *, overwrite: bool) -> None:
+def claim_folder(
+    out: Path | None, names: Iterable[str], inputs: Inputs, *, overwrite: bool
+) -> None:
     if out is not None:
         for name in names:
             is_ours = _is_report if name == REPORT else _is_fit

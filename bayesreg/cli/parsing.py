@@ -45,7 +45,10 @@ def model_keywords(
     )
     keywords = dict(zip(("prior", "family"), described, strict=True))
     keywords |= {"model": model} if model else {}
-    return keywords | {"engine": sampling.engine(engine, has_exact=has_exact), "seed": sampling.seed}
+    return keywords | {
+        "engine": sampling.engine(engine, has_exact=has_exact),
+        "seed": sampling.seed,
+    }
 
 
 def parse_prior(text: str | None) -> Any:
@@ -87,7 +90,9 @@ def _value(node: ast.expr) -> Any:
 def _described(function: ast.expr, arguments: list[ast.expr], keywords: list[ast.keyword]) -> Any:
     name = re.sub(r"^(br\.|bayesreg\.)?(priors\.|families\.|pm\.)?", "", ast.unparse(function))
     if (kind := _KINDS.get(name.lower())) is None:
-        laws = {k: v for k, v in _KINDS.items() if not issubclass(v, priors.Prior | families.Family)}
+        laws = {
+            k: v for k, v in _KINDS.items() if not issubclass(v, priors.Prior | families.Family)
+        }
         raise InputError(
             f"{name!r} is not a distribution. Give a number or one of {_names(laws)}. "
             "Names of terms go in quotes."

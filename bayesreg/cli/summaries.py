@@ -4,6 +4,7 @@ from typing import Any
 
 from bayesreg.display import Part
 from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+from bayesreg.results.fit import Fit
 
 
 def answer_parts(findings: Findings) -> list[Part]:
@@ -23,14 +24,18 @@ def fit_parts(findings: Findings) -> list[Part]:
     ]
 
 
+def diagnostics_of(fit: Fit) -> dict[str, Any] | None:
+    diagnostics = getattr(fit.posterior, "diagnostics", None)
+    return diagnostics and vars(diagnostics)
+
+
 def fit_document(findings: Findings) -> dict[str, Any]:
     fit, design = findings.fit, findings.fit.design
-    diagnostics = getattr(fit.posterior, "diagnostics", None)
     return {
         "formula": design.formula,
         "n": design.n,
         "p": design.p,
-        "dropped": len(design.dropped),
+        "dropped": design.n_dropped,
         "prior": fit.prior and repr(fit.prior),
         "family": fit.family and repr(fit.family),
         "engine": repr(fit.engine),
@@ -40,7 +45,7 @@ def fit_document(findings: Findings) -> dict[str, Any]:
         "criteria": findings.criteria,
         "bic": fit.bic,
         "log_evidence": fit.log_evidence,
-        "diagnostics": diagnostics and vars(diagnostics),
+        "diagnostics": diagnostics_of(fit),
         "answers": [answer._asdict() for answer in findings.answers],
         "notes": fit.notes,
     }

@@ -1,5 +1,6 @@
 """A fit in plain words: how much to shrink, which model, and how well it will predict."""
 
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,14 @@ from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Bernoulli, Gaussian
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Lasso, Prior, Ridge
-from bayesreg.report.held_out import HeldOut, family_of, held_out, is_streamed
+from bayesreg.report.held_out import (
+    HeldOut,
+    can_simulate,
+    family_of,
+    held_out,
+    rows_at_hand,
+    some_rows,
+)
 from bayesreg.results.alignment import is_discrete
 from bayesreg.results.criteria import plug_in_terms, sum_error
 from bayesreg.results.fit import Fit
@@ -24,6 +32,7 @@ from bayesreg.results.verdicts import is_decisive
 from bayesreg.workflow.sensitivity import exact_posterior
 
 SHRINK, WHICH, PREDICT = "How much to shrink?", "Which model?", "How well will it predict?"
+_MOST_CELLS = 5_000_000
 _NO_PREDICTORS = "the model with no predictors"
 
 
@@ -44,7 +53,11 @@ def counted(count: int, noun: str) -> str:
 
 
 def model_of(fit: Fit) -> str:
-    return "your own PyMC model" if fit.prior is None else f"{fit.prior!r}, {fit.family!r}"
+    if fit.prior is None:
+        return "your own PyMC model"
+    return re.sub(
+        r"(?<==)\d+\.\d{7,}", lambda it: f"{float(it[0]):.4g}", f"{fit.prior!r}, {fit.family!r}"
+    )
 
 
 def subject_of(fit: Fit) -> str:
@@ -54,7 +67,7 @@ def subject_of(fit: Fit) -> str:
 def setting_of(fit: Fit) -> str:
     """The data and the model, in one line."""
     design = fit.design
-    dropped = f" ({len(design.dropped):,} dropped)" * bool(len(design.dropped))
+    dropped = f" ({design.n_dropped:,} dropped)" * bool(design.n_dropped)
     text = f"{counted(design.n, 'row')}{dropped} and {counted(design.p, 'column')}; {model_of(fit)}"
     if levels := design.response.levels:
         text += f"; {quoted(levels[1:])} counts as 1"
@@ -104,6 +117,32 @@ class Findings:
     def exact(self) -> ExactPosterior | None:
         return exact_posterior(self.fit)
 
+    @property
+    def ridge(self) -> ExactPosterior | None:
+        """The exact posterior, if it has a λ."""
+        return self.exact if self.exact and self.exact.model.ridge else None
+
+    @property
+    def df(self) -> float:
+        """The effective parameters of the mean, at the estimate on which AIC stands."""
+        return self.exact.closed_form.df if self.exact else self.fit.plug_in.df
+
+    @cached_property
+    def spreads(self) -> pd.Series:
+        """By term, the SD of the column that the reported weight multiplies."""
+        design = self.fit.design
+        if design.to_coef is None:
+            values = np.sqrt(design.moments.squares / design.moments.total_weight)
+        else:
+            from scipy import sparse
+            from scipy.sparse.linalg import splu
+
+            basis = rows_at_hand(self.fit).basis
+            rows = sparse.csr_array(basis[some_rows(basis.shape[0], _MOST_CELLS // design.p)])
+            rows = np.column_stack([np.ones(rows.shape[0]), rows.toarray()])
+            values = splu(sparse.csc_array(design.to_coef)).solve(rows.T, "T")[1:].std(axis=1)
+        return pd.Series(values, design.features)
+
     @cached_property
     def held_out(self) -> HeldOut:
         return held_out(self.fit)
@@ -136,7 +175,7 @@ class Findings:
             return "Not at all", "The prior is flat. A Ridge prior would let the data choose."
         if isinstance(prior, Ridge) and "penalty" in scales.index:
             return self._ridge_shrinkage()
-        df = self.fit.plug_in.df if not is_streamed(self.fit) else np.nan
+        df = self.df
         short = f"Keep {rounded(df)} of {len(design.coef_names):,} parameters"
         if isinstance(prior, Lasso):
             kept = round(df) - design.intercept
@@ -167,7 +206,7 @@ class Findings:
             text = f"{opening} the penalty 1/σw² at {self._estimate('penalty')}, which {kept}"
             return f"Penalty {'≈' if learned else '='} {penalty}", text
         sign, ratio = "≈" if learned else "=", rounded(scales.loc["sigma_ratio", "median"])
-        return f"λ {sign} {ratio}, penalty {sign} {penalty}", (
+        return f"λ {sign} {ratio}, penalty {penalty}", (
             f"{opening} λ = σε/σw at {self._estimate('sigma_ratio')}. The penalty is λ², and {kept}"
         )
 
@@ -201,7 +240,7 @@ class Findings:
     def _leads(self) -> tuple[str, dict[str, tuple[float, float]]]:
         """The criterion, and the fit's lead over each quick rival, with its paired error."""
         fit, design = self.fit, self.fit.design
-        if is_streamed(fit):
+        if design.streamed or not (can_simulate(fit) or (design.y % 1).any()):
             return "LOO", {}
 
         def gaussian(prior: Prior, *, empty: bool = False) -> Callable[[], Pointwise]:
@@ -219,10 +258,16 @@ class Findings:
         rivals: dict[str, Callable[[], Pointwise]] = {}
         if discrete := is_discrete(fit):
             rivals = {_NO_PREDICTORS: without_predictors} if family_of(fit) else {}
-        elif self.exact is not None and self.exact.model.ridge:
-            rivals = {_NO_PREDICTORS: gaussian(Flat(), empty=True), "least squares": gaussian(Flat())}
+        elif self.ridge is not None:
+            rivals = {
+                _NO_PREDICTORS: gaussian(Flat(), empty=True),
+                "least squares": gaussian(Flat()),
+            }
         else:
-            rivals = {_NO_PREDICTORS: gaussian(Flat(), empty=True), "Gaussian ridge": gaussian(Ridge())}
+            rivals = {
+                _NO_PREDICTORS: gaussian(Flat(), empty=True),
+                "Gaussian ridge": gaussian(Ridge()),
+            }
         own, leads = fit.criterion("aic" if discrete else "loo").elpd, {}
         for name, terms in rivals.items():
             # Such as least squares with more columns than rows: a rival without a posterior.
@@ -245,15 +290,20 @@ class Findings:
             )
         rows = self.held_out
         if len(rows.y) < 2:
-            return "Cannot be told", f"There are too few rows to leave one out. {score}"
+            return f"elpd {rounded(loo['elpd'] / fit.design.n)} a row", score
         error, spread = np.sqrt(np.mean((rows.y - rows.mean) ** 2)), rows.y.std()
         covered = np.mean(np.abs(rows.pit - 0.5) <= self.prob / 2)
         which = "With each row left out in turn"
-        if is_streamed(fit):
+        if fit.design.streamed:
             which = f"On a sample of {len(rows.y):,} of its own rows"
         elif len(rows.y) < fit.design.n:
             which = f"With each of {len(rows.y):,} rows left out in turn"
         share = f" (R² {1 - (error / spread) ** 2:.2f})".replace("-", "−") if spread else ""
+        if rows.optimistic:
+            return f"Typical error above {rounded(error)}", (
+                f"{score} The root mean squared error is above {rounded(error)}: that figure comes "
+                "from draws that the rows sway too much. cross_validate measures it by refitting."
+            )
         return f"Typical error {rounded(error)}", (
             f"{which}, the root mean squared error is {rounded(error)}, where "
             f"{fit.design.response.name} has SD {rounded(spread)}{share}, and {covered:.0%} of "

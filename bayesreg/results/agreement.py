@@ -8,22 +8,19 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.display import Displayed, Part
+from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.results.criteria import criteria_table
 from bayesreg.results.fit import Fit
 
 if TYPE_CHECKING:
     from bayesreg.sampling.posterior import SampledPosterior
 
-_HEADINGS = {
+HEADINGS = {
     "closed_form": "closed form",
     "pymc_map": "PyMC MAP",
     "map_difference": "MAP − closed",
-    "exact_mean": "exact mean",
-    "nuts_mean": "NUTS mean",
     "nuts_difference": "NUTS − exact",
     "mcse": "MC error",
-    "exact_sd": "exact SD",
-    "nuts_sd": "NUTS SD",
     "sigma_ratio": "λ = σε/σw",
     "penalty": "penalty = λ²",
     "loo_mse": "LOO MSE",
@@ -32,10 +29,10 @@ _HEADINGS = {
 CRITERION_NAMES = {
     "aic": "AIC",
     "aicc": "AICc",
-    "waic": "WAIC, exact",
-    "waic_draws": "WAIC, from draws",
-    "loo": "LOO, exact",
-    "loo_draws": "LOO, from draws",
+    "waic": "exact WAIC",
+    "waic_draws": "WAIC from draws",
+    "loo": "exact LOO",
+    "loo_draws": "PSIS-LOO",
 }
 
 
@@ -55,8 +52,11 @@ class Check:
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Crosscheck(Displayed):
-    """Made by `crosscheck`. Without an exact posterior, `exact` is None and its parts are absent.
+    """Made by `crosscheck`.
 
+    reference: the fit against which `sampled` is held. It is the exact one if there is one, or else
+        for a user's model the sampled built-in one, whose columns start with "built_in", not
+        "exact". If it is None, those columns and the differences from them are absent.
     coefficients: by term, `closed_form` (the penalised likelihood estimate), `pymc_map` and
         `map_difference`; `exact_mean`, `nuts_mean`, `nuts_difference` and its Monte Carlo error
         `mcse`; `exact_sd` and `nuts_sd`.
@@ -65,12 +65,22 @@ class Crosscheck(Displayed):
     penalties: the choices of LOO, GCV and REML beside the posterior, under a ridge prior.
     """
 
-    exact: Fit | None
+    reference: Fit | None
     sampled: Fit
     checks: tuple[Check, ...]
     coefficients: pd.DataFrame
     z: pd.DataFrame | None = None
     penalties: pd.DataFrame | None = None
+
+    @property
+    def exact(self) -> Fit | None:
+        """The exact fit, if the model has one."""
+        is_exact = self.reference and isinstance(self.reference.posterior, ExactPosterior)
+        return self.reference if is_exact else None
+
+    @property
+    def reference_name(self) -> str:
+        return "exact" if self.exact else "built_in"
 
     @property
     def agrees(self) -> bool:
@@ -82,19 +92,21 @@ class Crosscheck(Displayed):
         if not self.agrees:
             failed = " and ".join(check.name for check in self.checks if not check.passed)
             return f"The answers do not agree. Failed: {failed}."
+        if self.sampled.prior is None:
+            return f"Your model agrees with {self.fit.prior!r}, {self.fit.family!r}."
         if self.exact is None:
             return "The penalised likelihood estimate and PyMC's MAP agree, and NUTS has converged."
         return "The closed form, PyMC's MAP, the exact posterior and NUTS agree."
 
     @property
     def fit(self) -> Fit:
-        """The exact fit if there is one, and otherwise the sampled one."""
-        return self.exact or self.sampled
+        """The fit of the built-in model: the exact one, if there is one."""
+        return self.reference or self.sampled
 
     @cached_property
     def scales(self) -> pd.DataFrame:
         """Each engine's median and 95% interval for the parameters other than coefficients."""
-        fits = {"exact": self.exact, "nuts": self.sampled}
+        fits = {self.reference_name: self.reference, "nuts": self.sampled}
         parts = [
             fit.summary()[["median", "lower", "upper"]]
             .iloc[len(self.coefficients) :]
@@ -102,7 +114,7 @@ class Crosscheck(Displayed):
             for name, fit in fits.items()
             if fit is not None
         ]
-        return pd.concat(parts, axis=1, join="inner")
+        return pd.concat(parts, axis=1, join="inner").dropna(how="all")
 
     @cached_property
     def criteria(self) -> pd.DataFrame:
@@ -122,7 +134,7 @@ class Crosscheck(Displayed):
         table, limit = criteria_table(terms), reliable_k(posterior.diagnostics.draws)
         if high := np.count_nonzero(np.asarray(terms["loo_draws"].pareto_k) > limit):
             table.loc["loo_draws", "note"] = (
-                f"Pareto k is above {limit:.2g} in {high:,} of the rows, so LOO from draws is "
+                f"Pareto k is above {limit:.2g} in {high:,} of the rows, so PSIS-LOO is "
                 "unreliable here. The exact LOO is not affected."
             )
         return table
@@ -134,10 +146,14 @@ class Crosscheck(Displayed):
 
     def headed(self, table: pd.DataFrame) -> pd.DataFrame:
         """One of the tables above, with headings for a reader."""
-        headings = {name: name.replace("_", " ").replace("nuts", "NUTS") for name in table}
-        headings |= _HEADINGS
+        words = {"nuts": "NUTS", "sd": "SD"}
+        headings = {
+            name: " ".join(words.get(it, it) for it in name.replace("t_in", "t-in").split("_"))
+            for name in table
+        } | HEADINGS
         if self.exact is None:
             headings |= {"closed_form": "estimate", "map_difference": "MAP − estimate"}
+            headings |= {"nuts_difference": "NUTS − built-in"}
         return table.rename(columns=headings)
 
     def conclusion(self) -> list[Part]:
@@ -148,7 +164,8 @@ class Crosscheck(Displayed):
     def details(self) -> list[Part]:
         """The main tables, each after a line that says what it is."""
         criteria = self.criteria.rename(index=CRITERION_NAMES)
-        shown = self.coefficients.drop(columns=["exact_sd", "nuts_sd"] * bool(self.exact))
+        spreads = [f"{self.reference_name}_sd", "nuts_sd"]
+        shown = self.coefficients.drop(columns=spreads * bool(self.reference))
         parts: list[Part] = ["Point estimates and posterior means:", self.headed(shown)]
         if self.penalties is not None:
             parts += ["The penalty that each rule picks:", self.headed(self.penalties)]

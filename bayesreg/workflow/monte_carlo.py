@@ -7,6 +7,7 @@ import pandas as pd
 from scipy import special
 
 from bayesreg.data.rows import row_blocks
+from bayesreg.results.fit import Fit
 from bayesreg.sampling.diagnostics import mean_ess
 
 FALSE_ALARM_RATE = 0.001
@@ -17,6 +18,17 @@ LEVELS = {"lower": 0.025, "median": 0.5, "upper": 0.975}
 _DRAWS_PER_DEGREE = 20
 
 
+def draws_by_name(sampled: Fit) -> dict[str, np.ndarray]:
+    """(chain, draw) for each coefficient and each other number, by its row in the summary."""
+    posterior, design = sampled.posterior.draws()["posterior"], sampled.design
+    draws = {str(name): it.values for name, it in posterior.data_vars.items() if it.ndim == 2}
+    if "intercept" in draws:
+        draws["Intercept"] = draws.pop("intercept")
+    if "w" in posterior:
+        draws.update(zip(design.features, np.moveaxis(posterior["w"].values, -1, 0), strict=True))
+    return draws
+
+
 def z_limit(comparisons: int) -> float:
     """The |z| that a right sampler passes in all comparisons, but for `FALSE_ALARM_RATE`.
 
@@ -25,36 +37,48 @@ def z_limit(comparisons: int) -> float:
     return float(-special.ndtri(FALSE_ALARM_RATE / (2 * max(comparisons, 1))))
 
 
-def z_scores(exact: pd.DataFrame, draws: np.ndarray, skewed: Collection[str] = ()) -> pd.DataFrame:
+def z_scores(
+    exact: pd.DataFrame,
+    draws: np.ndarray,
+    skewed: Collection[str] = (),
+    source: np.ndarray | None = None,
+) -> pd.DataFrame:
     """By how many Monte Carlo errors the draws lie above each mean and quantile of `exact`.
 
     `exact` is a 95% summary, and `draws` has the shape (its rows, chain, draw). A quantile is
     judged by the share of draws below it, which needs no moments. A mean is judged only where the
     SD is finite and the row is not `skewed`. Each z is standard normal, or a little narrower, if
-    the sampler is right. `mcse` is the Monte Carlo error of the mean.
+    the sampler is right. `mcse` is the Monte Carlo error of the mean. If `exact` is itself a
+    summary of draws, give those as `source`, and their error counts too.
     """
+    runs = [draws] if source is None else [draws, source]
     blocks = row_blocks(len(exact), draws[0].size, cells=1 << 20)
-    table = pd.concat([_scores(exact.iloc[rows], draws[rows]) for rows in blocks])
+    table = pd.concat([_scores(exact.iloc[rows], [it[rows] for it in runs]) for rows in blocks])
     table.loc[~np.isfinite(exact["sd"].to_numpy()) | table.index.isin(skewed), "mean"] = np.nan
     return table
 
 
-def _scores(exact: pd.DataFrame, draws: np.ndarray) -> pd.DataFrame:
-    total = draws[0].size
+def _scores(exact: pd.DataFrame, runs: list[np.ndarray]) -> pd.DataFrame:
+    draws, total = runs[0], runs[0][0].size
     with np.errstate(invalid="ignore"):
-        gaps = draws - exact["median"].to_numpy()[:, None, None]
-        ess = mean_ess(gaps)
+        center = exact["median"].to_numpy()[:, None, None]
+        gaps, ess = draws - center, _joint_ess([run - center for run in runs])
         # With the draws' own SD, one far draw cannot make a large z.
         mcse = np.maximum(exact["sd"].to_numpy(), gaps.std(axis=(1, 2))) / np.sqrt(ess)
         shift = gaps.mean(axis=(1, 2)) - (exact["mean"] - exact["median"]).to_numpy()
         columns = {"mcse": mcse, "mean": _calibrated(shift / mcse, ess, total)}
     for name, level in LEVELS.items():
-        below = draws < exact[name].to_numpy()[:, None, None]
-        size = mean_ess(below.astype(float))
+        quantile = exact[name].to_numpy()[:, None, None]
+        below, size = draws < quantile, _joint_ess([(run < quantile) * 1.0 for run in runs])
         # Where no draw is in the tail, the tail cannot say how the chains mix.
         size = np.where(np.ptp(below.astype(np.int8), axis=(1, 2)), size, np.minimum(ess, total))
         columns[name] = _calibrated(_binomial_z(below.mean(axis=(1, 2)), level, size), size, total)
     return pd.DataFrame(columns, exact.index)
+
+
+def _joint_ess(runs: list[np.ndarray]) -> np.ndarray:
+    """The ESS whose Monte Carlo variance is the sum of the runs'."""
+    return 1 / np.sum([1 / mean_ess(run) for run in runs], axis=0)
 
 
 def _binomial_z(share: np.ndarray, level: float, size: np.ndarray) -> np.ndarray:
@@ -66,4 +90,9 @@ def _binomial_z(share: np.ndarray, level: float, size: np.ndarray) -> np.ndarray
 def _calibrated(t: np.ndarray, ess: np.ndarray, total: int) -> np.ndarray:
     """The normal deviate with the tail probability of Student's t (Wallace's approximation)."""
     degrees = np.maximum(np.minimum(ess, total) / _DRAWS_PER_DEGREE, 2)
-    return np.sign(t) * (8 * degrees + 1) / (8 * degrees + 3) * np.sqrt(degrees * np.log1p(t**2 / degrees))
+    return (
+        np.sign(t)
+        * (8 * degrees + 1)
+        / (8 * degrees + 3)
+        * np.sqrt(degrees * np.log1p(t**2 / degrees))
+    )

@@ -25,7 +25,7 @@ ALTERNATIVES = {
     "R² about 0.8": Beta(4, 1),
 }
 # A coefficient that moves by less than this many posterior SDs tells the same story.
-SMALL_SHIFT = 0.25
+SMALL_SHIFT = 0.5
 
 
 def exact_posterior(fit: Fit) -> ExactPosterior | None:
@@ -47,7 +47,7 @@ def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:
         try:
             best = best_penalty(decomposition, rule, posterior.closed_form.known_sigma_eps)
         except InputError:
-            continue  # a row alone fixes an unpenalised weight, so this rule is undefined
+            continue  # LOO needs the rows, and none that alone fixes an unpenalised weight
         picks[rule.upper()] = best
     learned = len(line.nodes) > 1
     median = np.exp(2 * line.quantile(np.array([0.5]))[0])
@@ -57,8 +57,9 @@ def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:
         "sigma_ratio": np.sqrt(penalties),
         "penalty": penalties,
         "df": decomposition.spectrum.df(penalties),
-        "loo_mse": loo_mse(decomposition, penalties),
     }
+    if not posterior.design.streamed:
+        columns["loo_mse"] = loo_mse(decomposition, penalties)
     if learned:
         levels = np.linspace(0, 1, 2001)
         quantiles = np.exp(2 * line.quantile(levels[1:-1]))
@@ -85,7 +86,8 @@ class Sensitivity(Displayed):
     @property
     def verdict(self) -> str:
         shift, elpd = self.table["shift"].max(), self.table["elpd_loo"].dropna()
-        verb = "hardly matters" if shift < SMALL_SHIFT else "matters"
+        verb = "matters little" if self.fragile else "hardly matters"
+        verb = verb if shift < SMALL_SHIFT else "matters"
         text = (
             f"The prior on λ {verb}: under {len(self.table) - 1} others, coefficients move by at "
             f"most {shift:.2f} posterior SD ({show(self.most_moved)})"
@@ -133,12 +135,13 @@ def prior_sensitivity(fit: Fit, *, loo: bool = True) -> Sensitivity:
     spread = (upper - lower).iloc[:, 0] / 3.92
     shifts = coef.sub(coef.iloc[:, 0], axis=0).abs().div(spread, axis=0).fillna(0.0)
     clear = (lower > 0) | (upper < 0)
+    by_row = loo and not fit.design.streamed
     rows = {
         name: {
             "sigma_ratio": each["median"].iloc[-3],
             **each[["lower", "upper"]].iloc[-3],
             "df": each["mean"].iloc[-1],
-            "elpd_loo": posteriors[name].pointwise("loo").elpd.sum() if loo else np.nan,
+            "elpd_loo": posteriors[name].pointwise("loo").elpd.sum() if by_row else np.nan,
         }
         for name, each in summaries.items()
     }

@@ -17,6 +17,7 @@ def run(
     formula: options.Formula,
     prior: options.PriorText = None,
     family: options.FamilyText = None,
+    model: options.ModelFile = None,
     out: options.ReportFolder = None,
     as_json: options.AsJson = False,
     overwrite: options.Overwrite = False,
@@ -26,16 +27,17 @@ def run(
 ) -> None:
     """Answer one model by the closed form, PyMC's MAP, the exact posterior and NUTS.
 
-    The exit status is 1 if they disagree.
+    The exit status is 1 if they disagree. With --model, NUTS samples your own PyMC model, which is
+    held against the one that --prior and --family describe.
     """
     from bayesreg.cli.parsing import parse_family, parse_prior
-    from bayesreg.cli.summaries import answer_parts, fit_document
+    from bayesreg.cli.summaries import answer_parts, diagnostics_of, fit_document
     from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
     from bayesreg.workflow.crosschecking import crosscheck
 
-    model = {"prior": parse_prior(prior), "family": parse_family(family)}
+    described = {"prior": parse_prior(prior), "family": parse_family(family)}
     engine = sampling.engine(options.EngineName.nuts)
-    claim_folder(out, [REPORT], [data], overwrite=overwrite)
+    claim_folder(out, [REPORT], [data, model], overwrite=overwrite)
     table = reading.table(data)
     result = crosscheck(
         formula,
@@ -43,7 +45,8 @@ def run(
         engine=engine,
         seed=sampling.seed,
         progress=True,
-        **model,
+        model=model,
+        **described,
         **shaping.keywords(table),
     )
     with working("Computing WAIC and LOO from the draws"):
@@ -55,6 +58,7 @@ def run(
             | fit_document(findings)
             | {
                 "engine": repr(engine),
+                "diagnostics": diagnostics_of(result.sampled),
                 "checks": [asdict(check) | {"passed": check.passed} for check in result.checks],
                 "coefficients": result.coefficients,
                 "scales": result.scales,

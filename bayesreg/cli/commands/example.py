@@ -28,4 +28,6 @@ def run(*, out: _Out = Path(), overwrite: options.Overwrite = False) -> None:
             draft.write_bytes(content)
     print(contents[_CREDIT].decode())
     print(f"Wrote {out / _TABLE} and {out / _CREDIT}. Now try:\n")
-    print(f'    bayesreg crosscheck {shlex.quote(str(out / _TABLE))} --formula "y ~ ." --out report')
+    print(
+        f'    bayesreg crosscheck {shlex.quote(str(out / _TABLE))} --formula "y ~ ." --out report'
+    )

@@ -69,12 +69,19 @@ def run(
     if out is not None:
         if out.suffix.lower() in (".parquet", ".xlsx", ".xls"):
             raise InputError(f"Predictions are CSV or JSON, so {out.name} needs another ending.")
-        claim_file(out.expanduser(), is_predictions, [saved_fit(fit), new, model], overwrite=overwrite)
+        claim_file(
+            out.expanduser(), is_predictions, [saved_fit(fit), new, model], overwrite=overwrite
+        )
     fitted = load(saved_fit(fit), **({"model": model} if model else {}))
     response = fitted.design.response
     if not original_scale and response.transform not in ("identity", "unknown"):
         tell(f"These are values of {response.name}. For {response.column}, add --original-scale.")
-    settings = {"prob": prob, "original_scale": original_scale, "weights": weights, "offset": offset}
+    settings = {
+        "prob": prob,
+        "original_scale": original_scale,
+        "weights": weights,
+        "offset": offset,
+    }
     chunks = _chunks(fitted, new, reading, keep or [], [weights, offset])
     with working("Predicting"):
         if score:

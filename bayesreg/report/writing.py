@@ -1,0 +1,41 @@
+"""`write_report`: a result as one self-contained HTML page."""
+
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from bayesreg.errors import InputError
+from bayesreg.report.fit_page import crosscheck_page, fit_page
+from bayesreg.report.page import Page
+from bayesreg.results.agreement import Crosscheck
+from bayesreg.results.comparison import Comparison
+from bayesreg.results.fit import Fit
+from bayesreg.results.prediction import checked_prob
+
+
+def write_report(result: Any, path: str | PathLike[str], *, prob: float = 0.95) -> Path:
+    """Write the findings, tables and figures of a fit, a crosscheck or a comparison to `path`.
+
+    The page needs no network and no other file. `prob` is the probability of a fit's intervals.
+    """
+    if not isinstance(path, str | PathLike):
+        raise InputError(f"A report is written to a path, not to a {type(path).__name__}.")
+    _page(result, checked_prob(prob)).write(path)
+    return Path(path).expanduser()
+
+
+def _page(result: Any, prob: float) -> Page:
+    if isinstance(result, Fit):
+        return fit_page(result, prob)
+    if prob != 0.95:
+        raise InputError(f"prob={prob!r}: only the report of a fit takes one. Leave it out.")
+    if isinstance(result, Crosscheck):
+        return crosscheck_page(result)
+    if isinstance(result, Comparison):
+        from bayesreg.report.comparison_page import comparison_page
+
+        return comparison_page(result)
+    raise InputError(
+        f"There is no report for a {type(result).__name__}. "
+        "Give the result of fit, crosscheck or compare."
+    )
