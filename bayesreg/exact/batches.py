@@ -11,95 +11,146 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.exact.marginal import Likelihood, ScaleModel, Terms
+from bayesreg.exact.marginal import Likelihood, ScaleModel
 from bayesreg.exact.quadrature import DEPTH, LIMIT, Grid
 from bayesreg.linear.selection import penalty_range
 
-_MOST_NODES = 1 << 14
+_MOST_NODES = 2048
 _STENCIL = np.arange(-3, 5)
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """u as a function of the variable v in which nodes are even.
+
+    Between `low` and `high` u is about v. Outside, where the density only decays, u runs off
+    exponentially, so that a tail which is tens of units long takes a few nodes.
+    """
+
+    low: float
+    high: float
+
+    def __call__(self, v: np.ndarray) -> np.ndarray:
+        return v + np.exp(v - self.high) - np.exp(self.low - v)
+
+    def slope(self, v: np.ndarray) -> np.ndarray:
+        return 1 + np.exp(v - self.high) + np.exp(self.low - v)
+
+
+@dataclass(frozen=True)
+class Group:
+    """Responses `which` (k,) on J nodes: their `weights` and Q, both (k, J), at `penalties` (J,).
+
+    `log_ratios` (k, P) are the quantiles of u that were asked for.
+    """
+
+    which: np.ndarray
+    penalties: np.ndarray
+    weights: np.ndarray
+    Q: np.ndarray
+    log_evidence: np.ndarray
+    log_ratios: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """k responses that differ from that of `model` only in Uᵀy (k, r + q), `rss0` and `level`."""
+    """k responses that differ from that of `model` only in Uᵀy (k, r + q) and `rss0` (k,)."""
 
     model: ScaleModel
     coordinates: np.ndarray
     rss0: np.ndarray
-    level: np.ndarray
 
-    def __getitem__(self, which: np.ndarray) -> "Batch":
-        return Batch(self.model, self.coordinates[which], self.rss0[which], self.level[which])
+    def groups(self, probabilities: np.ndarray) -> Iterator[Group]:
+        """Each response in at most one group. It is in none if no grid of fair size resolves it."""
+        if (fixed := self.model.fixed_ratio) is not None:
+            u, k = np.array([fixed]), len(self.rss0)
+            log_density, Q = self._at(u, slice(None))
+            ratios = np.full((k, len(probabilities)), fixed)
+            yield Group(np.arange(k), np.exp(2 * u), np.ones((k, 1)), Q, log_density[:, 0], ratios)
+            return
+        left, right, step = self._scan()
+        size = np.ceil(np.log2(right - left))
+        _, labels = np.unique(size + 1j * (left // 2**size), return_inverse=True)
+        for label in range(labels.max() + 1):
+            which = np.flatnonzero(labels == label)
+            low, high = left[which].min(), right[which].max()
+            count = 16 * math.ceil((high - low) / step[which].min() / 16)
+            while len(which) and count <= _MOST_NODES:
+                grid, Q = self._grid(np.linspace(low, high, count), which)
+                if (done := _resolved(grid)).any():
+                    yield self._group(which[done], grid, Q, done, probabilities)
+                which, count = which[~done], 2 * count
+
+    def _group(
+        self, which: np.ndarray, grid: Grid, Q: np.ndarray, done: np.ndarray, levels: np.ndarray
+    ) -> Group:
+        """Quantiles need every node. Integrals need only every second one."""
+        v, weights = grid.nodes[0], grid.weights[done]
+        half = weights[:, ::2] / weights[:, ::2].sum(axis=1, keepdims=True)
+        penalties = np.exp(2 * self._stretch(v[::2]))
+        ratios = self._stretch(_quantiles(v, weights, levels))
+        return Group(which, penalties, half, Q[done, ::2], grid.log_integral[done], ratios)
 
     @cached_property
     def squares(self) -> np.ndarray:
         return self.coordinates**2
 
-    def at(self, u: np.ndarray) -> tuple[Grid, np.ndarray]:
-        """Each response's density on the even nodes u (J,), and its Q there (k, J)."""
-        model, penalties = self.model, np.exp(2 * u)
-        shared = model.likelihood.terms(penalties)
-        Q = self.squares @ (model.spectrum.lost(penalties) * (model.ridge is not None)).T
-        Q += self.rss0[:, None]
-        terms = Terms(shared.log_volume, Q, shared.level, shared.level_variance)
-        likelihood = Likelihood(model.likelihood.m, model.likelihood.r, 0.0, lambda _: terms)
-        log_density = replace(model, likelihood=likelihood).log_ratio_density(u)
-        return Grid(np.broadcast_to(u, Q.shape), log_density), Q
-
-    def grids(self) -> Iterator[tuple[np.ndarray, Grid, np.ndarray]]:
-        """Groups of responses, each with `at` on nodes half of which give the same integrals."""
-        if (fixed := self.model.fixed_ratio) is not None:
-            yield np.arange(len(self.rss0)), *self.at(np.array([fixed]))
-            return
-        left, right = self._windows()
-        size = np.ceil(np.log2(right - left))
-        _, groups = np.unique(size + 1j * (left // 2 ** (size - 1)), return_inverse=True)
-        for group in range(groups.max() + 1):
-            which = np.flatnonzero(groups == group)
-            low, high = left[which].min(), right[which].max()
-            # Functions of the penalty have poles π/2 from the real line, whatever the density does.
-            count = 32 * max(3, math.ceil((high - low) / 4))
-            while len(which):
-                grid, Q = self[which].at(np.linspace(low, high, count))
-                # Where the mass is symmetric about a node's midpoint, every second node hides it.
-                quarter = grid.weights.reshape(len(which), -1, 4).sum(axis=1)
-                error = np.abs(quarter @ [1, -1, 1, -1])
-                resolved = np.abs(quarter @ [1, 1j, -1, -1j]) < 1e-2
-                done = ((error <= 100 * grid.noise) & resolved) | (count >= _MOST_NODES)
-                if done.any():
-                    yield which[done], Grid(grid.nodes[done], grid.log_density[done]), Q[done]
-                which, count = which[~done], 2 * count
-
-    def _windows(self) -> tuple[np.ndarray, np.ndarray]:
-        """The range of u that holds each response's mass, by a scan that no mode can slip through."""
+    def _at(self, u: np.ndarray, which: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        """The log density of y and u, and Q, both (k, J)."""
         model = self.model
-        cleanest = (self.rss0 / self.squares.sum(axis=1)).argmin()
+        Q = self.squares[which] @ (model.spectrum.lost(np.exp(2 * u)) * bool(model.ridge)).T
+        Q += self.rss0[which, None]
+        terms = model.terms(u)._replace(shrinkage=Q)
+        likelihood = Likelihood(model.likelihood.m, model.likelihood.r, 0.0, lambda _: terms)
+        return replace(model, likelihood=likelihood).log_ratio_density(u), Q
+
+    def _grid(self, v: np.ndarray, which: np.ndarray | slice) -> tuple[Grid, np.ndarray]:
+        log_density, Q = self._at(self._stretch(v), which)
+        log_density += np.log(self._stretch.slope(v))
+        return Grid(np.broadcast_to(v, Q.shape), log_density), Q
+
+    @cached_property
+    def _stretch(self) -> Stretch:
+        signal = self.squares[:, : self.model.spectrum.r].sum(axis=1)
+        cleanest = (self.rss0 / (self.rss0 + signal)).argmin()
         spectrum = replace(
-            model.spectrum, coordinates=self.coordinates[cleanest], rss0=self.rss0[cleanest]
+            self.model.spectrum, coordinates=np.sqrt(signal[[cleanest]]), rss0=self.rss0[cleanest]
         )
-        low, high = np.array(penalty_range(spectrum)) / 2
-        curvature = 2.0 * model.likelihood.r + 8
-        step = min(math.sqrt(2 * DEPTH / curvature), 0.5)
-        high += 20
-        while True:
-            grid, _ = self.at(np.arange(low, high + step, step))
-            ends = grid.log_density[:, [0, -1]] > (grid.top - DEPTH + 1)[:, None]
-            open_left, open_right = ends.any(axis=0) & [low > -LIMIT, high < LIMIT]
-            if not (open_left or open_right):
-                return grid.window(curvature * step**2 / 8)
-            low, high = low - 24 * open_left, high + 24 * open_right
+        # With no signal at all, the penalty is as high as where there is as much signal as noise.
+        spectrum = spectrum if signal[cleanest] else replace(spectrum, rss0=0.0)
+        return Stretch(penalty_range(spectrum)[0] / 2 + 1, math.log(np.linalg.norm(spectrum.s)) + 1)
+
+    def _scan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The range of v that holds each response's mass, and the step that its peak suggests.
+
+        The scan is close enough that no mode can slip through.
+        """
+        curvature, reach = 2.0 * self.model.likelihood.r + 8, math.log(LIMIT)
+        step = min(math.sqrt(2 * DEPTH / curvature), 0.4)
+        v = np.arange(self._stretch.low - reach, self._stretch.high + reach, step)
+        grid, _ = self._grid(v, slice(None))
+        around = grid.log_density.argmax(axis=1).clip(1, len(v) - 2)[:, None] + [-1, 0, 1]
+        bend = np.take_along_axis(grid.log_density, around, axis=1) @ [-1, 2, -1]
+        # However flat the density is, functions of the penalty have poles near the real line.
+        needed = 0.4 * step / np.sqrt(np.maximum(bend, (0.4 * step / 0.08) ** 2))
+        return *grid.window(curvature * step**2 / 8), needed
 
 
-def quantiles(grid: Grid, probabilities: np.ndarray) -> np.ndarray:
-    """(k, P) quantiles of densities on shared nodes, as `Line.quantile` gives them for one.
+def _resolved(grid: Grid) -> np.ndarray:
+    """(k,) whether half of the nodes give the same integral as all."""
+    quarters = grid.weights.reshape(len(grid.top), -1, 4).sum(axis=1)
+    # Where the mass is symmetric about a midpoint, even and odd nodes agree however coarse they are.
+    coarse = np.abs(quarters @ [1, 1j, -1, -1j]) > 1e-2
+    return (np.abs(quarters @ [1, -1, 1, -1]) <= 100 * grid.noise) & ~coarse
+
+
+def _quantiles(nodes: np.ndarray, density: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """(k, P) quantiles of k densities on the same even nodes, each summing to 1.
 
     The CDF at the nodes comes from the density's Fourier series. Between them it is the
     polynomial with the CDF's values and slopes at the eight nearest.
     """
-    (k, count), u = grid.log_density.shape, grid.nodes[0]
-    if count == 1:
-        return np.full((k, len(probabilities)), u[0])
-    density = grid.weights
+    k, count = density.shape
     transform = np.fft.rfft(density)
     transform[:, 1:] *= count / (2j * np.pi * np.arange(1, transform.shape[1]))
     transform[:, 0] = 0
@@ -108,13 +159,14 @@ def quantiles(grid: Grid, probabilities: np.ndarray) -> np.ndarray:
     cell = np.stack([(cdf >= p).argmax(axis=1) - 1 for p in probabilities], axis=1)
     near = np.arange(k)[:, None, None], (cell[..., None] + _STENCIL).clip(0, count - 1)
     excess = cdf[near] - probabilities[:, None]
-    polynomial = np.moveaxis(np.concatenate([excess, density[near]], axis=-1) @ _HERMITE, -1, 0)
-    slope = np.polynomial.polynomial.polyder(polynomial)
-    x = np.zeros(cell.shape)
-    for _ in range(6):
-        value, rise = (np.polynomial.polynomial.polyval(x, c, False) for c in (polynomial, slope))
-        x = (x - value / np.maximum(rise, 1e-300)).clip(-0.5, 0.5)
-    return u[0] + (cell + 0.5 + x) * grid.step[0]
+    polynomial = np.concatenate([excess, density[near]], axis=-1).reshape(cell.size, -1) @ _HERMITE
+    derivative = polynomial[:, 1:] * np.arange(1, len(_HERMITE))
+    x = np.zeros(cell.size)
+    for _ in range(5):
+        powers = np.vander(x, len(_HERMITE), increasing=True)
+        rise = np.maximum(np.vecdot(derivative, powers[:, :-1]), 1e-300)
+        x = (x - np.vecdot(polynomial, powers) / rise).clip(-0.5, 0.5)
+    return nodes[0] + (cell + 0.5 + x.reshape(cell.shape)) * (nodes[-1] - nodes[0]) / (count - 1)
 
 
 def _hermite() -> np.ndarray:

@@ -8,15 +8,16 @@ from functools import cached_property
 import numpy as np
 from scipy.special import poch
 
+from bayesreg.data.rows import Rows, row_blocks
 from bayesreg.engines import Exact
 from bayesreg.errors import InputError
-from bayesreg.exact.batches import Batch, quantiles
+from bayesreg.exact.batches import Batch, Group
 from bayesreg.exact.existence import check_posterior
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.exact.quadrature import Grid
 from bayesreg.families import Gaussian
 from bayesreg.linear.decomposition import Decomposition, Functionals
+from bayesreg.linear.factors import Factors
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Prior
 
@@ -24,13 +25,16 @@ SCALARS = ("penalty", "penalty_lower", "penalty_upper", "sigma_eps", "df", "log_
 CRITERIA = ("elpd_loo", "elpd_loo_se", "p_loo", "elpd_waic", "p_waic")
 # No variance is short by more than this share; most are right to a hundredth of it.
 _TOLERANCE = 1e-8
+# A block of responses has about this many numbers in each of its working arrays.
+_BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
 class Answers:
-    """For k responses: (k, F) moments of the functionals, and `SCALARS`, then any `CRITERIA`.
+    """For k responses: moments of the coefficients and then of the new rows, and scalars.
 
-    `refusals` gives the reason for each response that has no posterior, by position.
+    `scalars` has the columns `SCALARS`, then any `CRITERIA`. `refusals` gives, by position, the
+    reason for each response that has no posterior; its numbers are NaN.
     """
 
     mean: np.ndarray
@@ -41,121 +45,96 @@ class Answers:
 
 @dataclass(frozen=True, eq=False)
 class SharedModel:
-    """All that the responses have in common, and so all that a worker needs besides a block.
-
-    The SD of each of the `functionals` includes noise of variance σε²·`noise`.
-    """
+    """All that the responses have in common, and so all that a worker needs besides a block."""
 
     decomposition: Decomposition
     prior: Prior
     family: Gaussian
-    functionals: Functionals
-    noise: np.ndarray
-    prob: float
-    loo: bool
+    new: tuple[Rows, ...] = ()
+    prob: float = 0.95
+    loo: bool = False
+
+    @property
+    def block_size(self) -> int:
+        """How many responses to `answer` at a time."""
+        spectrum = self.decomposition.spectrum
+        if not ScaleModel.of(spectrum, self.prior, self.family).conjugate:
+            return 64
+        return max(_BLOCK_CELLS // max(spectrum.r, self._width // 16, 512), 128)
+
+    def blank(self, k: int) -> Answers:
+        """Room for k responses."""
+        mean, sd = np.empty((2, k, self._width))
+        return Answers(mean, sd, np.empty((k, len(SCALARS) + self.loo * len(CRITERIA))), {})
 
     def answer(self, y: np.ndarray) -> Answers:
         """y is (n, k), with any offset still in it."""
-        k, design = y.shape[1], self.decomposition.design
-        mean, sd = np.empty((2, k, len(self.noise)))
-        answers = Answers(mean, sd, np.empty((k, len(SCALARS) + self.loo * len(CRITERIA))), {})
-        spectra: list[Spectrum] = []
-        for start in range(0, k, width := max((1 << 20) // design.n, 16)):
-            part = y[:, start : start + width]
-            part = part if design.offset is None else part - design.offset[:, None]
-            spectra += self.decomposition.project_many(part)
-        together = self._together(spectra)
-        if len(together):
-            self._answer_together([spectra[i] for i in together], together, answers)
-        alone = set(range(k)).difference(together.tolist())
-        for i in range(k) if self.loo else sorted(alone):
+        k, answers, spectra = y.shape[1], self.blank(y.shape[1]), self._spectra(y)
+        parts: list[tuple[np.ndarray | int, _Cloud | ExactPosterior]] = []
+        alone = np.ones(k, dtype=bool)
+        for rows, cloud, scalars in self._together(spectra):
+            parts.append((rows, cloud))
+            answers.scalars[rows, : len(SCALARS)], alone[rows] = scalars, False
+        for i in np.flatnonzero(alone | self.loo).tolist():
             try:
                 posterior = self._posterior(y[:, i], spectra[i])
-                if i in alone:
-                    self._answer_alone(posterior, i, answers)
+                if alone[i]:
+                    answers.scalars[i, : len(SCALARS)] = _own_scalars(posterior, self.prob)
+                    parts.append((i, posterior))
                 if self.loo:
                     answers.scalars[i, len(SCALARS) :] = _criteria(posterior)
             except InputError as error:
-                mean[i] = sd[i] = answers.scalars[i] = np.nan
                 answers.refusals[i] = str(error)
+        start = 0
+        for f, noise in self._functionals():
+            columns = slice(start, start := start + len(f.level))
+            for which, part in parts:
+                answers.mean[which, columns], answers.sd[which, columns] = part.moments(f, noise)
+        refused = list(answers.refusals)
+        answers.mean[refused] = answers.sd[refused] = answers.scalars[refused] = np.nan
         return answers
 
-    def _together(self, spectra: list[Spectrum]) -> np.ndarray:
-        """The responses for which σε integrates out and every SD exists."""
+    @property
+    def _width(self) -> int:
+        return len(self.decomposition.design.coef_names) + sum(r.basis.shape[0] for r in self.new)
+
+    def _functionals(self) -> Iterator[tuple[Functionals, np.ndarray | None]]:
+        """Runs of coefficients, then runs of new rows with their noise variances over σε²."""
+        for f in self.decomposition.coefficient_blocks():
+            for run in row_blocks(len(f.level), 1, cells=512):
+                yield f[run], None
+        for rows in self.new:
+            noise = np.ones(rows.basis.shape[0]) if rows.weights is None else 1 / rows.weights
+            for run in row_blocks(len(noise), 1, cells=512):
+                yield self.decomposition.at(rows.basis[run]), noise[run]
+
+    def _spectra(self, y: np.ndarray) -> list[Spectrum]:
+        offset, spectra = self.decomposition.design.offset, []
+        for start in range(0, y.shape[1], width := max(_BLOCK_CELLS // len(y), 64)):
+            part = y[:, start : start + width]
+            spectra += self.decomposition.project_many(
+                part if offset is None else part - offset[:, None]
+            )
+        return spectra
+
+    def _together(
+        self, spectra: list[Spectrum]
+    ) -> Iterator[tuple[np.ndarray, "_Cloud", np.ndarray]]:
+        """Positions, posteriors and `SCALARS`, where σε integrates out and every SD exists."""
         (usual,) = np.nonzero([s.rss0 > 0 or (s.r == s.m and s.z.any()) for s in spectra])
         if not len(usual):
-            return usual
+            return
         model = ScaleModel.of(spectra[usual[0]], self.prior, self.family)
         # These responses agree in all that decides whether a posterior exists.
         check_posterior(self.decomposition, model)
-        light_tails = model.finite(lambda dt, dw: 4 * max(dt, dw))
-        return usual if model.conjugate and light_tails else usual[:0]
-
-    def _answer_together(self, spectra: list[Spectrum], rows: np.ndarray, answers: Answers) -> None:
-        model = ScaleModel.of(spectra[0], self.prior, self.family)
-        own = zip(*((s.coordinates, s.rss0, s.level) for s in spectra), strict=True)
-        batch = Batch(model, *map(np.array, own))
-        for which, grid, Q in batch.grids():
-            group = batch[which]
-            answers.mean[rows[which]], answers.sd[rows[which]] = self._moments(group, grid, Q)
-            answers.scalars[rows[which], : len(SCALARS)] = self._scalars(model, grid, Q)
-
-    def _moments(self, batch: Batch, grid: Grid, Q: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The mixture over nodes, by the law of total variance."""
-        f, spectrum, weights = self.functionals, batch.model.spectrum, grid.weights
-        penalties = np.exp(2 * grid.nodes[0])
-        kept = spectrum.kept(penalties)
-        weighted_variance = weights * Q
-        weighted_variance /= batch.model.likelihood.m - 2
-        within = weighted_variance @ kept
-        variance = within @ self._squared_scores.T
-        unshrunk = f.level**2 * spectrum.level_variance + self.noise
-        variance += np.outer(weighted_variance.sum(axis=1), unshrunk)
-        if f.null.any():
-            variance += np.outer(weighted_variance @ (1 / penalties), f.null)
-
-        # A share near 1 has lost the digits of its variation, which its complement keeps.
-        high = weights.mean(axis=0) @ kept > 0.5
-        shares = np.where(high, -spectrum.lost(penalties), kept) if len(penalties) > 1 else kept - high
-        middle = weights @ shares
-        mean = ((middle + high) * batch.coordinates) @ f.scores.T
-        mean += np.outer(batch.level, f.level)
-        for rows, root in _covariance_roots(weights, shares, middle, batch.squares / within):
-            root *= batch.coordinates[rows]
-            moved = root @ f.scores.T
-            variance[rows] += np.square(moved, out=moved)
-        return mean, np.sqrt(variance, out=variance)
-
-    def _scalars(self, model: ScaleModel, grid: Grid, Q: np.ndarray) -> np.ndarray:
-        weights, u = grid.weights, grid.nodes[0]
-        evidence = grid.log_integral if len(u) > 1 else grid.top
-        if model.spectrum.r and model.ridge is None:
-            evidence = evidence * np.nan
-        penalty = np.exp(2 * quantiles(grid, 0.5 + self.prob * np.array([0, -0.5, 0.5])))
-        return np.column_stack(
-            [
-                penalty if model.spectrum.r else penalty * np.nan,
-                np.vecdot(weights, np.sqrt(Q))
-                / (math.sqrt(2) * poch((model.likelihood.m - 1) / 2, 0.5)),
-                weights @ model.spectrum.df(np.exp(2 * u)),
-                evidence,
-            ]
-        )
-
-    def _answer_alone(self, posterior: ExactPosterior, i: int, answers: Answers) -> None:
-        f, mixture, summary = self.functionals, posterior.mixture, posterior.summary(self.prob)
-        answers.mean[i] = mixture.mean(f)
-        answers.sd[i] = mixture.describe(f, mixture, [], self.noise)[1]
-        terms = len(posterior.design.coef_names)
-        answers.mean[i, :terms], answers.sd[i, :terms] = summary[["mean", "sd"]][:terms].to_numpy().T
-        if not posterior.model.finite(lambda dt, dw: 2 * dt):
-            answers.sd[i, terms:] = np.inf
-        scales = summary[terms:]
-        answers.scalars[i, : len(SCALARS)] = [
-            *scales.loc["penalty", ["median", "lower", "upper"]],
-            *scales.loc[["sigma_eps", "df"], "mean"],
-            posterior.log_evidence(),
-        ]
+        if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw))):
+            return
+        own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].level) for i in usual)
+        coordinates, rss0, level = map(np.array, zip(*own, strict=True))
+        probabilities = 0.5 + self.prob * np.array([0, -0.5, 0.5])
+        for group in Batch(model, coordinates, rss0).groups(probabilities):
+            cloud = _Cloud.of(model, group, coordinates[group.which], level[group.which])
+            yield usual[group.which], cloud, _shared_scalars(model, group)
 
     def _posterior(self, y: np.ndarray, spectrum: Spectrum) -> ExactPosterior:
         design = self.decomposition.design.with_response(y)
@@ -163,16 +142,84 @@ class SharedModel:
         return ExactPosterior(design, self.prior, self.family, Exact(), 0)
 
     @cached_property
-    def _factors(self) -> object:
-        """With U written out, where every response is to pass over it and it is no larger than X."""
+    def _factors(self) -> Factors:
+        """With U written out, where every response passes over it and it is no larger than X."""
         shared = self.decomposition
         if self.loo and isinstance(shared.design.basis, np.ndarray):
             return replace(shared.factors, U=shared.U(slice(None)))
         return shared.factors
 
-    @cached_property
-    def _squared_scores(self) -> np.ndarray:
-        return self.functionals.scores**2
+
+@dataclass(frozen=True)
+class _Cloud:
+    """The posterior means and covariances of k responses, along the design's directions.
+
+    By the law of total variance, a covariance is the mean of the diagonal one at each penalty,
+    `shares` @ `kept`, plus that of the means between penalties, which has the few `roots`.
+    `outside` (k, 3) holds the variances of the intercept, of the noise and of an unseen weight.
+    """
+
+    level: np.ndarray
+    center: np.ndarray
+    shares: np.ndarray
+    kept: np.ndarray
+    roots: list[tuple[np.ndarray | slice, np.ndarray]]
+    outside: np.ndarray
+
+    @classmethod
+    def of(cls, model: ScaleModel, group: Group, z: np.ndarray, level: np.ndarray) -> "_Cloud":
+        spectrum, weights, penalties = model.spectrum, group.weights, group.penalties
+        kept, shares = spectrum.kept(penalties), weights * group.Q / (model.likelihood.m - 2)
+        noise = shares.sum(axis=1)
+        unseen = shares @ (1 / penalties) if model.ridge else 0 * noise
+        outside = np.column_stack([noise * spectrum.level_variance, noise, unseen])
+        if len(penalties) == 1:
+            return cls(level, kept * z, shares, kept, [], outside)
+        # A share near 1 has lost the digits of its variation, which its complement keeps.
+        high = weights.mean(axis=0) @ kept > 0.5
+        values = np.where(high, -spectrum.lost(penalties), kept)
+        middle = weights @ values
+        roots = list(_covariance_roots(weights, values, middle, z * z / (shares @ kept)))
+        for rows, root in roots:
+            root *= z[rows]
+        middle += high
+        middle *= z
+        return cls(level, middle, shares, kept, roots, outside)
+
+    def moments(self, f: Functionals, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+        """As `ExactPosterior.moments`, with a row for each response."""
+        mean = self.center @ f.scores.T
+        (levelled,) = np.nonzero(f.level)
+        columns = levelled if len(levelled) < len(f.level) else slice(None)
+        mean[:, columns] += np.outer(self.level, f.level[columns])
+        multiples = [f.level**2, 0 * f.level if noise is None else noise, f.null]
+        if len(self.shares) > len(self.kept):
+            within = np.vstack([self.kept @ f.squares.T, multiples])
+            variance = np.hstack([self.shares, self.outside]) @ within
+        else:
+            variance = self.shares @ self.kept @ f.squares.T + self.outside @ multiples
+        for rows, root in self.roots:
+            moved = root @ f.scores.T
+            variance[rows] += np.square(moved, out=moved)
+        return mean, np.sqrt(variance, out=variance)
+
+
+def _shared_scalars(model: ScaleModel, group: Group) -> np.ndarray:
+    spectrum, m = model.spectrum, model.likelihood.m
+    return np.column_stack(
+        [
+            np.exp(2 * group.log_ratios) * (1 if spectrum.r else np.nan),
+            np.vecdot(group.weights, np.sqrt(group.Q / 2)) / poch((m - 1) / 2, 0.5),
+            group.weights @ spectrum.df(group.penalties),
+            group.log_evidence * (np.nan if spectrum.r and not model.ridge else 1),
+        ]
+    )
+
+
+def _own_scalars(posterior: ExactPosterior, prob: float) -> list[float]:
+    rows = posterior._scale_rows(0.5 + prob * np.array([0, -0.5, 0.5]))
+    sigma_eps, _, _, penalty, df = rows
+    return [*penalty[2:], sigma_eps[0], df[0], posterior.log_evidence()]
 
 
 def _criteria(posterior: ExactPosterior) -> list[float]:
@@ -190,8 +237,6 @@ def _covariance_roots(
     the covariance. The values are smooth in u, so a few steps leave `importance` times the
     remaining variances negligible.
     """
-    if values.shape[0] == 1:
-        return
     left = weights @ values**2
     left -= mean**2
     left *= importance

@@ -1,15 +1,18 @@
 """`fit_many`: many responses on one design, each with its own posterior."""
 
+import math
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.design import Design
+from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError, listing, warn
-from bayesreg.exact.many import CRITERIA, SCALARS, SharedModel
-from bayesreg.families import Family
-from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
+from bayesreg.exact.many import CRITERIA, SCALARS, Answers, SharedModel
+from bayesreg.families import Family, Gaussian
+from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Prior
 from bayesreg.results.prediction import checked_prob
 from bayesreg.streaming.workers import workers_at
@@ -17,9 +20,6 @@ from bayesreg.workflow.exact_models import exact_model
 
 if TYPE_CHECKING:
     import xarray as xr
-
-# A block of responses has about this many numbers in each of its working arrays.
-_BLOCK_CELLS = 1 << 21
 
 
 def fit_many(
@@ -51,80 +51,77 @@ def fit_many(
         raise InputError(
             f"Expected a Design, not {type(design).__name__}. Use Design.from_arrays(X, Y)."
         )
+    prior, family = exact_model(prior, family, "fit_many")
+    chunks = _new_rows(design, new, new_options)
     names = design.response.names or (design.response.name,)
-    y = design.y.reshape(design.n, -1)
-    _ = design.scaling
-    decomposition = decompose(design.with_response(y[:, 0]))
-    shared = SharedModel(
-        decomposition,
-        *exact_model(prior, family, "fit_many"),
-        *(asked := _functionals(decomposition, new, new_options))[:2],
-        checked_prob(prob),
-        bool(loo),
-    )
-    index, shift = asked[2:]
-    columns = SCALARS + CRITERIA * shared.loo
-    mean, sd = np.empty((2, len(names), len(shared.noise)))
-    scalars, refusals = np.empty((len(names), len(columns))), {}
-    with workers_at(scheduler) as workers:
-        size = max(_BLOCK_CELLS // max(len(decomposition.s), len(shared.noise), 1024), 16)
-        size = min(size, -(-len(names) // workers.shares))
-        blocks = [slice(start, start + size) for start in range(0, len(names), size)]
-        answers = workers.map(SharedModel.answer, shared, (y[:, block] for block in blocks))
-        for block, answer in zip(blocks, answers, strict=True):
-            mean[block], sd[block], scalars[block] = answer.mean, answer.sd, answer.scalars
-            refusals |= {block.start + i: reason for i, reason in answer.refusals.items()}
-    notes = _refusal_notes(refusals, names)
+    answers = answer_all(design, prior, family, chunks, checked_prob(prob), bool(loo), scheduler)
+    notes = _refusal_notes(answers.refusals, names)
 
     terms = len(design.coef_names)
     variables: dict[str, Any] = {
-        "coef": (("response", "term"), mean[:, :terms]),
-        "coef_sd": (("response", "term"), sd[:, :terms]),
-        **{name: ("response", values) for name, values in zip(columns, scalars.T, strict=True)},
+        "coef": (("response", "term"), answers.mean[:, :terms]),
+        "coef_sd": (("response", "term"), answers.sd[:, :terms]),
     }
+    for name, values in zip(SCALARS + CRITERIA, answers.scalars.T, strict=False):
+        variables[name] = "response", values
     coords: dict[str, Any] = {
         "response": pd.Index(names, dtype=object),
         "term": pd.Index(design.coef_names, dtype=object),
     }
-    if new is not None:
-        mean[:, terms:] += shift
-        sd[:, terms:][:, np.isnan(shift)] = np.nan
-        variables["prediction"] = ("response", "row"), mean[:, terms:]
-        variables["prediction_sd"] = ("response", "row"), sd[:, terms:]
+    if chunks:
+        mean, sd = answers.mean[:, terms:], answers.sd[:, terms:]
+        if chunks[0].offset is not None:
+            mean += np.concatenate([np.asarray(rows.offset) for rows in chunks])
+        complete = np.concatenate([rows.complete for rows in chunks])
+        variables["prediction"] = ("row", "response"), _with_gaps(mean.T, complete)
+        variables["prediction_sd"] = ("row", "response"), _with_gaps(sd.T, complete)
+        index = chunks[0].index.append([rows.index for rows in chunks[1:]])
         coords["row"] = index.to_flat_index().rename("row")
     return xr.Dataset(variables, coords, {"notes": " ".join([*design.notes, *notes])})
 
 
-def _functionals(
-    decomposition: Decomposition, new: Any, options: dict[str, Any]
-) -> tuple[Functionals, np.ndarray, pd.Index, np.ndarray]:
-    """The coefficients and then the new rows, with their noise; those rows' labels and offsets.
+def answer_all(
+    design: Design,
+    prior: Prior,
+    family: Gaussian,
+    new: tuple[Rows, ...] = (),
+    prob: float = 0.95,
+    loo: bool = False,
+    scheduler: Any = None,
+) -> Answers:
+    """`SharedModel.answer` for all of the design's responses, a block at a time."""
+    y = design.y.reshape(design.n, -1)
+    decompose(design)
+    # Workers get a design that has one response, and then only their own blocks of the rest.
+    shared = SharedModel(decompose(design.with_response(y[:, 0])), prior, family, new, prob, loo)
+    k, total = y.shape[1], shared.blank(y.shape[1])
+    with workers_at(scheduler) as workers:
+        size = math.ceil(k / max(math.ceil(k / shared.block_size), workers.shares))
+        blocks = [slice(start, start + size) for start in range(0, k, size)]
+        answers = workers.map(SharedModel.answer, shared, (y[:, block] for block in blocks))
+        for block, part in zip(blocks, answers, strict=True):
+            total.mean[block], total.sd[block] = part.mean, part.sd
+            total.scalars[block] = part.scalars
+            total.refusals.update({block.start + i: why for i, why in part.refusals.items()})
+    return total
 
-    The offset of a row with a gap is NaN.
-    """
-    parts, indexes = [decomposition.coefficients], []
-    noise, shifts = [np.zeros(len(parts[0].level))], [np.zeros(0)]
+
+def _new_rows(design: Design, new: Any, options: dict[str, Any]) -> tuple[Rows, ...]:
     if unknown := set(options) - ({"weights", "offset"} if new is not None else set()):
         raise InputError(
             f"fit_many cannot use {listing(sorted(unknown))}. Give the design its options in "
             "Design.from_arrays; weights= and offset= here describe the rows in new=."
         )
-    for rows in () if new is None else decomposition.design.new_rows(new, **options):
-        f = decomposition.at(rows.basis)
-        fields = f.level, f.scores, f.null
-        parts.append(Functionals(*(_spread(each, rows.complete, 0.0) for each in fields)))
-        ones = np.ones(len(f.level))
-        noise.append(_spread(ones if rows.weights is None else 1 / rows.weights, rows.complete, 0))
-        offset = 0 * ones if rows.offset is None else rows.offset
-        shifts.append(_spread(offset, rows.complete, np.nan))
-        indexes.append(rows.index)
-    joined = (np.concatenate([vars(f)[name] for f in parts]) for name in vars(parts[0]))
-    index = indexes[0].append(indexes[1:]) if indexes else pd.RangeIndex(0)
-    return Functionals(*joined), np.concatenate(noise), index, np.concatenate(shifts)
+    if new is None:
+        return ()
+    return tuple(replace(rows, table=None) for rows in design.new_rows(new, **options))
 
 
-def _spread(values: np.ndarray, complete: np.ndarray, filler: float) -> np.ndarray:
-    result = np.full((len(complete), *values.shape[1:]), float(filler))
+def _with_gaps(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
+    """The complete rows' values, with NaN in the other rows."""
+    if complete.all():
+        return values
+    result = np.full((len(complete), values.shape[1]), np.nan)
     result[complete] = values
     return result
 

@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg.workflow import many
+from bayesreg.exact import many
 
 priors, Gaussian = br.priors, br.families.Gaussian
 
@@ -25,7 +25,11 @@ def assert_equals_a_loop(X, Y, new, design_options=None, new_options=None, **mod
     for j, name in enumerate(result.response.values):
         own = result.sel(response=name)
         fit = br.fit(br.Design.from_arrays(X, Y[:, j], **design_options), **model)
-        summary, predicted, criteria = fit.summary(), fit.predict(new, **new_options), fit.criteria()
+        summary, predicted, criteria = (
+            fit.summary(),
+            fit.predict(new, **new_options),
+            fit.criteria(),
+        )
         terms = summary.loc[list(design.coef_names)]
         assert np.all(abs(own.coef.values - terms["mean"]) <= 1e-7 * terms["sd"])
         assert np.all(abs(own.prediction.values - predicted["mean"]) <= 1e-7 * predicted["sd"])
@@ -43,7 +47,10 @@ def assert_equals_a_loop(X, Y, new, design_options=None, new_options=None, **mod
         )
         np.testing.assert_allclose(
             [own.elpd_loo, own.elpd_loo_se, own.p_loo, own.elpd_waic, own.p_waic],
-            [*criteria.loc["loo", ["elpd", "se", "p_eff"]], *criteria.loc["waic", ["elpd", "p_eff"]]],
+            [
+                *criteria.loc["loo", ["elpd", "se", "p_eff"]],
+                *criteria.loc["waic", ["elpd", "p_eff"]],
+            ],
             rtol=1e-7,
         )
 
@@ -107,7 +114,7 @@ def test_a_sparse_design_gives_the_dense_answer():
 
 
 def test_the_size_of_a_block_does_not_matter(monkeypatch):
-    design = br.Design.from_arrays(*responses(50, 4, k=40)[:2])
+    design = br.Design.from_arrays(*responses(50, 4, k=300)[:2])
     whole = br.fit_many(design)
     monkeypatch.setattr(many, "_BLOCK_CELLS", 1)
     for name, values in br.fit_many(design).items():
@@ -136,7 +143,9 @@ def test_a_new_row_with_a_gap_is_nan_and_keeps_its_label():
 
 def test_one_response_from_a_formula_is_a_batch_of_one(tmp_path):
     X, Y, _ = responses(30, 1, k=3)
-    design = br.Design.from_formula("y ~ x * g", {"y": Y[:, 1], "x": X[:, 0], "g": list("abc") * 10})
+    design = br.Design.from_formula(
+        "y ~ x * g", {"y": Y[:, 1], "x": X[:, 0], "g": list("abc") * 10}
+    )
     result = br.fit_many(design)
     np.testing.assert_allclose(result.coef.sel(response="y"), br.fit(design).coef, rtol=1e-9)
     result.to_netcdf(tmp_path / "many.nc")
