@@ -42,6 +42,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.sensitivity import prior_sensitivity as prior_sensitivity
+    from bayesreg.workflow.streams import fit_stream as fit_stream
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
 _HOMES = {
@@ -67,6 +68,7 @@ _HOMES = {
     "find_map": "workflow.modes",
     "fit": "workflow.fitting",
     "fit_many": "workflow.many",
+    "fit_stream": "workflow.streams",
     "forward_select": "selection.searching",
     "load": "results.storage",
     "nested_cv": "selection.choosing",
