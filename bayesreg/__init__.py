@@ -43,6 +43,7 @@ if TYPE_CHECKING:
     from bayesreg.workflow.modes import find_map as find_map
     from bayesreg.workflow.sensitivity import prior_sensitivity as prior_sensitivity
     from bayesreg.workflow.streams import fit_stream as fit_stream
+    from bayesreg.workflow.streams import stream_pointwise as stream_pointwise
     from bayesreg.workflow.streams import summarize as summarize
 
 # Names load on first use, so that `bayesreg --help` and small jobs import only what they need.
@@ -81,6 +82,7 @@ _HOMES = {
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",
     "select_model": "selection.choosing",
+    "stream_pointwise": "workflow.streams",
     "summarize": "workflow.streams",
     "sweep": "selection.sweeping",
     "vc_bound": "selection.sweeping",
