@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from bayesreg import families as families
     from bayesreg import priors as priors
     from bayesreg.data.design import Design as Design
+    from bayesreg.data.summaries.summary import Summary as Summary
     from bayesreg.data.tables.reading import read_chunks as read_chunks
     from bayesreg.data.tables.reading import read_table as read_table
     from bayesreg.engines import NUTS as NUTS
@@ -62,6 +63,7 @@ _HOMES = {
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
+    "Summary": "data.summaries.summary",
     "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
     "cross_validate": "selection.validating",
