@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
+    from bayesreg.results.streamed import StreamedFit as StreamedFit
     from bayesreg.selection.choosing import nested_cv as nested_cv
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
@@ -63,6 +64,7 @@ _HOMES = {
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
+    "StreamedFit": "results.streamed",
     "Summary": "data.summaries.summary",
     "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
