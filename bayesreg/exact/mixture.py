@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp, stdtr
+from scipy.special import logsumexp
 
 from bayesreg.data.rows import row_blocks
 from bayesreg.distributions import Normal
 from bayesreg.exact.scales import Nodes, ScalePosterior
-from bayesreg.exact.student import log_density, mixture_quantiles
+from bayesreg.exact.student import cdf, log_density, mixture_quantiles
 from bayesreg.linear.decomposition import Functionals
 from bayesreg.linear.spectrum import Spectrum
 
@@ -142,7 +142,13 @@ class Mixture:
         return logsumexp(terms + (log_weights - logsumexp(log_weights)), axis=0)
 
     def cdf(self, f: Functionals, noise: np.ndarray, values: np.ndarray) -> np.ndarray:
-        return self.nodes.weights @ stdtr(self.nodes.dof, self._standardised(f, noise, values)[0])
+        return self.nodes.weights @ cdf(self._standardised(f, noise, values)[0], self.nodes.dof)
+
+
+def _roughness(loc: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """How far each function's first and last components lie apart."""
+    typical = variance[len(variance) // 2] + 1e-300
+    return ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / typical) / typical
 
 
 class Describer:
@@ -152,19 +158,19 @@ class Describer:
     functions that depend most on the scales.
     """
 
-    SIZES = (2, 3, 4, 5, 6, 8, 11, 15, 20, 28)
+    MOST_NODES = 40
 
     def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: Sequence[float]):
         self._scales, self._full, self._probabilities = scales, full, probabilities
-        self._rung, self._checked_to = -1, -1.0
+        self._size, self._checked_to = 0, -1.0
         self._rule = full
 
     def __call__(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
         nodes = len(self._full.nodes.weights)
         if nodes == 1 or nodes * len(f.level) < 30_000:
             return self._describe(self._full, f, noise)
-        if self._rung < 0:
-            self._refine()
+        if not self._size:
+            self._resize(2)
             # A first look settles the rule, and so the size of block that suits it.
             self._checked(f[:256], None if noise is None else noise[:256])
         width = max(f.scores.shape[1] // 8, len(self._rule.nodes.weights))
@@ -181,24 +187,29 @@ class Describer:
     def _checked(self, f: Functionals, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
         """The components of `f` under a rule that has been shown to be good enough for them."""
         loc, variance = self._rule.components(f, self._full)
-        typical = variance[len(variance) // 2] + 1e-300
-        rough = ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / typical) / typical
+        rough = _roughness(loc, variance)
         if self._rule is self._full or rough.max() <= self._checked_to:
             return loc, variance
-        self._checked_to = 1.2 * float(rough.max())
         probes = np.argpartition(-rough, min(15, len(rough) - 1))[:16]
         probed = f[probes], None if noise is None else noise[probes]
-        truth, rung = self._describe(self._full, *probed), self._rung
+        truth, size = self._describe(self._full, *probed), self._size
         tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0)
-        while np.any(np.abs(self._describe(self._rule, *probed) - truth) > tolerance):
-            self._refine()
-        return (loc, variance) if rung == self._rung else self._checked(f, noise)
+        while self._rule is not self._full:
+            excess = np.nanmax(np.abs(self._describe(self._rule, *probed) - truth) / tolerance)
+            if not excess > 1:
+                break
+            # The error falls geometrically, so the digits reached so far foretell the size needed.
+            reached = max(7.3 - np.log10(excess), 1)
+            self._resize(max(self._size + 1, int(self._size * min(7.3 / reached, 3))))
+        if size != self._size:
+            loc, variance = self._rule.components(f, self._full)
+        self._checked_to = 1.2 * float(_roughness(loc, variance).max())
+        return loc, variance
 
     def _describe(self, rule: Mixture, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
         return rule.describe(*rule.components(f, self._full), self._probabilities, noise)
 
-    def _refine(self) -> None:
-        self._rung, self._checked_to = self._rung + 1, -1.0
-        self._rule = self._full
-        if self._rung < len(self.SIZES):
-            self._rule = replace(self._full, nodes=self._scales.gauss_nodes(self.SIZES[self._rung]))
+    def _resize(self, size: int) -> None:
+        self._size, self._rule = size, self._full
+        if size <= self.MOST_NODES:
+            self._rule = replace(self._full, nodes=self._scales.gauss_nodes(size))

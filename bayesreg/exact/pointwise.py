@@ -16,6 +16,9 @@ from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import log_density, log_peak
 from bayesreg.linear.decomposition import Decomposition, TrainingBlock
 
+# WAIC is not to be trusted on a row whose p_waic is above this.
+DOUBTFUL = 0.4
+
 
 def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[str, Pointwise]:
     """Both criteria from one pass over the rows."""
@@ -36,21 +39,35 @@ def as_pointwise(
     p_waic: np.ndarray,
     undefined: Iterable[object],
 ) -> dict[str, Pointwise]:
-    loo_note = waic_note = ""
-    if np.isnan(loo).any():
-        loo_note = (
-            f"LOO is undefined: without row {listing(undefined)} the posterior is improper. "
-            "Use proper priors, or more rows."
-        )
-    if not model.finite(lambda dt, dw: -dt):
+    flagged = np.count_nonzero(p_waic > DOUBTFUL)
+    loo_note, waic_note = criteria_notes(model, len(loo), int(flagged), undefined)
+    if not has_waic(model):
         lppd = np.full_like(lppd, np.nan)
-        waic_note = "WAIC is undefined: the posterior lets σε reach 0, so its lppd is infinite."
-    elif flagged := np.count_nonzero(p_waic > 0.4):
-        waic_note = f"p_waic exceeds 0.4 in {flagged:,} of {len(loo):,} rows; prefer LOO."
     return {
         "loo": Pointwise(loo, lppd - loo, note=loo_note),
         "waic": Pointwise(lppd - p_waic, p_waic, note=waic_note),
     }
+
+
+def has_waic(model: ScaleModel) -> bool:
+    return model.finite(lambda dt, dw: -dt)
+
+
+def criteria_notes(
+    model: ScaleModel, n: int, flagged: int, undefined: Iterable[object]
+) -> tuple[str, str]:
+    """The notes on LOO and WAIC, from the rows with no LOO and the count of doubtful p_waic."""
+    loo_note = waic_note = ""
+    if rows := list(undefined):
+        loo_note = (
+            f"LOO is undefined: without row {listing(rows)} the posterior is improper. "
+            "Use proper priors, or more rows."
+        )
+    if not has_waic(model):
+        waic_note = "WAIC is undefined: the posterior lets σε reach 0, so its lppd is infinite."
+    elif flagged:
+        waic_note = f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO."
+    return loo_note, waic_note
 
 
 @dataclass(frozen=True)

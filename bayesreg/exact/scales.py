@@ -90,12 +90,13 @@ class ScalePosterior:
         """`size` nodes for each free scale, placed to match the posterior's moments."""
         u, weights = self.log_ratio.nodes, self.log_ratio.weights
         if len(u) > 1:
-            # The weights are nearly linear in the shrinkage of a direction that is in play.
+            # Means go with the share that is kept of a direction in play, and SDs with its root.
+            # A power a little under that needs the fewest nodes, from strong signals to none.
             spectrum, typical = self.model.spectrum, np.exp(2 * u[[weights.argmax()]])
             in_play = (spectrum.lost(typical) * spectrum.kept(typical))[0, : spectrum.r]
             log_s = np.average(np.log(spectrum.s), weights=in_play)
-            g, weights = gauss_rule(expit(2 * (u - log_s)), weights, size)
-            u = (log_s + logit(g) / 2).clip(u[0], u[-1])
+            root, weights = gauss_rule(expit(2 * (log_s - u)) ** 0.4, weights, size)
+            u = (log_s - logit(root**2.5) / 2).clip(u[0], u[-1])
         nodes = self.nodes_at(u)
         variance, given = nodes.variance, np.ones((len(u), 1))
         if variance.shape[1] > size:

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from scipy.special import poch, stdtr, stdtrit
 
+from bayesreg.data.rows import row_blocks
+
 
 @lru_cache(maxsize=64)
 def log_peak(dof: float) -> float:
@@ -79,6 +81,11 @@ def _cdf(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]
     return cdf, first, second
 
 
+def cdf(t: np.ndarray, dof: float) -> np.ndarray:
+    """To 1e-12."""
+    return _cdf(t, dof)[0].clip(0, 1) if t.size > 1000 and np.isfinite(t).all() else stdtr(dof, t)
+
+
 def mixture_quantiles(
     weights: np.ndarray,
     loc: np.ndarray,
@@ -103,9 +110,13 @@ def mixture_quantiles(
     from_loc -= offset
     from_scale = width * sharp
     from_scale -= 1
-    quantiles = []
-    for probability in probabilities:
-        base = float(stdtrit(dof, probability))
+    levels = np.array(probabilities)
+    bases = stdtrit(dof, levels)
+    quantiles, rough = (
+        np.empty((len(levels), len(width))),
+        np.empty((len(levels), len(width)), bool),
+    )
+    for k, base in enumerate(bases.tolist()):
         first, second, third = _derivatives(base, dof)
         shift = base * from_scale
         shift += from_loc
@@ -117,15 +128,20 @@ def mixture_quantiles(
         series = (1 - first * cross + (first * first / 4 - second / 2) * square) * square
         series *= -first / 2
         series -= second / 6 * cube + third / 24 * fourth
-        x = middle + (base + series * (fourth < 0.01)) * width
-        (rough,) = np.nonzero(fourth > 1e-6 / (1 + abs(base)) ** 3)
-        if len(rough):
-            which = rough if 4 * len(rough) < 3 * len(x) else slice(None)
-            x[which] = _solve(
-                weights, offset[:, which], sharp[:, which], x[which], dof, probability
-            )
-        quantiles.append(x)
-    return quantiles
+        quantiles[k] = middle + (base + series * (fourth < 0.01)) * width
+        rough[k] = fourth > 1e-6 / (1 + abs(base)) ** 3
+    # Small probabilities keep their digits and those near 1 do not, so these are mirrored.
+    signs, tails = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
+    level, column = np.nonzero(rough)
+    for part in row_blocks(len(level), len(weights), cells=1 << 14):
+        k, j = level[part], column[part]
+        mirrored, start = offset.take(j, axis=1), quantiles[k, j] * signs[k]
+        mirrored *= signs[k]
+        goal = tails[k], -np.abs(bases[k])
+        quantiles[k, j] = signs[k] * _solve(
+            weights, mirrored, sharp.take(j, axis=1), start, dof, *goal
+        )
+    return list(quantiles)
 
 
 def _solve(
@@ -134,21 +150,21 @@ def _solve(
     sharp: np.ndarray,
     x: np.ndarray,
     dof: float,
-    probability: float,
+    probability: np.ndarray,
+    base: np.ndarray,
 ) -> np.ndarray:
-    """The root of Σ weights·CDF(x·sharp − offset) = probability, bisecting where Halley strays."""
-    if probability > 0.5:
-        # Small probabilities keep their digits; those near 1 do not.
-        return -_solve(weights, -offset, sharp, -x, dof, 1 - probability)
+    """The roots of Σ weights·CDF(x·sharp − offset) = probability = CDF(base).
+
+    Halley's method, with bisection where it strays.
+    """
     result, active = np.empty_like(x), np.arange(len(x))
     low = high = None
-    base = float(stdtrit(dof, probability))
-    tolerance = 3e-3 / (3 + min(-base, 6) ** 2 / 4)
+    tolerance = 3e-3 / (3 + np.minimum(-base, 6) ** 2 / 4)
     for _ in range(200):
         t = x * sharp
         t -= offset
-        cdf, density, slope = _cdf(t, dof)
-        excess = weights @ cdf - probability
+        below, density, slope = _cdf(t, dof)
+        excess = weights @ below - probability[active]
         density *= sharp
         first = weights @ density + 1e-300
         density *= sharp
@@ -157,14 +173,14 @@ def _solve(
         with np.errstate(over="ignore", invalid="ignore"):
             newton = excess / first
             step = newton / (1 - newton * (weights @ slope) / (2 * first)).clip(0.5, 2)
-            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < tolerance * first))
+            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < tolerance[active] * first))
         result[active] = x - step
         if not len(going):
             break
         active, x, step, under = active[going], x[going], step[going], excess[going] < 0
         offset, sharp = offset[:, going], sharp[:, going]
         if low is None or high is None:
-            own = (offset + base) / sharp
+            own = (offset + base[active]) / sharp
             low, high = own.min(axis=0), own.max(axis=0)
         else:
             low, high = low[going], high[going]
