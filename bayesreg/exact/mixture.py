@@ -116,17 +116,17 @@ class Mixture:
     ) -> np.ndarray:
         """From `components`: a row of SDs, then rows of quantiles less the mean.
 
-        With `noise`, the same rows follow for a new observation, whose noise is σε²·noise.
+        With `noise` they are those of a new observation, whose noise variance is σε²·noise.
         """
-        weights, dof = self.nodes.weights, self.nodes.dof
-        variances = [variance + 1e-300]
-        if noise is not None:
-            variances.append(variance + self.nodes.variance.reshape(-1, 1) * noise)
-        between, rows = weights @ (loc * loc), []
-        for each in variances:
-            rows.append(np.sqrt(between + self._inflation * (weights @ each)))
-            rows += mixture_quantiles(weights, loc, np.sqrt(each, out=each), dof, probabilities)
-        return np.array(rows)
+        weights = self.nodes.weights
+        variance = variance + (
+            1e-300 if noise is None else self.nodes.variance.reshape(-1, 1) * noise
+        )
+        sd = np.sqrt(weights @ (loc * loc) + self._inflation * (weights @ variance))
+        scale = np.sqrt(variance, out=variance)
+        return np.array(
+            [sd, *mixture_quantiles(weights, loc, scale, self.nodes.dof, probabilities)]
+        )
 
     def _standardised(
         self, f: Functionals, noise: np.ndarray, values: np.ndarray

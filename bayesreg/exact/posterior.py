@@ -41,7 +41,7 @@ class ExactPosterior:
     family: Gaussian
     engine: Engine
     seed: int
-    _describers: dict[float, Describer] = field(default_factory=dict, init=False, repr=False)
+    _describers: dict[float, list[Describer]] = field(default_factory=dict, init=False, repr=False)
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return ExactPosterior, (self.design, self.prior, self.family, self.engine, self.seed)
@@ -180,12 +180,16 @@ class ExactPosterior:
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
         if prob not in self._describers:
             levels = [(1 - prob) / 2, (1 + prob) / 2]
-            self._describers[prob] = Describer(self.scales, self.mixture, levels)
+            # Noise hides most of what the scales do, so a new observation needs fewer nodes.
+            self._describers[prob] = [
+                Describer(self.scales, self.mixture, levels) for _ in range(2)
+            ]
+        of_mean, of_observation = self._describers[prob]
         noise = _noise(rows)
         mean, described = np.empty(len(noise)), np.empty((6, len(noise)))
         for block, f in self._blocks(rows, 16, 1 << 19):
             mean[block] = self.mixture.mean(f)
-            described[:, block] = self._describers[prob](f, noise[block])
+            described[:3, block], described[3:, block] = of_mean(f), of_observation(f, noise[block])
         if rows.offset is not None:
             mean += rows.offset
         _, mean_lower, mean_upper, sd, lower, upper = described

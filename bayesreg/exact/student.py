@@ -8,8 +8,6 @@ from typing import Any
 import numpy as np
 from scipy.special import poch, stdtr, stdtrit
 
-from bayesreg.data.rows import row_blocks
-
 
 @lru_cache(maxsize=64)
 def log_peak(dof: float) -> float:
@@ -131,16 +129,18 @@ def mixture_quantiles(
         quantiles[k] = middle + (base + series * (fourth < 0.01)) * width
         rough[k] = fourth > 1e-6 / (1 + abs(base)) ** 3
     # Small probabilities keep their digits and those near 1 do not, so these are mirrored.
-    signs, tails = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
-    level, column = np.nonzero(rough)
-    for part in row_blocks(len(level), len(weights), cells=1 << 14):
-        k, j = level[part], column[part]
-        mirrored, start = offset.take(j, axis=1), quantiles[k, j] * signs[k]
-        mirrored *= signs[k]
-        goal = tails[k], -np.abs(bases[k])
-        quantiles[k, j] = signs[k] * _solve(
-            weights, mirrored, sharp.take(j, axis=1), start, dof, *goal
-        )
+    signs = np.where(levels > 0.5, -1.0, 1.0)
+    goals = np.array([np.minimum(levels, 1 - levels), -np.abs(bases)])
+    # A level that most mixtures need is solved in place. The rest are gathered into one pass.
+    for k in np.flatnonzero(rough.sum(axis=1) > max(0.75 * len(width), 4096 // len(weights))):
+        start, goal = signs[k] * quantiles[k], np.full((2, len(width)), goals[:, [k]])
+        quantiles[k] = signs[k] * _solve(weights, signs[k] * offset, sharp, start, dof, *goal)
+        rough[k] = False
+    k, j = np.divmod(np.flatnonzero(rough), len(width))
+    if len(j):
+        mirrored, start = signs[k] * offset.take(j, axis=1), signs[k] * quantiles[k, j]
+        roots = _solve(weights, mirrored, sharp.take(j, axis=1), start, dof, *goals[:, k])
+        quantiles[k, j] = signs[k] * roots
     return list(quantiles)
 
 
