@@ -5,10 +5,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import logsumexp
 
 from bayesreg.data.rows import row_blocks
 from bayesreg.distributions import Normal
+from bayesreg.exact.quadrature import log_sum_exp
 from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import cdf, log_density, mixture_quantiles
 from bayesreg.linear.decomposition import Functionals
@@ -137,9 +137,8 @@ class Mixture:
 
     def log_density(self, f: Functionals, noise: np.ndarray, values: np.ndarray) -> np.ndarray:
         x, scale = self._standardised(f, noise, values)
-        log_weights = self.nodes.log_weights.reshape(-1, 1)
         terms = log_density(x * x, self.nodes.dof) - np.log(scale)
-        return logsumexp(terms + (log_weights - logsumexp(log_weights)), axis=0)
+        return log_sum_exp(terms + self.nodes.log_shares)
 
     def cdf(self, f: Functionals, noise: np.ndarray, values: np.ndarray) -> np.ndarray:
         return self.nodes.weights @ cdf(self._standardised(f, noise, values)[0], self.nodes.dof)

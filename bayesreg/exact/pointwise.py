@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import logsumexp, polygamma
+from scipy.special import polygamma
 
 from bayesreg.answers import Pointwise
 from bayesreg.errors import listing
 from bayesreg.exact.marginal import LOG_2PI, Likelihood, ScaleModel, Terms
 from bayesreg.exact.mixture import intercept_lost
-from bayesreg.exact.quadrature import DEPTH
+from bayesreg.exact.quadrature import DEPTH, log_sum_exp
 from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import log_density, log_peak
 from bayesreg.linear.decomposition import Decomposition, TrainingBlock
@@ -80,7 +80,6 @@ class RowRule:
 
     model: ScaleModel
     nodes: Nodes
-    log_weights: np.ndarray
     rim: np.ndarray
     lost: np.ndarray
 
@@ -93,10 +92,9 @@ class RowRule:
             across = np.arange(math.log(spectrum.s[-1]) - 2, math.log(spectrum.s[0]) + 2, 2.0)
             u = np.concatenate([u, across[(across < u[0]) | (across > u[-1])]])
         nodes = scales.nodes_at(u)
-        log_weights = nodes.log_weights.reshape(-1, 1) - nodes.log_weights.max()
-        rim = log_weights[:, 0] < 4 - DEPTH
+        rim = nodes.log_weights.ravel() < nodes.log_weights.max() + 4 - DEPTH
         lost = spectrum.lost(nodes.penalties) * (model.ridge is not None)
-        return cls(model, nodes, log_weights - logsumexp(log_weights), rim.astype(float), lost)
+        return cls(model, nodes, rim.astype(float), lost)
 
     def evaluate(self, block: TrainingBlock) -> np.ndarray:
         """Rows: LOO (NaN where it needs `refitted_loo`), lppd and p_waic."""
@@ -134,7 +132,7 @@ class RowRule:
             surprise = np.log1p(np.minimum(x, 0.999 * m) / -m) * (-(m - 1) / 2)
             constant = log_peak(m - 1) + math.log1p(-1 / m) / 2
         surprise -= np.log(d) / 2
-        surprise += self.log_weights - base - constant
+        surprise += self.nodes.log_shares - base - constant
         top = surprise.max(axis=0)
         surprise -= top
         shares = np.exp(surprise, out=surprise)
@@ -150,10 +148,8 @@ class RowRule:
         widened = 1 + H
         terms = log_density(x / widened, self.nodes.dof)
         terms -= np.log(widened) / 2
-        terms += self.log_weights + base
-        top = terms.max(axis=0)
-        terms -= top
-        lppd = top + np.log(np.exp(terms, out=terms).sum(axis=0))
+        terms += self.nodes.log_shares + base
+        lppd = log_sum_exp(terms)
 
         within = weights @ (H * (H / 2 + x))
         if math.isfinite(k):

@@ -86,7 +86,7 @@ class ExactPosterior:
             mean = self.mixture.mean(terms)
             sd, *quantiles = describe(terms)
             parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
-        table = np.concatenate([*parts, self._scale_rows(levels)])
+        table = np.concatenate([*parts, self.scale_rows(levels)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
         return pd.DataFrame(table, index, _SUMMARY_COLUMNS, copy=False)
 
@@ -113,7 +113,8 @@ class ExactPosterior:
         shrunk = finite(lambda dt, dw: power * min(dt, dw)) | ~f.scores.any(axis=1)
         return shrunk & (of_eps | ~unshrunk) & (of_w | (f.null == 0))
 
-    def _scale_rows(self, levels: np.ndarray) -> np.ndarray:
+    def scale_rows(self, levels: np.ndarray) -> np.ndarray:
+        """The summary's `SCALE_ROWS`. `levels` are those of the median and the interval's ends."""
         scales, spectrum, ratio = self.scales, self.model.spectrum, self.scales.log_ratio
 
         def row(line: Line, quantiles: np.ndarray, power: int, *of: int) -> list[float]:
@@ -149,15 +150,20 @@ class ExactPosterior:
         known = None if isinstance(sigma, ScaleDistribution) else sigma
         return RidgeFit(self.decomposition, self.scales.mode[0], None, known)
 
-    def plug_in(self) -> PlugIn:
+    @property
+    def plug_in_note(self) -> str:
         closed, spectrum = self.closed_form, self.model.spectrum
+        if math.isnan(closed.log_likelihood):
+            return "AIC is undefined: the fit is exact, so the likelihood has no maximum."
+        if spectrum.r == spectrum.m and closed.known_sigma_eps is None:
+            return "The columns can fit y exactly, so AIC rewards too small a penalty; prefer LOO."
+        return ""
+
+    def plug_in(self) -> PlugIn:
+        closed, spectrum, note = self.closed_form, self.model.spectrum, self.plug_in_note
         n_parameters = closed.df + (closed.known_sigma_eps is None)
         if math.isnan(closed.log_likelihood):
-            note = "AIC is undefined: the fit is exact, so the likelihood has no maximum."
             return PlugIn(np.full(spectrum.n, np.nan), closed.df, n_parameters, note)
-        note = ""
-        if spectrum.r == spectrum.m and closed.known_sigma_eps is None:
-            note = "The columns can fit y exactly, so AIC rewards too small a penalty; prefer LOO."
         variance = closed.train_mse if closed.known_sigma_eps is None else closed.sigma_eps**2
         precision = self.decomposition.root_weights**2 / variance
         squares = closed.residuals.to_numpy() ** 2 * precision

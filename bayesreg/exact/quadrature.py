@@ -72,6 +72,13 @@ class Grid:
         return even(low, high, int(np.max(((high - low) * cycles)[self.matters])) + 3)
 
 
+def log_sum_exp(terms: np.ndarray) -> np.ndarray:
+    """Over the first axis, overwriting `terms`. SciPy's costs more than a small fit's own work."""
+    top = terms.max(axis=0)
+    terms -= top
+    return top + np.log(np.exp(terms, out=terms).sum(axis=0))
+
+
 def even(low: np.ndarray, high: np.ndarray, count: int) -> np.ndarray:
     return low[:, None] + (high - low)[:, None] * (np.arange(count) / (count - 1))
 

@@ -32,6 +32,12 @@ class Nodes:
         weights = np.exp(self.log_weights - self.log_weights.max()).ravel()
         return weights / weights.sum()
 
+    @cached_property
+    def log_shares(self) -> np.ndarray:
+        """(J·L, 1) the log of `weights`, which keeps those that underflow."""
+        column = self.log_weights.reshape(-1, 1) - self.log_weights.max()
+        return column - np.log(np.exp(column).sum())
+
 
 @dataclass(frozen=True, eq=False)
 class ScalePosterior:

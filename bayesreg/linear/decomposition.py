@@ -176,10 +176,11 @@ class Decomposition:
     def centred(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted means of y's columns (n, K), and y about them times the root weights."""
         level = np.zeros(y.shape[1])
-        v = self.root_weights**2
-        for _ in range(2 * self.design.intercept):
-            mean = v @ y / self.design.moments.total_weight
-            y, level = y - mean, level + mean
+        if self.design.intercept:
+            shares = self.root_weights**2 / self.design.moments.total_weight
+            y = y - (rough := shares @ y)
+            y -= (rest := shares @ y)
+            level = rough + rest
         return level, y if self.design.weights is None else y * self.root_weights[:, None]
 
     @property
@@ -212,14 +213,14 @@ class Decomposition:
         rounding = np.abs(level) + np.sqrt(total / total_weight)
         if len(self.s) == self.m:
             rss0[:] = 0
-        elif (close := rss0 <= total * max(1e12 * self.factors.accuracy, CANCELS)).any():
+        elif (close := rss0 <= total * max(1e10 * self.factors.accuracy, CANCELS)).any():
             residuals = centred[:, close] - self.combination(z[:, close])
             correction = self.coordinates(residuals)
             z[:, close] += correction
             direct = _squares(residuals) - _squares(correction)
-            sizes = np.abs(design.scaling.center) + np.sqrt(design.moments.squares / total_weight)
+            columns = np.abs(design.scaling.center) + np.sqrt(design.moments.squares / total_weight)
             terms = np.linalg.norm(
-                self.weights(z[:, close]).T * design.scaling.factor * sizes, axis=1
+                self.weights(z[:, close]).T * design.scaling.factor * columns, axis=1
             )
             noise = total_weight * (4 * EPS * (rounding[close] + terms)) ** 2
             rss0[close] = np.where(direct > np.minimum(noise, 1e-12 * total[close]), direct, 0)
@@ -228,8 +229,9 @@ class Decomposition:
         log_weights = 0.0 if design.weights is None else float(np.log(design.weights).sum())
         volume = self.factors.flat_log_volume + design.intercept * np.log(total_weight) / 2
         shared = design.intercept / total_weight, log_weights / 2 - volume, log_weights
+        sizes = design.n, self.m, self.s
         return [
-            Spectrum(design.n, self.m, self.s, *own, *shared)
+            Spectrum(*sizes, *own, *shared)
             for own in zip(z.T, rss0.tolist(), level.tolist(), strict=True)
         ]
 

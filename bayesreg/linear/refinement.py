@@ -24,6 +24,7 @@ def least_squares(decomposition: Decomposition) -> np.ndarray:
     if (
         not len(spectrum.coordinates)
         or decomposition.deficient
+        or design.streamed
         or not isinstance(design.basis, np.ndarray)
     ):
         return solution

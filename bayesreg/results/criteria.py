@@ -9,13 +9,18 @@ from bayesreg.linear.scores import information_criteria
 KINDS = ("aic", "aicc", "waic", "loo")
 
 
+def parameter_charge(n_parameters: float, n: int, kind: str, note: str) -> tuple[float, str]:
+    """What AIC or AICc takes from the log-likelihood, and `note` or the reason that it is NaN."""
+    charge = float(information_criteria(0.0, n_parameters, n)[kind]) / 2
+    if np.isnan(charge) and not np.isnan(n_parameters):
+        note = f"AICc is undefined: it needs more than {n_parameters + 1:.1f} rows."
+    return charge, note
+
+
 def plug_in_terms(plug_in: PlugIn, kind: str) -> Pointwise:
     """−AIC/2 or −AICc/2 by row, each row taking an equal share of the charge for parameters."""
     n = len(plug_in.log_likelihood)
-    charge = float(information_criteria(0.0, plug_in.n_parameters, n)[kind]) / 2
-    note = plug_in.note
-    if np.isnan(charge) and not np.isnan(plug_in.n_parameters):
-        note = f"AICc is undefined: it needs more than {plug_in.n_parameters + 1:.1f} rows."
+    charge, note = parameter_charge(plug_in.n_parameters, n, kind, plug_in.note)
     return Pointwise(plug_in.log_likelihood - charge / n, np.full(n, charge / n), note=note)
 
 
