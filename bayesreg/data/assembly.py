@@ -1,7 +1,7 @@
 """The fields of a `Design`, from a formula and a table or from arrays."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +17,7 @@ from bayesreg.data.arrays import (
 )
 from bayesreg.data.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
 from bayesreg.data.encoders import FormulaEncoder, learn_encoder
-from bayesreg.data.formulas import Formula, columns_in, read_formula, term_name
+from bayesreg.data.formulas import Formula, read_formula, term_name
 from bayesreg.data.origins import move_far_columns, undo_origins
 from bayesreg.data.response import learn_response
 from bayesreg.data.rows import Matrix
@@ -33,28 +33,35 @@ def _named(given: Mapping[str, Any]) -> set[str]:
     return {source for source in given.values() if isinstance(source, str)}
 
 
+def formula_on(text: str, table: pd.DataFrame, reserved: Collection[str]) -> Formula:
+    names = table.columns.tolist()
+    labels = {name for name, kind in zip(names, table.dtypes, strict=True) if not is_numeric(kind)}
+    return read_formula(text, names, labels, reserved)
+
+
+def leave_out(formula: Formula, reasons: Mapping[str, str]) -> tuple[Formula, list[str]]:
+    """The formula without the columns that `.` passes over, and a note of them."""
+    if not reasons:
+        return formula, []
+    terms = tuple(term for term in formula.terms if not any(f.name in reasons for f in term))
+    why = listing(f"{show(name)}, which {reason}" for name, reason in reasons.items())
+    note = f"The . in the formula leaves out {why}. To use such a column, name it in the formula."
+    return replace(formula, terms=terms), [note]
+
+
 def _resolve(
     text: str, table: pd.DataFrame, given: Mapping[str, Any], declared: Iterable[str] = ()
 ) -> tuple[Formula, Columns, list[str]]:
     """The formula without what `.` passes over, the columns that it reads, and notes."""
-    names, reserved = table.columns.tolist(), _named(given)
-    labels = {name for name, kind in zip(names, table.dtypes, strict=True) if not is_numeric(kind)}
-    formula = read_formula(text, names, labels, reserved)
-
-    def read(formula: Formula) -> Columns:
-        parts = [(formula.response,), *formula.terms, formula.offsets]
-        return Columns(pick(table, [*columns_in(parts), *reserved]))
-
-    columns = read(formula)
+    reserved = _named(given)
+    formula = formula_on(text, table, reserved)
+    columns = Columns(pick(table, [*formula.columns, *reserved]))
     counts = row_values(given["counts"], "counts", table, table.index)
     reasons = left_out(columns, formula.swept.difference(declared), counts)
-    if not reasons:
-        return formula, columns, []
-    terms = tuple(term for term in formula.terms if not any(f.name in reasons for f in term))
-    formula = replace(formula, terms=terms)
-    why = listing(f"{show(name)}, which {reason}" for name, reason in reasons.items())
-    note = f"The . in the formula leaves out {why}. To use such a column, name it in the formula."
-    return formula, read(formula), [note]
+    formula, notes = leave_out(formula, reasons)
+    if notes:
+        columns = Columns(pick(table, [*formula.columns, *reserved]))
+    return formula, columns, notes
 
 
 def complete_rows(
@@ -101,12 +108,7 @@ def formula_fields(
         standardize=standardize,
         levels=levels,
     )
-    for name, found in encoder.levels.items():
-        if name not in levels and identifies_rows(len(found), len(y)):
-            notes.append(
-                f"{show(name)} is an identifier: it has {len(found):,} levels in {len(y):,} rows, "
-                "so it cannot help to predict another row. Leave it out of the formula."
-            )
+    notes += identifier_notes(encoder, levels, len(y))
     sources = Sources.of(given["weights"], given["offset"], formula.offsets)
     return {
         **encoded_fields(encoder, basis),
@@ -118,6 +120,15 @@ def formula_fields(
         "formula": text,
         "table": columns.table,
     }
+
+
+def identifier_notes(encoder: FormulaEncoder, declared: Collection[str], n: int) -> list[str]:
+    return [
+        f"{show(name)} is an identifier: it has {len(found):,} levels in {n:,} rows, "
+        "so it cannot help to predict another row. Leave it out of the formula."
+        for name, found in encoder.levels.items()
+        if name not in declared and identifies_rows(len(found), n)
+    ]
 
 
 def encoded_fields(encoder: FormulaEncoder | ArrayEncoder, basis: Matrix) -> Fields:
@@ -183,7 +194,7 @@ def _row_fields(sample: Sample, index: pd.Index, notes: list[str]) -> Fields:
         "positions": np.arange(len(index)) if rows is None else rows,
         "weights": sample.weights,
         "dropped": sample.dropped,
-        "notes": (*notes, *sample.notes),
+        "notes": (*notes, *sample.losses.notes()),
     }
 
 
@@ -232,7 +243,7 @@ def penalized_mask(unpenalized: Any, terms: Mapping[str, slice], width: int) -> 
 
 def constant_note(fields: Fields) -> tuple[str, ...]:
     """Name the columns that do not vary. Most are ruled out by a glance at a few rows."""
-    basis, features, terms = fields["basis"], fields["features"], fields["terms"]
+    basis = fields["basis"]
     n, p = basis.shape
     suspects = np.arange(p)
     if isinstance(basis, np.ndarray):
@@ -253,6 +264,11 @@ def constant_note(fields: Fields) -> tuple[str, ...]:
         constant[suspects] = learn_scaling(moments, intercept=intercept, standardize=True).constant
     for columns in fields.get("shared_scales", ()):
         constant[columns] = constant[columns].all()
+    return name_constants(fields, constant)
+
+
+def name_constants(fields: Fields, constant: np.ndarray) -> tuple[str, ...]:
+    features, terms = fields["features"], fields["terms"]
     names = [features[j] for j in np.flatnonzero(constant)]
     if fields.get("formula"):
         names += [name for name, columns in terms.items() if columns.start == columns.stop]

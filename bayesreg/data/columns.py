@@ -58,7 +58,8 @@ def as_table(data: Any) -> pd.DataFrame:
     else:
         raise InputError(
             f"Expected a table with named columns, not a {type(data).__name__}. Pass a pandas or "
-            "Polars DataFrame or a dict of columns; `read_table` reads a file."
+            "Polars DataFrame or a dict of columns; `read_table` reads a file, and `fit_stream` "
+            "fits files and Dask collections in chunks."
         )
     if table.columns.nlevels > 1:
         raise InputError("The table has several rows of column names. Flatten them into one.")
@@ -197,7 +198,14 @@ def parse_numbers(labels: Sequence[Level]) -> np.ndarray:
 
 
 def as_level(value: Any) -> Level:
-    """A label that JSON can hold."""
+    """A label that JSON can hold. A gap makes floats of a column's integers, so 2.0 is 2."""
+    value = as_plain(value)
+    whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
+    return int(value) if whole else value
+
+
+def as_plain(value: Any) -> Level:
+    """A cell as one of JSON's types."""
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
     if isinstance(value, str | int | float):
         return value

@@ -17,7 +17,8 @@ class Coding(NamedTuple):
 
     def dense(self) -> np.ndarray:
         matrix = np.zeros((len(self.values), self.width))
-        np.add.at(matrix, (np.arange(len(matrix))[:, None], self.positions), self.values)
+        if self.width:
+            np.add.at(matrix, (np.arange(len(matrix))[:, None], self.positions), self.values)
         return matrix
 
 

@@ -246,12 +246,17 @@ class Design:
             ("columns", f"{self.p:,}, {scale}, {'with an' if self.intercept else 'no'} intercept"),
             ("terms", quoted(self.terms, 12)),
             ("unpenalised", quoted(free, 12)),
-            ("weights", "precisions" * (self.weights is not None)),
-            ("offset", "added to the linear predictor" * (self.offset is not None)),
+            *self._row_facts(),
             *(("note", note) for note in self.notes),
         ]
         printable = ("".join(c if c.isprintable() else "?" for c in text) for _, text in facts)
         return [(key, text) for (key, _), text in zip(facts, printable, strict=True) if text]
+
+    def _row_facts(self) -> list[tuple[str, str]]:
+        return [
+            ("weights", "precisions" * (self.weights is not None)),
+            ("offset", "added to the linear predictor" * (self.offset is not None)),
+        ]
 
     def __repr__(self) -> str:
         return "\n".join(["Design", *(f"  {key:<12} {text}" for key, text in self._facts())])

@@ -85,10 +85,11 @@ class FormulaEncoder:
                 levels = self.levels[factor.name]
                 values[factor] = level_codes(value, levels, factor.name, columns.index)
             else:
-                values[factor] = _numeric(factor, value, columns.index)
-        return from_origins(self._assemble(columns, values), self.origins, self.layout.features)
+                values[factor] = numeric_columns(factor, value, columns.index)
+        return from_origins(self.assemble(columns, values), self.origins, self.layout.features)
 
-    def _assemble(self, columns: Columns, values: _Values) -> Matrix:
+    def assemble(self, columns: Columns, values: _Values) -> Matrix:
+        """The basis, from each factor's level codes or (n, k) numbers."""
         layout, n = self.layout, len(columns.index)
         names, positions = list(layout.plain), list(layout.plain.values())
         plain = columns.matrix(names)
@@ -104,13 +105,14 @@ class FormulaEncoder:
             else:
                 basis[:, positions] = plain
             for block in layout.blocks:
-                parts = [self._dense(block, factor, values[factor]) for factor in block.factors]
+                parts = [self.dense(block, factor, values[factor]) for factor in block.factors]
                 basis[:, block.columns] = reduce(_row_products, parts)
                 if block.weight != 1:
                     basis[:, block.columns] *= block.weight
         return basis
 
-    def _dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
+    def dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
+        """The columns that a factor brings to the products of a block."""
         if factor.name in self.levels:
             return block.coding(factor, len(self.levels[factor.name])).dense()[value]
         if factor in block.centred:
@@ -132,7 +134,7 @@ class FormulaEncoder:
                         coding = block.coding(factor, len(self.levels[factor.name]))
                         own, at = coding.values[value], coding.positions[value]
                     else:
-                        own, at = self._dense(block, factor, value), np.arange(width)[None]
+                        own, at = self.dense(block, factor, value), np.arange(width)[None]
                     entry = _row_products(entry, own)
                     place = (place[:, None, :] + stride * at[:, :, None]).reshape(entry.shape)
                     stride *= width
@@ -153,7 +155,7 @@ def _row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
     return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), fast.shape[1] * slow.shape[1])
 
 
-def _numeric(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
+def numeric_columns(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
     """The factor's (n, k) columns."""
     value = as_numbers(value)
     if value.ndim == 0 or len(value) != len(index):
@@ -163,12 +165,25 @@ def _numeric(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
     return value
 
 
-def _given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
+def given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
     """Levels are given under the factor's name, or for `C(g)` under the column's."""
     match factor.tree:
         case Call("C", (Column(name), *_)) if factor.name not in given:
             return given.get(name)
     return given.get(factor.name)
+
+
+def is_mostly_zeros(layout: Layout, rows: int) -> bool:
+    """Whether a basis of so many rows is better kept sparse."""
+    large = layout.width >= _SPARSE_COLUMNS or rows * layout.width >= _SPARSE_CELLS
+    return large and 4 * layout.stored() <= layout.width
+
+
+def basis_labels(factor: Factor, value: Any) -> list[str] | None:
+    """The names of a factor's columns, if it is a basis such as `poly(x, 3)`."""
+    if np.ndim(value) == 2 and (function := getattr(factor.tree, "function", "")) in BASES:
+        return column_labels(function, value.shape[1])
+    return None
 
 
 def learn_encoder(
@@ -190,7 +205,7 @@ def learn_encoder(
         if name in columns.numeric and not (factor.computed or factor in crossed or name in levels):
             continue
         value = evaluate(factor.tree, columns, encoder.learned, learn=True)
-        if (given := _given_levels(factor, levels)) is not None:
+        if (given := given_levels(factor, levels)) is not None:
             encoder.levels[name] = list(dict.fromkeys(map(as_level, given)))
         elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
             codes, encoder.levels[name] = coded
@@ -200,23 +215,22 @@ def learn_encoder(
                 codes = level_codes(value, stated, name, columns.index)
             values[factor], encoder.levels[name] = codes, stated
             continue
-        values[factor] = _numeric(factor, value, columns.index)
+        values[factor] = numeric_columns(factor, value, columns.index)
         check_size(n, width := width + values[factor].shape[1])
-        if np.ndim(value) == 2 and (function := getattr(factor.tree, "function", "")) in BASES:
-            encoder.labels[name] = column_labels(function, value.shape[1])
+        if labels := basis_labels(factor, value):
+            encoder.labels[name] = labels
 
     layout = encoder.layout
-    stored = layout.stored()
-    large = layout.width >= _SPARSE_COLUMNS or n * layout.width >= _SPARSE_CELLS
-    sparse = large and 4 * stored <= layout.width
-    check_size(n, layout.width, stored=stored if sparse else None)
+    sparse = is_mostly_zeros(layout, n)
+    check_size(n, layout.width, stored=layout.stored() if sparse else None)
     for factor in {f for block in layout.blocks for f in block.centred | block.scaled}:
         mean = np.average(values[factor], axis=0, weights=weights)
+        mean += np.average(values[factor] - mean, axis=0, weights=weights)  # to the last digit
         spread = np.sqrt(np.average((values[factor] - mean) ** 2, axis=0, weights=weights))
         encoder.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
     if sparse:
         encoder = replace(encoder, sparse=True)
-    basis = encoder._assemble(columns, values)
+    basis = encoder.assemble(columns, values)
     if not layout.blocks:
         basis = np.array(basis, order="C")
     elif crossed and not sparse:

@@ -104,8 +104,13 @@ _FUNCTIONS = sorted(filter(str.isidentifier, [*_ON_NUMBERS, *_ON_COLUMNS, *BASES
 _DEFAULTS = {("extrapolation", "extend"), ("constraints", "center")}
 
 
-def evaluate(node: Node, columns: Columns, learned: dict[str, State], *, learn: bool) -> Any:
-    """An array, or a Series of labels. With `learn`, bases add what they learn to `learned`."""
+def evaluate(
+    node: Node, columns: Columns, learned: dict[str, State], *, learn: bool, most: int | None = None
+) -> Any:
+    """An array, or a Series of labels. With `learn`, bases add what they learn to `learned`.
+
+    A basis, which learns from all the rows, gives its columns for the first `most`.
+    """
     if isinstance(node, Column):
         return columns[node.name]
     if not isinstance(node, Call):
@@ -136,7 +141,7 @@ def evaluate(node: Node, columns: Columns, learned: dict[str, State], *, learn: 
             if learn and node.text not in learned:
                 settings = [_whole(arg) for arg in args[1:]]
                 learned[node.text] = _call(learner, node, [x, *settings], keywords)
-            return expand(x, learned[node.text])
+            return expand(x[:most], learned[node.text])
     except InputError:
         raise
     except (ValueError, TypeError, AttributeError, IndexError) as error:

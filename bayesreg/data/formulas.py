@@ -34,6 +34,11 @@ class Formula:
     offsets: tuple[Factor, ...]
     swept: frozenset[str]
 
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the table that it reads."""
+        return columns_in([(self.response,), *self.terms, self.offsets])
+
 
 def term_name(term: Term) -> str:
     return term[0].name if len(term) == 1 else ":".join(factor.name for factor in term)

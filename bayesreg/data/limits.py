@@ -10,6 +10,7 @@ MAX_MAP_ENTRIES = 6_000_000  # in the map from contrasts to reported coefficient
 MAX_BASIS = 2_000  # columns of one spline, radial or Fourier basis
 MAX_DEGREE = 100
 MAX_REPEATED_ROWS = 20_000_000
+MAX_STREAMED_COLUMNS = 3_000  # a summary holds their square
 
 
 def check_size(rows: int, columns: int, *, stored: int | None = None) -> None:

@@ -1,5 +1,6 @@
 """Which rows a design uses: gaps dropped, counts repeated, weights and offsets lined up."""
 
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -98,6 +99,45 @@ def describe_gaps(gaps: Mapping[str, int]) -> str:
 
 
 @dataclass(frozen=True)
+class Losses:
+    """Of so many `rows`, those left out as `incomplete` or `unweighted`, and the gaps by column."""
+
+    rows: int = 0
+    incomplete: int = 0
+    unweighted: int = 0
+    gaps: Mapping[str, int] = field(default_factory=dict)
+
+    def __add__(self, other: "Losses") -> "Losses":
+        return Losses(
+            self.rows + other.rows,
+            self.incomplete + other.incomplete,
+            self.unweighted + other.unweighted,
+            dict(Counter(self.gaps) + Counter(other.gaps)),
+        )
+
+    def notes(self) -> tuple[str, ...]:
+        incomplete = (
+            f"Dropped {self.incomplete:,} of {self.rows:,} rows with missing values "
+            f"({describe_gaps(self.gaps)}). To keep them, fill the gaps or leave those columns out."
+        )
+        unweighted = (
+            f"Dropped {self.unweighted:,} of {self.rows:,} rows with weight 0. "
+            "Give them a positive weight to use them."
+        )
+        return (incomplete,) * bool(self.incomplete) + (unweighted,) * bool(self.unweighted)
+
+    def nothing_left(self) -> InputError:
+        if not self.rows:
+            return InputError("There are no rows. Check the table and any filter applied to it.")
+        if self.incomplete == self.rows:
+            return InputError(
+                f"All {self.rows:,} rows have missing values ({describe_gaps(self.gaps)}). "
+                "Leave out the emptiest columns."
+            )
+        return InputError("Every row has a weight or count of 0. Make some of them positive.")
+
+
+@dataclass(frozen=True)
 class Sample:
     """`positions` in the user's table (None for all, once each), and their weights and offsets."""
 
@@ -105,10 +145,27 @@ class Sample:
     weights: np.ndarray | None
     offset: np.ndarray | None
     dropped: pd.Index
-    notes: tuple[str, ...]
+    losses: Losses
+
+    def __len__(self) -> int:
+        return self.losses.rows if self.positions is None else len(self.positions)
 
 
 def choose_rows(
+    index: pd.Index,
+    gaps: Mapping[str, np.ndarray],
+    table: pd.DataFrame | None,
+    width: int,
+    **given: Any,
+) -> Sample:
+    """As `sift_rows`, for a whole table, of which some rows must be left."""
+    sample = sift_rows(index, gaps, table, width, **given)
+    if not len(sample):
+        raise sample.losses.nothing_left()
+    return sample
+
+
+def sift_rows(
     index: pd.Index,
     gaps: Mapping[str, np.ndarray],
     table: pd.DataFrame | None,
@@ -119,9 +176,7 @@ def choose_rows(
     offset: Any,
 ) -> Sample:
     """`gaps` marks the missing cells of each column; a row holds about `width` numbers."""
-    n, notes = len(index), []
-    if n == 0:
-        raise InputError("There are no rows. Check the table and any filter applied to it.")
+    n = len(index)
     given = {"weights": weights, "counts": counts, "offset": offset}
     values = {what: row_values(source, what, table, index) for what, source in given.items()}
     gaps = dict(gaps)
@@ -131,25 +186,14 @@ def choose_rows(
     keep = np.ones(n, dtype=bool)
     for missing in gaps.values():
         keep &= ~missing
-    if gaps:
-        where = describe_gaps({name: int(missing.sum()) for name, missing in gaps.items()})
-        if not keep.any():
-            raise InputError(
-                f"All {n:,} rows have missing values ({where}). Leave out the emptiest columns."
-            )
-        notes.append(
-            f"Dropped {n - keep.sum():,} of {n:,} rows with missing values ({where}). "
-            "To keep them, fill the gaps or leave those columns out."
-        )
+    complete = int(np.count_nonzero(keep))
     weights, counts, offset = values.values()
-    if weights is not None and (unweighted := keep & (weights == 0)).any():
-        keep &= ~unweighted
-        notes.append(
-            f"Dropped {unweighted.sum():,} of {n:,} rows with weight 0. "
-            "Give them a positive weight to use them."
-        )
-    if keep.all() and counts is None:
-        return Sample(None, weights, offset, NO_ROWS, ())
+    if weights is not None:
+        keep &= weights != 0
+    kept = int(np.count_nonzero(keep))
+    losses = Losses(n, n - complete, complete - kept, {k: int(v.sum()) for k, v in gaps.items()})
+    if kept == n and counts is None:
+        return Sample(None, weights, offset, NO_ROWS, losses)
     positions = np.flatnonzero(keep)
     if counts is not None:
         if (total := counts[positions].sum()) > MAX_REPEATED_ROWS:
@@ -159,7 +203,5 @@ def choose_rows(
             )
         check_size(int(total), width)
         positions = np.repeat(positions, counts[positions].astype(int))
-    if not positions.size:
-        raise InputError("Every row has a weight or count of 0. Make some of them positive.")
     weights, offset = (None if v is None else v[positions] for v in (weights, offset))
-    return Sample(positions, weights, offset, NO_ROWS if keep.all() else index[~keep], tuple(notes))
+    return Sample(positions, weights, offset, NO_ROWS if kept == n else index[~keep], losses)

@@ -11,7 +11,7 @@ import pyarrow as pa
 
 from bayesreg.data.arrays import ArrayEncoder
 from bayesreg.data.assembly import Fields, encoded_fields
-from bayesreg.data.columns import Columns, all_finite, as_level
+from bayesreg.data.columns import Columns, all_finite, as_plain
 from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.limits import MAX_BASIS, MAX_FACTORS, check_size
@@ -40,16 +40,31 @@ def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
         "version": _VERSION,
         **{name: design[name] for name in ("formula", "intercept", "standardize", "notes")},
         "encoder": {name: getattr(encoder, name) for name in encoder.__dataclass_fields__},
-        "response": {k: v for k, v in vars(response).items() if k != "original"},
+        "response": write_response(response),
         "sources": asdict(design["sources"]),
-        "index": _write_index(design["index"], "index", arrays),
-        "dropped": _write_index(design["dropped"], "dropped", arrays),
-        "table": None if table is None else _write_table(table, "table", arrays),
+        "index": write_index(design["index"], "index", arrays),
+        "dropped": write_index(design["dropped"], "dropped", arrays),
+        "table": None if table is None else write_table(table, "table", arrays),
     }
     return json.loads(json.dumps(state)), arrays
 
 
-def _write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, Any]:
+def write_response(response: Response) -> dict[str, Any]:
+    return {name: value for name, value in vars(response).items() if name != "original"}
+
+
+def read_response(saved: Mapping[str, Any], original: np.ndarray) -> Response:
+    levels, names = (None if saved[k] is None else tuple(saved[k]) for k in ("levels", "names"))
+    factor, learned = read_factor(saved["factor"]), read_learned(saved["learned"])
+    return Response(factor, original, levels, names, learned)
+
+
+def read_sources(saved: dict[str, Any]) -> Sources:
+    offsets = tuple(map(read_factor, saved["offset_terms"]))
+    return Sources(**saved | {"offset_terms": offsets, "learned": read_learned(saved["learned"])})
+
+
+def write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, Any]:
     """Floats as one matrix, mixed Python objects as JSON, and every other type through Arrow."""
     names, dtypes = table.columns.tolist(), table.dtypes.tolist()
     table = table.set_axis([str(j) for j in range(len(names))], axis=1).reset_index(drop=True)
@@ -71,7 +86,7 @@ def _write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, An
     return {"names": [*map(_to_json, names)], "floats": floats, "objects": objects, "mixed": mixed}
 
 
-def _read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> pd.DataFrame:
+def read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> pd.DataFrame:
     parts = [pd.DataFrame(index=pd.RangeIndex(n))]
     if state["floats"]:
         parts.append(pd.DataFrame(arrays[f"{key}_floats"], columns=[*map(str, state["floats"])]))
@@ -81,7 +96,7 @@ def _read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> 
         parts.append(arrow.to_pandas(integer_object_nulls=True))
     for name, cells in state["mixed"].items():
         parts.append(pd.Series([*map(_from_json, cells)], dtype=object).to_frame(name))
-    _require(all(len(part) == n for part in parts), f"the length of its {key}")
+    require(all(len(part) == n for part in parts), f"the length of its {key}")
     table = pd.concat(parts, axis=1)[[str(j) for j in range(len(state["names"]))]]
     if state["objects"]:
         table = table.astype({str(j): object for j in state["objects"]})
@@ -91,30 +106,30 @@ def _read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> 
 def _to_json(value: Any) -> Any:
     if isinstance(value, tuple):
         return [_to_json(part) for part in value]
-    return None if pd.isna(value) is True else as_level(value)
+    return None if pd.isna(value) is True else as_plain(value)
 
 
 def _from_json(value: Any) -> Any:
     return tuple(map(_from_json, value)) if isinstance(value, list) else value
 
 
-def _write_index(index: pd.Index, key: str, arrays: _Arrays) -> dict[str, Any]:
+def write_index(index: pd.Index, key: str, arrays: _Arrays) -> dict[str, Any]:
     if isinstance(index, pd.RangeIndex):
         return {"range": [index.start, index.stop, index.step], "names": [_to_json(index.name)]}
     levels = {k: index.get_level_values(k) for k in range(index.nlevels)}
     frame = pd.DataFrame({k: pd.Series(level, dtype=level.dtype) for k, level in levels.items()})
-    return _write_table(frame.set_axis(index.names, axis=1), key, arrays) | {
+    return write_table(frame.set_axis(index.names, axis=1), key, arrays) | {
         "names": [*map(_to_json, index.names)],
         "length": len(index),
         "freq": getattr(index, "freqstr", None) if isinstance(index, pd.DatetimeIndex) else None,
     }
 
 
-def _read_index(state: Mapping[str, Any], key: str, arrays: Mapping) -> pd.Index:
+def read_index(state: Mapping[str, Any], key: str, arrays: Mapping) -> pd.Index:
     names = [*map(_from_json, state["names"])]
     if "range" in state:
         return pd.RangeIndex(*state["range"], name=names[0])
-    frame = _read_table(state, key, arrays, state["length"])
+    frame = read_table(state, key, arrays, state["length"])
     if len(names) > 1:
         return pd.MultiIndex.from_frame(frame).set_names(names)
     index = pd.Index(frame["0"], dtype=frame["0"].dtype, tupleize_cols=False).set_names(names)
@@ -144,23 +159,23 @@ def read_state(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fi
         ) from None
 
 
-def _require(condition: Any, what: str) -> None:
+def require(condition: Any, what: str) -> None:
     if not condition:
         raise ValueError(f"{what} does not fit")
 
 
-def _factor(saved: list[Any]) -> Factor:
+def read_factor(saved: list[Any]) -> Factor:
     name, computed = saved
-    _require(isinstance(name, str), "a factor's name")
+    require(isinstance(name, str), "a factor's name")
     return Factor(name, bool(computed))
 
 
-def _learned(saved: dict[str, Any]) -> dict[str, Any]:
+def read_learned(saved: dict[str, Any]) -> dict[str, Any]:
     for state in saved.values():
         for value in state.values():
             numbers = np.array(value, dtype=float)
-            _require(numbers.size <= MAX_BASIS + 2 and np.isfinite(numbers).all(), "a basis")
-        _require(0 <= state.get("degree", 0) <= MAX_BASIS, "a degree")
+            require(numbers.size <= MAX_BASIS + 2 and np.isfinite(numbers).all(), "a basis")
+        require(0 <= state.get("degree", 0) <= MAX_BASIS, "a degree")
     return saved
 
 
@@ -168,18 +183,18 @@ def _origins(saved: dict[str, Any]) -> Origins:
     return tuple((str(name), float(origin)) for name, origin in saved["origins"])
 
 
-def _numbers(values: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
+def read_numbers(values: np.ndarray, shape: tuple[int, ...], what: str) -> np.ndarray:
     values = np.array(values, dtype=float, order="C")
-    _require(values.shape == shape and all_finite(values), what)
+    require(values.shape == shape and all_finite(values), what)
     return values
 
 
 def _read_basis(arrays: Mapping[str, np.ndarray], shape: tuple[int, int]) -> Matrix:
     if "basis" in arrays:
-        return _numbers(arrays["basis"], shape, "the basis")
+        return read_numbers(arrays["basis"], shape, "the basis")
     from scipy import sparse
 
-    data = _numbers(arrays["basis_data"], arrays["basis_indices"].shape, "the basis")
+    data = read_numbers(arrays["basis_data"], arrays["basis_indices"].shape, "the basis")
     basis = sparse.csr_array((data, arrays["basis_indices"], arrays["basis_indptr"]), shape)
     basis.check_format(full_check=True)
     return basis
@@ -191,51 +206,45 @@ def _read_encoder(saved: dict[str, Any], arrays: Mapping[str, np.ndarray], n: in
         columns = tuple(map(str, saved["columns"]))
         matrix = ArrayEncoder(columns, saved["named"], kept, _origins(saved))
         return encoded_fields(matrix, _read_basis(arrays, (n, len(matrix.features))))
-    terms = tuple(tuple(map(_factor, term)) for term in saved["terms"])
-    _require(all(0 < len(term) <= MAX_FACTORS for term in terms), "a term")
+    terms = tuple(tuple(map(read_factor, term)) for term in saved["terms"])
+    require(all(0 < len(term) <= MAX_FACTORS for term in terms), "a term")
     saved = saved | {"terms": terms, "origins": _origins(saved)}
     encoder = FormulaEncoder(**saved)
-    _learned(encoder.learned)
+    read_learned(encoder.learned)
     check_size(0, encoder.layout.width)
     return encoded_fields(encoder, _read_basis(arrays, (n, encoder.layout.width)))
 
 
 def _read(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
-    index = _read_index(state["index"], "index", arrays)
+    index = read_index(state["index"], "index", arrays)
     n = len(index)
-    _require(n == len(arrays["y"]) > 0, "the index")
+    require(n == len(arrays["y"]) > 0, "the index")
     made = _read_encoder(state["encoder"], arrays, n)
-    saved = state["response"]
-    levels, names = (None if saved[k] is None else tuple(saved[k]) for k in ("levels", "names"))
+    names = state["response"]["names"]
     shape = (n,) if names is None else (n, len(names))
-    original = _numbers(arrays["original"], shape, "the response")
-    response = Response(
-        _factor(saved["factor"]), original, levels, names, _learned(saved["learned"])
-    )
-    saved = state["sources"]
-    offsets = tuple(map(_factor, saved["offset_terms"]))
-    sources = Sources(**saved | {"offset_terms": offsets, "learned": _learned(saved["learned"])})
+    original = read_numbers(arrays["original"], shape, "the response")
+    response, sources = read_response(state["response"], original), read_sources(state["sources"])
     for name in ("weights", "offset"):
-        made[name] = _numbers(arrays[name], (n,), name) if name in arrays else None
-    _require(made["weights"] is None or made["weights"].min() > 0, "a weight")
+        made[name] = read_numbers(arrays[name], (n,), name) if name in arrays else None
+    require(made["weights"] is None or made["weights"].min() > 0, "a weight")
     table = None
     if (saved := state["table"]) is not None:
-        table = _read_table(saved, "table", arrays, n).set_axis(index)
+        table = read_table(saved, "table", arrays, n).set_axis(index)
         table.columns = pd.Index([*map(str, saved["names"])])
     if isinstance(made["encoder"], FormulaEncoder):
-        _require(isinstance(state["formula"], str) and table is not None, "the formula")
+        require(isinstance(state["formula"], str) and table is not None, "the formula")
         # Whatever the formula cannot compute is refused now, and not at the first prediction.
         first = Columns(table.iloc[:1])  # type: ignore[union-attr]
-        _require(made["encoder"].encode(first).shape == made["basis"][:1].shape, "the formula")
+        require(made["encoder"].encode(first).shape == made["basis"][:1].shape, "the formula")
         sources.total_offset(None, first)
         if response.factor.computed:
             response.encode(first)
     return made | {
-        "y": _numbers(arrays["y"], shape, "the response"),
+        "y": read_numbers(arrays["y"], shape, "the response"),
         "index": index,
-        "positions": _numbers(arrays["positions"], (n,), "the positions").astype(int),
-        "dropped": _read_index(state["dropped"], "dropped", arrays),
-        "penalized": _numbers(arrays["penalized"], (len(made["features"]),), "a penalty") != 0,
+        "positions": read_numbers(arrays["positions"], (n,), "the positions").astype(int),
+        "dropped": read_index(state["dropped"], "dropped", arrays),
+        "penalized": read_numbers(arrays["penalized"], (len(made["features"]),), "a penalty") != 0,
         "response": response,
         "sources": sources,
         "table": table,

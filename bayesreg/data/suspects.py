@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -59,10 +59,14 @@ def identifies_rows(levels: int, rows: float) -> bool:
     return (rows >= 4 and levels >= 0.9 * rows) or levels > max(50, 0.6 * rows)
 
 
+def named_like_identifiers(names: Iterable[str]) -> list[str]:
+    return list(filter(_ID_OR_ROW_NUMBER.fullmatch, names))
+
+
 def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None) -> dict[str, str]:
     """The columns that `.` should pass over, each with the reason."""
     reasons = {}
-    named = filter(_ID_OR_ROW_NUMBER.fullmatch, swept.intersection(columns.numeric))
+    named = named_like_identifiers(swept.intersection(columns.numeric))
     for name in sorted([*swept.intersection(columns.others), *named]):
         values = columns.table[name]
         if _holds_dates(values):
@@ -106,6 +110,11 @@ def categories(values: pd.Series, *, asked: bool) -> tuple[np.ndarray, list[Leve
     if _holds_numbers(values, labels):
         return None
     _refuse_numbers_as_text(values, labels)
+    refuse_lookalikes(name, labels)
+    return codes, labels
+
+
+def refuse_lookalikes(name: str, labels: Sequence[Level]) -> None:
     spellings: dict[str, list[Level]] = {}
     for label in labels:
         plain = " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
@@ -117,4 +126,3 @@ def categories(values: pd.Series, *, asked: bool) -> tuple[np.ndarray, list[Leve
                 f"{quoted(alike)}. To merge them write lower({quote(name)}), or read the file with "
                 f"lowercase=[{show(name)}]; to keep them apart write C({quote(name)})."
             )
-    return codes, labels

@@ -51,12 +51,7 @@ def _exact_fit(decomposition: Decomposition) -> str:
             "The response is constant, so the fit is exact and σε collapses to 0. "
             f"Check the column, or {_FIX_NOISE}."
         )
-    # Rows that agree in one random combination of their columns agree in all.
-    mixed = design.basis @ np.random.default_rng(0).random(design.p)
-    keys = pd.DataFrame({"x": mixed.astype(np.float32), "y": design.y})
-    repeated = keys.duplicated().sum()
-    if repeated and decomposition.spectrum.r + repeated >= decomposition.m:
-        rows = listing(design.index[keys.duplicated(keep=False).to_numpy()])
+    if not design.streamed and (rows := _duplicates(decomposition)):
         return (
             f"Rows {rows} are duplicates, and the columns can fit every distinct row exactly, so "
             f"σε collapses to 0. Remove the duplicate rows, or {_FIX_NOISE}."
@@ -65,3 +60,15 @@ def _exact_fit(decomposition: Decomposition) -> str:
         "The fit is exact: the columns reproduce the response with no noise, so σε collapses to "
         f"0. Check for a column derived from the response, use ridge(penalty=0), or {_FIX_NOISE}."
     )
+
+
+def _duplicates(decomposition: Decomposition) -> str:
+    """The duplicate rows, if they are all that keeps the columns from fitting any response."""
+    design = decomposition.design
+    # Rows that agree in one random combination of their columns agree in all.
+    mixed = design.basis @ np.random.default_rng(0).random(design.p)
+    keys = pd.DataFrame({"x": mixed.astype(np.float32), "y": design.y})
+    repeated = keys.duplicated().sum()
+    if repeated and decomposition.spectrum.r + repeated >= decomposition.m:
+        return listing(design.index[keys.duplicated(keep=False).to_numpy()])
+    return ""

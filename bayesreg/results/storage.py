@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping
+from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
@@ -9,14 +10,18 @@ import numpy as np
 
 from bayesreg.answers import Posterior
 from bayesreg.data.design import Design
+from bayesreg.data.summaries.design import StreamedDesign
+from bayesreg.data.summaries.state import read_summary, write_summary
 from bayesreg.descriptions import Description
 from bayesreg.engines import Engine
 from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
+from bayesreg.linear.condensed import prepare
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 from bayesreg.results.netcdf import Group, opened, read_numbers, write_groups
+from bayesreg.results.streamed import StreamedFit, Total, Totals
 
 _GROUP = "bayesreg"
 
@@ -28,7 +33,10 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
     if not isinstance(path, str | PathLike):
         raise InputError(f"A fit is saved to a path, not to a {type(path).__name__}.")
     # Not `fit.idata`, which its user may have changed or added to.
-    tree = inference_data(fit.design, fit.posterior, fit.seed)
+    streamed = isinstance(fit, StreamedFit)
+    tree = (
+        fit.posterior.draws() if streamed else inference_data(fit.design, fit.posterior, fit.seed)
+    )
     groups: dict[str, Group] = {
         name: {
             str(key): (tuple(map(str, variable.dims)), variable.values)
@@ -40,14 +48,17 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
     descriptions = {"prior": fit.prior, "family": fit.family, "engine": fit.engine}
     manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
     manifest["seed"] = fit.seed
-    parts: dict[str, Any] = {"design": fit.design}
+    parts: dict[str, Any] = {}
+    if isinstance(fit, StreamedFit):
+        parts["summary"], manifest["totals"] = write_summary(fit.design.summary), asdict(fit.totals)
+    else:
+        parts["design"] = fit.design.to_state()
     if isinstance(fit.posterior, ExactPosterior):
         manifest["draws"] = list(tree["posterior"].data_vars)
     else:
-        parts["sampled"] = fit.posterior
+        parts["sampled"] = fit.posterior.to_state()  # type: ignore[attr-defined]
     arrays: dict[str, np.ndarray] = {}
-    for part, owner in parts.items():
-        state, own = owner.to_state()
+    for part, (state, own) in parts.items():
         manifest[part] = {"state": state, "arrays": list(own)}
         arrays |= {f"{part}_{name}": np.asarray(values) for name, values in own.items()}
     arrays["manifest"] = np.frombuffer(json.dumps(manifest).encode(), np.uint8)
@@ -68,7 +79,13 @@ def load(path: str | PathLike[str]) -> Fit:
             arrays = {name: read_numbers(file, _GROUP, f"{part}_{name}") for name in names}
             return manifest[part]["state"], arrays
 
-        design, seed = Design.from_state(*state_of("design")), int(manifest["seed"])
+        design: Design
+        if "summary" in manifest:
+            design = StreamedDesign(read_summary(*state_of("summary")))
+            prepare(design)
+        else:
+            design = Design.from_state(*state_of("design"))
+        seed = int(manifest["seed"])
         prior = manifest["prior"] and _description(manifest["prior"], Prior)
         family = manifest["family"] and _description(manifest["family"], Family)
         engine = _description(manifest["engine"], Engine)
@@ -82,6 +99,10 @@ def load(path: str | PathLike[str]) -> Fit:
             # The seed would give other draws under another NumPy or LAPACK.
             draws = {name: read_numbers(file, "posterior", name) for name in manifest["draws"]}
             vars(posterior)["_draws"] = draws
+            if isinstance(design, StreamedDesign):
+                saved = manifest["totals"]
+                totals = Totals(Total(**saved["loo"]), Total(**saved["waic"]), saved["aic_se"])
+                return StreamedFit(design, prior, family, engine, seed, posterior, totals)
     return Fit(design, prior, family, engine, seed, posterior)
 
 

@@ -1,21 +1,27 @@
 """Where independent pieces of work run: in this process, or on a Dask cluster."""
 
+import os
+import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, warn
 
 _CONNECT_SECONDS = 10
+# Each thread holds a piece, so more would make the memory depend on the machine.
+_MOST_THREADS = 4
 
 
 @dataclass(frozen=True)
 class Workers:
-    """This process, or the workers of a Dask `client`."""
+    """So many `threads` of this process, or the workers of a Dask `client`."""
 
     client: Any = None
+    threads: int = 1
 
     @property
     def shares(self) -> int:
@@ -29,25 +35,44 @@ class Workers:
 
         A piece may be a `dask.delayed`, which is computed where it is used.
         """
-        if self.client is None:
-            for piece in pieces:
-                yield function(shared, piece.compute() if _is_delayed(piece) else piece)
+        if self.client is not None:
+            # Scattered data die with their worker. The result of a task can be made again.
+            common = self._held(shared)
+            tasks = (
+                self.client.submit(function, common, self._held(it), pure=False) for it in pieces
+            )
+            yield from _in_order(tasks, 2 * self.shares)
             return
-        # Scattered data die with their worker. The result of a task can be made again.
-        common = self.client.submit(_Parcel(shared), pure=False)
-        running: deque[Any] = deque()
-        most = 2 * self.shares
-        for piece in pieces:
-            if _is_delayed(piece):
-                made = self.client.compute(piece)
-            else:
-                made = self.client.submit(_Parcel(piece), pure=False)
-            running.append(self.client.submit(function, common, made, pure=False))
-            del made
-            if len(running) >= most:
-                yield running.popleft().result()
-        while running:
+
+        def run(piece: Any) -> T:
+            return function(shared, piece.compute(scheduler="sync") if is_lazy(piece) else piece)
+
+        if self.threads == 1:
+            yield from map(run, pieces)
+            return
+        with ThreadPoolExecutor(self.threads) as pool:
+            yield from _in_order((pool.submit(run, piece) for piece in pieces), self.threads + 1)
+
+    def _held(self, contents: Any) -> Any:
+        """A future of the contents, on some worker."""
+        import dask
+
+        # A piece is of bounded size, and sending it is the point.
+        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
+            if is_lazy(contents):
+                return self.client.compute(contents)
+            return self.client.submit(_Parcel(contents), pure=False)
+
+
+def _in_order(futures: Iterable[Any], most: int) -> Iterator[Any]:
+    """Their results, taking a further future only while fewer than `most` are under way."""
+    running: deque[Any] = deque()
+    for future in futures:
+        running.append(future)
+        if len(running) >= most:
             yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -60,15 +85,32 @@ class _Parcel:
         return self.contents
 
 
-def _is_delayed(piece: Any) -> bool:
+def is_lazy(piece: Any) -> bool:
+    """Whether it is a Dask collection."""
     return hasattr(type(piece), "__dask_graph__")
 
 
+def current_client() -> Any:
+    """The client on which Dask itself would compute, or None."""
+    with suppress(KeyError, ValueError):
+        return sys.modules["distributed"].default_client()
+    return None
+
+
 @contextmanager
-def workers_at(scheduler: Any) -> Iterator[Workers]:
-    """`scheduler` is None, a Dask client or cluster, or a scheduler's address."""
-    if scheduler is None:
+def workers_at(scheduler: Any, *, threaded: bool = False) -> Iterator[Workers]:
+    """`scheduler` is None, a Dask client or cluster, or a scheduler's address.
+
+    `threaded` suits work that BLAS alone would not spread over this machine's cores.
+    """
+    if scheduler is None and not threaded:
         yield Workers()
+        return
+    if scheduler is None:
+        from threadpoolctl import threadpool_limits
+
+        with threadpool_limits(1, "blas"):
+            yield Workers(threads=min(os.cpu_count() or 1, _MOST_THREADS))
         return
     try:
         from distributed import Client
@@ -87,4 +129,6 @@ def workers_at(scheduler: Any) -> Iterator[Workers]:
             'or the address that `dask scheduler` prints, such as "tcp://127.0.0.1:8786".'
         ) from None
     with client:
+        if not client.nthreads():
+            warn(f"The scheduler at {scheduler} has no workers yet. Start one with `dask worker`.")
         yield Workers(client)

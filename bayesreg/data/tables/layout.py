@@ -9,6 +9,7 @@ from itertools import compress, pairwise
 from bayesreg.data.tables.gaps import GAPS_AMONG_NUMBERS
 from bayesreg.data.tables.numerals import is_number
 from bayesreg.data.tables.options import Options
+from bayesreg.data.tables.sources import NoRowsError
 from bayesreg.errors import InputError, warn
 
 SAMPLE_ROWS = 120
@@ -54,7 +55,7 @@ def find_layout(rows: list[Row], options: Options, name: str) -> Layout:
     rows = [row for row in rows if any(row.cells) or row.cells == [""]]
     if not any(any(row.cells) for row in rows):
         where = f" from line {options.header} on" if options.header else ""
-        raise InputError(f"There is no table in {name}: it is empty{where}.")
+        raise NoRowsError(f"There is no table in {name}: it is empty{where}.")
     busy, numeric = _survey(rows)
     if options.header == 0:
         body = rows[options.skip or 0 :] or rows
@@ -69,7 +70,7 @@ def find_layout(rows: list[Row], options: Options, name: str) -> Layout:
         else:
             body = _without_units(rows[position], body, busy, numeric, name)
     if not body:
-        raise InputError(f"There are no rows of data in {name}, only a header.")
+        raise NoRowsError(f"There are no rows of data in {name}, only a header.")
     return Layout(header, body)
 
 

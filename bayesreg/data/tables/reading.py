@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from bayesreg.data.tables.cells import Cells, is_numeric
 from bayesreg.data.tables.columns import Columns
 from bayesreg.data.tables.delimited import read_delimited
+from bayesreg.data.tables.folders import Member, members
 from bayesreg.data.tables.margins import without_margins
 from bayesreg.data.tables.names import require_columns
 from bayesreg.data.tables.options import Options, as_texts
-from bayesreg.data.tables.sources import Source, open_source
+from bayesreg.data.tables.sizes import require_room
+from bayesreg.data.tables.sources import NoRowsError, Source, open_source
 from bayesreg.data.tables.totals import Totals
 from bayesreg.errors import InputError
 
@@ -25,7 +27,8 @@ _LEAST_RUN = 10_000
 def read_table(source: Any, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
     """Read CSV, TSV, Excel or Parquet, as people and programs save them, into a DataFrame.
 
-    `source` is a path, "-" for standard input, or an open file. `columns` picks some columns.
+    `source` is a file, a folder of files with the same columns, "-" for standard input, or an open
+    file. `columns` picks some columns. A table too large for memory is refused: see `fit_stream`.
     Titles, blank rows, notes and totals are left out. A column is numeric if every cell is a
     number or a gap; otherwise it stays text, for `Design.from_formula` to judge if it is used.
 
@@ -42,13 +45,35 @@ def read_table(source: Any, columns: Sequence[str] | None = None, **options: Any
     missing: more spellings of a missing value.
     text, numeric, lowercase: columns to keep as written, read as numbers, or put in lower case.
     """
-    settings = Options.from_keywords(options)
-    (table,) = _tables(open_source(source, streaming=False), settings, as_texts(columns), None)
+    settings, wanted = Options.from_keywords(options), as_texts(columns)
+    require_room(source, wanted)
+    files, frames = [], []
+    for file in members(source):
+        with file.may_be_empty():
+            frames.append(_read_whole(file, settings, wanted))
+            files.append(file)
+    if not frames:
+        raise NoRowsError(f"There are no rows of data in {source}.")
+    for file, frame in zip(files, frames, strict=True):
+        if odd := set(frame.columns) ^ set(frames[0].columns):
+            raise InputError(
+                f"Only one of {files[0].path} and {file.path} has the column {min(odd)!r}. "
+                "Give all the files of a folder the same columns."
+            )
+    if len(frames) == 1:
+        return frames[0]
+    table = pd.concat(frames, ignore_index=True)
+    return table.astype({name: "category" for name in files[0].constants if name in table})
+
+
+def _read_whole(file: Member, options: Options, wanted: Sequence[str]) -> pd.DataFrame:
+    stored = [name for name in wanted if name not in file.constants]
+    (table,) = _tables(open_source(file.path, streaming=False), options, stored, None)
     frame = table.to_pandas(use_threads=len(table) > _LEAST_RUN)
     for name, column in zip(table.column_names, table.columns, strict=True):
         if column.null_count and column.type == pa.bool_():
             frame[name] = frame[name].astype("boolean")
-    return frame
+    return file.completed(frame, wanted)
 
 
 def read_chunks(
@@ -59,38 +84,73 @@ def read_chunks(
     The index runs on from chunk to chunk, and the types agree: float64, "boolean" and "str".
     The first rows decide them, and a later cell that does not fit raises an `InputError`.
     """
+    rows = checked_rows(rows)
+    return _chunks(members(source), Options.from_keywords(options), as_texts(columns), rows)
+
+
+def checked_rows(rows: Any) -> int:
     if not isinstance(rows, numbers.Integral) or rows < 1:
         raise InputError(f"rows={rows!r} cannot be used. Give a whole number, 1 or more.")
-    settings = Options.from_keywords(options)
-    opened = open_source(source, streaming=True)
-    return _chunks(_tables(opened, settings, as_texts(columns), max(rows, _LEAST_RUN)), rows)
+    return int(rows)
 
 
-def _chunks(tables: Iterator[pa.Table], rows: int) -> Iterator[pd.DataFrame]:
+def _chunks(
+    files: Sequence[Member], options: Options, wanted: Sequence[str], rows: int
+) -> Iterator[pd.DataFrame]:
     done = 0
-    for table in tables:
-        fields = [
-            field.with_type(pa.float64()) if is_numeric(field) else field for field in table.schema
-        ]
-        table = table.cast(pa.schema(fields), safe=False)
-        for start in range(0, len(table), rows):
-            frame = table.slice(start, rows).to_pandas(
-                types_mapper={pa.bool_(): pd.BooleanDtype()}.get
-            )
-            frame.index = pd.RangeIndex(done, done + len(frame))
+    for file in files:
+        for frame in file_chunks(file, options, wanted, rows, done, uniform=True):
             done += len(frame)
             yield frame
 
 
+def file_chunks(
+    file: Member,
+    options: Options,
+    wanted: Sequence[str],
+    rows: int,
+    start: int,
+    *,
+    groups: Sequence[int] | None = None,
+    uniform: bool = False,
+) -> Iterator[pd.DataFrame]:
+    """One file, or some row groups of it, with an index from `start` on.
+
+    With `uniform`, numbers become floats and categories text, so that all chunks agree in type.
+    """
+    source = open_source(file.path, streaming=True)
+    stored = [name for name in wanted if name not in file.constants]
+    with file.may_be_empty():
+        for table in _tables(source, options, stored, max(rows, _LEAST_RUN), groups):
+            if uniform:
+                table = table.cast(pa.schema(map(_uniform, table.schema)), safe=False)
+            for first in range(0, len(table), rows):
+                frame = table.slice(first, rows).to_pandas(
+                    types_mapper={pa.bool_(): pd.BooleanDtype()}.get
+                )
+                frame.index = pd.RangeIndex(start, start := start + len(frame))
+                yield file.completed(frame, wanted)
+
+
+def _uniform(field: pa.Field) -> pa.Field:
+    if pa.types.is_dictionary(field.type):
+        field = field.with_type(field.type.value_type)
+    return field.with_type(pa.float64()) if is_numeric(field) else field
+
+
 def _tables(
-    source: Source, options: Options, wanted: Sequence[str], rows: int | None
+    source: Source,
+    options: Options,
+    wanted: Sequence[str],
+    rows: int | None,
+    groups: Sequence[int] | None = None,
 ) -> Iterator[pa.Table]:
     """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
     typed = source.is_parquet
     converter = Columns(options, source.name, typed=typed)
     totals = Totals(source.name)
     names: list[str] = []
-    for cells in _cells(source, options, wanted, rows):
+    for cells in _cells(source, options, wanted, rows, groups):
         if not typed:
             cells = without_margins(cells, options.footer, source.name)
         if not len(cells):
@@ -102,16 +162,20 @@ def _tables(
         table = converter.convert(cells, names)
         yield table if typed or options.footer is not None else totals.leave_out(table, cells)
     if not names:
-        raise InputError(f"There are no rows of data in {source.name}.")
+        raise NoRowsError(f"There are no rows of data in {source.name}.")
 
 
 def _cells(
-    source: Source, options: Options, wanted: Sequence[str], rows: int | None
+    source: Source,
+    options: Options,
+    wanted: Sequence[str],
+    rows: int | None,
+    groups: Sequence[int] | None,
 ) -> Iterator[Cells]:
     if source.is_parquet:
         from bayesreg.data.tables.parquet import read_parquet
 
-        return read_parquet(source, options, wanted, rows)
+        return read_parquet(source, options, wanted, rows, groups)
     if source.is_workbook:
         from bayesreg.data.tables.workbooks import read_workbook
 

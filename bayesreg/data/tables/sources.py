@@ -4,7 +4,9 @@ import io
 import mmap
 import os
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,10 @@ from bayesreg.errors import InputError
 
 _HEAD_BYTES = 4 << 20
 _COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+
+
+class NoRowsError(InputError):
+    """A file without rows, which a folder may hold beside others."""
 
 
 @dataclass(frozen=True)
@@ -36,12 +42,47 @@ class Source:
         return pa.BufferReader(pa.py_buffer(self.content))
 
     @property
+    def is_compressed(self) -> bool:
+        return self.name.endswith(_COMPRESSED)
+
+    @property
     def is_parquet(self) -> bool:
         return self.head.startswith(b"PAR1\x15")
 
     @property
     def is_workbook(self) -> bool:
         return self.head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0"))
+
+
+@cache
+def most_bytes() -> int:
+    """The largest table to hold whole. A fit needs about four times as much memory."""
+    import psutil
+
+    memory = psutil.virtual_memory().total
+    with suppress(OSError, ValueError):  # a container's own limit
+        memory = min(memory, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+    return memory // 6
+
+
+def too_large(name: str) -> InputError:
+    return InputError(
+        f"Reading {name} whole would take over {most_bytes() / 1e9:.2g} GB, too much to fit in "
+        "this machine's memory. From a file or folder, fit_stream(formula, path) and `bayesreg fit "
+        "--stream` read it in chunks, for a Gaussian family with a Ridge or Flat prior. For "
+        "anything else, use fewer rows."
+    )
+
+
+def _read_all(file: Any, name: str) -> Any:
+    """The rest of a stream, whose length nothing tells beforehand."""
+    blocks = [file.read(_HEAD_BYTES)]
+    size = len(blocks[0])
+    while block := file.read(_HEAD_BYTES):
+        blocks.append(block)
+        if (size := size + len(block)) > most_bytes():
+            raise too_large(name)
+    return block.join(blocks)
 
 
 def open_source(source: Any, *, streaming: bool) -> Source:
@@ -52,6 +93,8 @@ def open_source(source: Any, *, streaming: bool) -> Source:
         name = os.fsdecode(source)
         try:
             return _from_path(name, Path(name).expanduser(), streaming)
+        except InputError:
+            raise
         except (OSError, ValueError) as error:
             raise InputError(_explain_unreadable(name, error)) from error
     if hasattr(source, "read"):
@@ -64,7 +107,7 @@ def open_source(source: Any, *, streaming: bool) -> Source:
 
 def _from_file(name: str, file: Any) -> Source:
     try:
-        content = file.read()
+        content = _read_all(file, name)
     except (io.UnsupportedOperation, UnicodeDecodeError) as error:
         raise InputError(f'Cannot read {name}: {error}. Open it in mode "rb".') from error
     if isinstance(content, str):
@@ -83,7 +126,7 @@ def _from_path(name: str, path: Path, streaming: bool) -> Source:
         if not compressed and path.stat().st_size > _HEAD_BYTES:
             content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         else:
-            content = file.read()
+            content = _read_all(file, name)
     return Source(name, content, _head(content))
 
 

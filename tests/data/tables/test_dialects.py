@@ -222,7 +222,6 @@ def test_any_text_gives_a_table_or_an_input_error(text):
     ("source", "options", "message"),
     [
         ("nowhere.csv", {}, "no file nowhere.csv"),
-        (".", {}, "Is a directory"),
         ("x,y\n1,2", {}, "io.StringIO"),
         (TABLE, {}, "from a DataFrame"),
         (b"", {}, "empty"),

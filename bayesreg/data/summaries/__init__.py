@@ -1,0 +1,1 @@
+"""What a table of any length leaves behind for a fit, in a form that merges."""

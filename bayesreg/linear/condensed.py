@@ -1,0 +1,96 @@
+"""The decomposition of a streamed design, through a few rows that stand for all of them."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+from scipy.linalg import helmert
+
+from bayesreg.data.scaling import Moments, Scaling
+from bayesreg.data.summaries.design import StreamedDesign
+from bayesreg.data.summaries.roots import Root
+from bayesreg.linear.decomposition import Decomposition, decompose
+from bayesreg.linear.factors import EPS, factorize, from_root
+from bayesreg.linear.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False)
+class Condensed(Decomposition):
+    """`design` has a few weighted rows with the means and cross-products of those of `whole`."""
+
+    whole: StreamedDesign
+
+    @classmethod
+    def of(
+        cls, whole: StreamedDesign, root: Root | None, kept: np.ndarray, origin: float
+    ) -> "Condensed":
+        """The `kept` rows as they are, and after them stand-ins for those that `root` summarises.
+
+        A kept row holds the basis, the response and the weight. `origin` is taken from the
+        response, and the columns are prepared, so that no offset rounds the stand-ins.
+        """
+        scaling = whole.scaling
+        center, error = np.append(scaling.center, origin), np.append(scaling.center_error, 0.0)
+        rows, weights = kept[:, :-1] - center - error, kept[:, -1]
+        if root is not None:
+            count = len(root.factor) + 1
+            spread = helmert(count).T @ root.factor * (count / root.weight) ** 0.5
+            rows = np.vstack(
+                [rows, spread + ((root.center - center) + (root.center_error - error))]
+            )
+            weights = np.append(weights, np.full(count, root.weight / count))
+        design = replace(
+            whole.sample,
+            basis=rows[:, :-1] * scaling.factor,
+            y=rows[:, -1].copy(),
+            index=pd.RangeIndex(len(rows)),
+            weights=weights,
+            offset=None,
+        )
+        zeros, squares = np.zeros(whole.p), whole.moments.squares * scaling.factor**2
+        vars(design).update(
+            scaling=Scaling(zeros, zeros, 1.0 - scaling.constant, 0.0),
+            moments=Moments(len(rows), zeros, zeros, squares, None, whole.moments.total_weight),
+        )
+        return cls(design, whole.cache["factors"], whole)
+
+    @property
+    def m(self) -> int:
+        return decompose(self.whole).m
+
+    def project_many(self, y: np.ndarray) -> list[Spectrum]:
+        assert self.whole.summary.sums is not None
+        log_weights = self.whole.summary.sums.log_weights
+        return [
+            replace(
+                own,
+                n=self.whole.n,
+                log_volume=own.log_volume + (log_weights - own.log_weights) / 2,
+                log_weights=log_weights,
+            )
+            for own in super().project_many(y)
+        ]
+
+
+def prepare(design: StreamedDesign) -> None:
+    """Give the design the factors and the spectrum that `decompose` would take from its rows."""
+    root, scaling = design.root, design.scaling
+    if scaling.constant.all():
+        design.cache["factors"] = replace(factorize(design), U=None)
+    else:
+        factor = root.factor if design.intercept else root.uncentred()
+        design.cache["factors"] = from_root(design, factor[:, :-1] * scaling.factor)
+    origin = root.center[-1] * design.intercept
+    condensed = Condensed.of(design, root, np.zeros((0, design.p + 2)), origin)
+    spectrum = condensed.spectrum
+
+    # The stand-ins have no offsets, whose rounding decides whether the real rows fit exactly.
+    z, rss0 = spectrum.coordinates, spectrum.rss0
+    sizes = np.abs(root.center) * root.weight**0.5 + root.lengths
+    terms = np.append(condensed.weights(z[:, None])[:, 0] * scaling.factor, 1.0) * sizes
+    if rss0 + z @ z <= (2 * EPS * sizes[-1]) ** 2:
+        z, rss0 = 0 * z, 0.0
+    elif rss0 <= min((16 * EPS) ** 2 * (terms @ terms), 1e-12 * (z @ z)):
+        rss0 = 0.0
+    level = float(spectrum.level + origin)
+    design.cache["spectrum"] = replace(spectrum, coordinates=z, rss0=rss0, level=level)

@@ -1,0 +1,54 @@
+"""A pass over a table: one function of each piece's chunks, wherever the work runs."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from functools import reduce
+from typing import Any
+
+import pandas as pd
+
+from bayesreg.data.summaries.plans import Plan
+from bayesreg.data.summaries.summary import Summary
+from bayesreg.errors import BayesregWarning
+from bayesreg.streaming.pieces import Reader, Stream
+from bayesreg.streaming.workers import Workers
+
+type Chunks = Iterable[pd.DataFrame]
+
+
+@dataclass(frozen=True)
+class Passes:
+    stream: Stream
+    workers: Workers
+
+    def map[S, T](
+        self, function: Callable[[S, Chunks], T], shared: S, columns: Sequence[str]
+    ) -> Iterator[T]:
+        """function(shared, chunks) for each piece, in order."""
+        reader = Reader(columns, self.stream.rows)
+        return self.workers.map(_on_piece, (function, shared, reader), self.stream.pieces(reader))
+
+    def one_by_one[S, T](
+        self, function: Callable[[S, Chunks], T], shared: S, columns: Sequence[str]
+    ) -> Iterator[T]:
+        """As `map`, with no piece begun before it is asked for."""
+        reader = Reader(columns, self.stream.rows)
+        for piece in self.stream.pieces(reader):
+            yield from self.workers.map(_on_piece, (function, shared, reader), [piece])
+
+    def summary(self, plan: Plan) -> Summary:
+        """Pieces are merged in order, so the answer does not depend on which worker had which."""
+        return reduce(Summary.merge, self.map(Summary.of, plan, plan.columns), Summary(plan))
+
+
+def quietly() -> AbstractContextManager[Any]:
+    """For every pass but the summary's, so that a file's oddities are reported once."""
+    return warnings.catch_warnings(action="ignore", category=BayesregWarning)
+
+
+def _on_piece[S, T](work: tuple[Callable[[S, Chunks], T], S, Reader], piece: Any) -> T:
+    function, shared, reader = work
+    with reader.chunks(piece) as chunks:
+        return function(shared, chunks)

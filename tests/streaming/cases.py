@@ -1,0 +1,47 @@
+"""A table with every kind of column, and the comparison of a streamed fit with one in memory."""
+
+import numpy as np
+import pandas as pd
+from numpy.testing import assert_allclose
+
+CRITERIA = ["elpd", "se", "p_eff"]
+
+
+def mixed_table(n=600, seed=0):
+    """Sorted by `soil` and drifting in `a`, so that no chunk is like the whole."""
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "a": rng.normal(size=n) + np.linspace(-2, 3, n),
+            "b": rng.gamma(2, 10, n),
+            "soil": np.sort(rng.choice(["clay", "loam", "peat", "sand"], n))[::-1],
+            "year": rng.choice([2019, 2020, 2021], n),
+            "wet": rng.random(n) < 0.3,
+            "w": rng.uniform(0.2, 3, n),
+            "times": rng.integers(0, 4, n),
+        }
+    )
+    mean = 3 + 0.3 * table["a"] * (1 + (table["soil"] == "peat")) + 0.02 * table["b"]
+    return table.assign(y=np.exp(0.3 * rng.normal(mean, table["w"] ** -0.5)))
+
+
+def assert_same(streamed, whole, new=None, tolerance=1e-9):
+    """Each coefficient agrees to `tolerance` of its own size or, if that is more, of its SD."""
+    assert streamed.design.n == whole.design.n
+    assert streamed.notes == whole.notes
+    ours, theirs = streamed.summary(), whole.summary()
+    assert ours.index.equals(theirs.index)
+    size = (theirs["upper"] - theirs["lower"]).replace(0, 1).fillna(1) / 4
+    size = np.maximum(size, 1e-6 * theirs["median"].abs().fillna(0))
+    assert_allclose(ours.div(size, axis=0), theirs.div(size, axis=0), tolerance, tolerance)
+    ours, theirs = streamed.criteria(), whole.criteria()
+    assert_allclose(ours["elpd"], theirs["elpd"], tolerance)
+    assert_allclose(ours[CRITERIA], theirs[CRITERIA], tolerance, tolerance * whole.design.n)
+    assert ours["note"].equals(theirs["note"])
+    assert ours.columns.equals(theirs.columns)
+    assert_allclose(
+        [streamed.bic, streamed.log_evidence], [whole.bic, whole.log_evidence], tolerance
+    )
+    if new is not None:
+        ours, theirs = streamed.predict(new), whole.predict(new)
+        assert_allclose(ours, theirs, tolerance, tolerance * theirs["sd"].min())
