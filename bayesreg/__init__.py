@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
     from bayesreg.linear.risk import realised_errors as realised_errors
+    from bayesreg.report.comparison_figures import plot_comparison as plot_comparison
     from bayesreg.report.sweep_page import plot_sweep as plot_sweep
     from bayesreg.report.writing import write_report as write_report
     from bayesreg.results.agreement import Crosscheck as Crosscheck
@@ -80,6 +81,7 @@ _HOMES = {
     "load": "results.storage",
     "nested_cv": "selection.choosing",
     "penalized_estimate": "glm.estimates",
+    "plot_comparison": "report.comparison_figures",
     "plot_sweep": "report.sweep_page",
     "prior_sensitivity": "workflow.sensitivity",
     "read_chunks": "data.tables.reading",
