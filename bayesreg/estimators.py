@@ -1,13 +1,19 @@
 """A scikit-learn regressor over the exact posterior."""
 
 import warnings
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.data.design import Design
+from bayesreg.data.limits import MAX_CELLS, MAX_REPEATED_ROWS
+from bayesreg.data.rows import row_blocks
 from bayesreg.errors import BayesregWarning, InputError, warn
+from bayesreg.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
@@ -16,6 +22,7 @@ from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.exact_models import exact_model
 from bayesreg.workflow.fitting import fit
+from bayesreg.workflow.many import answer_all
 
 try:
     from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
@@ -36,17 +43,28 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
 
     Parameters
     ----------
-    prior, family : as for `bayesreg.fit`; `Ridge` or `Flat`, and `Gaussian`.
-    fit_intercept : whether to fit an unpenalised intercept.
-    standardize : whether the prior acts on columns scaled to SD 1. `coef_` is in X's own units.
-    weighting : what `sample_weight` means. "counts" repeat rows. "precisions" are relative
-        inverse noise variances. "auto" takes whole numbers as counts, and others as precisions.
+    prior : `priors.Ridge` or `priors.Flat`, default=None
+        As for `bayesreg.fit`. `priors.Ridge(penalty=2)` fixes scikit-learn's `alpha` at 2.
+    family : `families.Gaussian`, default=None
+        Sets the noise SD, or its prior.
+    fit_intercept : bool, default=True
+        Whether to fit an unpenalised intercept.
+    standardize : bool, default=True
+        Whether the prior acts on columns scaled to SD 1. `coef_` is in X's own units either way.
+    weighting : {"auto", "counts", "precisions"}, default="auto"
+        What `sample_weight` means. Counts repeat rows. Precisions are inverse noise variances,
+        relative to their mean. "auto" takes whole numbers as counts, and others as precisions.
 
     Attributes
     ----------
-    coef_, coef_sd_, intercept_ : posterior means, and the SDs of the weights.
-    penalty_, sigma_eps_ : posterior medians of λ² and of the noise SD.
-    fit_ : the `bayesreg.Fit`.
+    coef_, coef_sd_ : ndarray of shape (n_features,)
+        Posterior means and SDs of the weights.
+    intercept_, sigma_eps_, df_ : float
+        Posterior means of the intercept, the noise SD and the effective number of parameters.
+    penalty_ : float
+        Posterior median of the penalty.
+    fit_ : `bayesreg.Fit`
+        For intervals, LOO, draws and reports. It holds the training data.
 
     With a 2-D y each output has its own posterior: `fit_` is a list, and the others gain a
     first dimension.
@@ -70,104 +88,183 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Find the posterior. Rows of weight 0 are left out."""
         prior, family = exact_model(self.prior, self.family, type(self).__name__)
+        index = X.index if isinstance(X, pd.DataFrame) else None
         X, y = validate_data(
             self, X, y, accept_sparse="csr", y_numeric=True, multi_output=True, ensure_min_samples=2
         )
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
-        outputs = y.reshape(len(y), -1)
-        if hasattr(self, "feature_names_in_") and isinstance(X, np.ndarray):
-            X = pd.DataFrame(X, columns=self.feature_names_in_, copy=False)
-        design = self._design(X, outputs[:, 0], **self._weights(sample_weight, len(y)))
-        decompose(design)
-        designs = [design, *(design.with_response(own) for own in outputs[design.positions].T[1:])]
-        fits = [self._fit_one(each, prior, family) for each in designs]
-        self.fit_ = fits if y.ndim == 2 else fits[0]
-        means = self._by_output([_posterior_means(each) for each in fits])
+        weights = self._weights(sample_weight, X)
+        names = getattr(self, "feature_names_in_", None)
+        if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
+            X = pd.DataFrame(X, index, names, copy=False)
+        design = _quiet_design(X, y, self.fit_intercept, self.standardize, **weights)
+        self._outputs = _Outputs(design, prior, family, listed=y.ndim == 2)
+        means = self._outputs.shaped(self._outputs.means())
         self.coef_ = means[..., int(design.intercept) :]
         self.intercept_ = means[..., 0] * design.intercept
         return self
 
-    def predict(self, X: Any, return_std: bool = False) -> Any:
-        """Posterior predictive means; with `return_std` also the SDs, noise included."""
+    def predict(self, X: Any, return_std: bool = False, *, interval: float | None = None) -> Any:
+        """Posterior predictive means, or a tuple of them and what else is asked for.
+
+        `return_std` adds the SDs of new observations, noise included. `interval=0.95` adds the
+        lower and upper ends of their equal-tailed intervals.
+        """
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", reset=False)
-        mean = X @ self.coef_.T + self.intercept_
-        if not return_std:
-            return mean
-        return mean, self._by_output([_predictive_sd(each, X) for each in self._fits]).T
+        outputs, results = self._outputs, [X @ self.coef_.T + self.intercept_]
+        if return_std:
+            results.append(outputs.shaped(outputs.predictive_sds(X)).T)
+        if interval is not None:
+            tables = [each.predict(X, prob=interval) for each in outputs.fits]
+            results += [outputs.shaped([t[end] for t in tables]).T for end in ("lower", "upper")]
+        return tuple(results) if len(results) > 1 else results[0]
+
+    @property
+    def fit_(self) -> Fit | list[Fit]:
+        outputs = self._fitted()
+        return outputs.fits if outputs.listed else outputs.fits[0]
 
     @property
     def coef_sd_(self) -> np.ndarray:
-        weights = slice(int(self._fits[0].design.intercept), len(self._fits[0].design.coef_names))
-        return self._by_output([each.summary()["sd"].iloc[weights] for each in self._fits])
+        outputs = self._fitted()
+        return outputs.shaped(outputs.coefficient_sds[:, int(outputs.design.intercept) :])
 
     @property
     def penalty_(self) -> Any:
-        return self._median("penalty")
+        return self._scalar("penalty")
 
     @property
     def sigma_eps_(self) -> Any:
-        return self._median("sigma_eps")
+        return self._scalar("sigma_eps")
+
+    @property
+    def df_(self) -> Any:
+        return self._scalar("df")
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
 
-    @property
-    def _fits(self) -> list[Fit]:
-        check_is_fitted(self)
-        return self.fit_ if isinstance(self.fit_, list) else [self.fit_]
+    def _fitted(self) -> "_Outputs":
+        check_is_fitted(self, "coef_")
+        return self._outputs
 
-    def _by_output(self, values: list[Any]) -> Any:
-        return np.array(values) if isinstance(self.fit_, list) else np.array(values)[0]
+    def _scalar(self, name: str) -> Any:
+        outputs = self._fitted()
+        return outputs.shaped(outputs.scalars[:, SCALARS.index(name)])
 
-    def _median(self, name: str) -> Any:
-        scales = (each.summary().iloc[len(each.design.coef_names) :] for each in self._fits)
-        return self._by_output([table.loc[name, "median"] for table in scales])
-
-    def _weights(self, sample_weight: Any, n: int) -> dict[str, np.ndarray]:
+    def _weights(self, sample_weight: Any, X: Any) -> dict[str, np.ndarray]:
         if self.weighting not in _WEIGHTINGS:
             raise InputError(f"weighting={self.weighting!r}: give one of {', '.join(_WEIGHTINGS)}.")
         if sample_weight is None:
             return {}
-        weights = np.asarray(sample_weight, dtype=float)
+        n, weights = X.shape[0], np.asarray(sample_weight, dtype=float)
         weights = np.full(n, weights) if weights.ndim == 0 else weights
+        if weights.shape != (n,):
+            raise InputError(
+                f"sample_weight has shape {weights.shape}. Give one for each of {n:,} rows."
+            )
         check_non_negative(weights, "sample_weight")
         if not np.isfinite(weights).all() or not weights.any():
             raise InputError("sample_weight must be finite, with at least one non-zero weight.")
-        if self.weighting == "counts" or (self.weighting == "auto" and not (weights % 1).any()):
-            return {"counts": weights}
-        return {"weights": weights / weights[weights > 0].mean()}
-
-    def _design(self, X: Any, y: np.ndarray, **weights: np.ndarray) -> Design:
-        """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
-        with warnings.catch_warnings(action="ignore", category=BayesregWarning):
-            return Design.from_arrays(
-                X, y, intercept=self.fit_intercept, standardize=self.standardize, **weights
+        whole = not (weights % 1).any()
+        if self.weighting == "precisions" or (self.weighting == "auto" and not whole):
+            return {"weights": weights / weights[weights > 0].mean()}
+        most = min(MAX_REPEATED_ROWS, MAX_CELLS * n // max(X.size, 1))
+        if not whole or weights.sum() > most:
+            raise InputError(
+                f"As counts, sample_weight must be whole numbers that add up to at most {most:,}; "
+                f'these add up to {weights.sum():,.10g}. Use weighting="precisions".'
             )
+        return {"counts": weights}
 
-    def _fit_one(self, design: Design, prior: Prior, family: Gaussian) -> Fit:
-        """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
-        if _collapses(design, prior, family):
-            design = self._without_repeats(design)
-        if _collapses(design, prior, family):
-            sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
-            family = Gaussian(sigma_eps)
-            warn(
-                f"The columns reproduce y with no noise, so σε is held at {sigma_eps:.3g}. Check "
-                "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
-            )
-        return fit(design, prior=prior, family=family, seed=0)
 
-    def _without_repeats(self, design: Design) -> Design:
-        """Identical rows become one row of greater precision, so that they cannot imply σε = 0."""
-        mixed = (design.basis * np.random.default_rng(0).random(design.p)).sum(axis=1)
-        _, first, group = np.unique(mixed + 1j * design.y, return_index=True, return_inverse=True)
-        if len(first) == design.n:
-            return design
-        X = design.basis[first] if design.table is None else design.table.iloc[first]
-        return self._design(X, design.y[first], weights=np.bincount(group, design.weights))
+@dataclass(frozen=True, eq=False)
+class _Outputs:
+    """The posteriors of a design's responses. Results have a row for each.
+
+    Several responses are answered together. One, or one that they refuse, has its own `Fit`.
+    """
+
+    design: Design
+    prior: Prior
+    family: Gaussian
+    listed: bool
+    _own: dict[int, Fit] = field(default_factory=dict)
+
+    def shaped(self, rows: Any) -> Any:
+        return np.asarray(rows) if self.listed else np.asarray(rows)[0]
+
+    @property
+    def fits(self) -> list[Fit]:
+        return [self._fit(i) for i in range(self.design.y.size // self.design.n)]
+
+    def means(self) -> np.ndarray:
+        answers = self._plain
+        return self._filled(answers, answers.moments[0], _coefficient_means)
+
+    @cached_property
+    def scalars(self) -> np.ndarray:
+        return self._filled(self._plain, self._plain.scalars, lambda own: scalars_of(own, 0.95))
+
+    @cached_property
+    def coefficient_sds(self) -> np.ndarray:
+        answers = self._together(Request())
+        return self._filled(answers, answers.moments[1], _coefficient_sds)
+
+    def predictive_sds(self, X: Any) -> np.ndarray:
+        if self.design.y.ndim == 1:
+            return _predictive_sds(_posterior(self._fit(0)), X)[None]
+        answers = self._together(Request(tuple(self.design.new_rows(X))))
+        sds = answers.moments[1, :, len(self.design.coef_names) :]
+        return self._filled(answers, sds, lambda own: _predictive_sds(own, X))
+
+    @cached_property
+    def _plain(self) -> Answers:
+        return self._together(Request(sd=False))
+
+    def _together(self, request: Request) -> Answers:
+        if self.design.y.ndim == 2:
+            return answer_all(self.design, self.prior, self.family, request)
+        moments = np.empty((2, 1, len(self.design.coef_names)))
+        return Answers(moments, np.empty((1, len(SCALARS))), {0: ""})
+
+    def _filled(self, answers: Answers, rows: np.ndarray, of_own: Callable[..., Any]) -> np.ndarray:
+        # Where a mean does not exist, the centre of the posterior still predicts.
+        for i in {*answers.refusals, *np.flatnonzero(np.isnan(answers.moments[0, :, 0])).tolist()}:
+            rows[i] = of_own(_posterior(self._fit(i)))
+        return rows
+
+    def _fit(self, i: int) -> Fit:
+        if i not in self._own:
+            design = self.design
+            if design.y.ndim == 2:
+                decompose(design)
+                design = design.with_response(design.y[:, i])
+            self._own[i] = _fit_anyway(design, self.prior, self.family)
+        return self._own[i]
+
+
+def _quiet_design(X: Any, y: np.ndarray, intercept: bool, standardize: bool, **rows: Any) -> Design:
+    """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
+    with warnings.catch_warnings(action="ignore", category=BayesregWarning):
+        return Design.from_arrays(X, y, intercept=intercept, standardize=standardize, **rows)
+
+
+def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
+    """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
+    if _collapses(design, prior, family):
+        design = _without_repeats(design)
+    if _collapses(design, prior, family):
+        sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
+        family = Gaussian(sigma_eps)
+        warn(
+            f"The columns reproduce y with no noise, so σε is held at {sigma_eps:.3g}. Check "
+            "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
+        )
+    return fit(design, prior=prior, family=family, seed=0)
 
 
 def _collapses(design: Design, prior: Prior, family: Gaussian) -> bool:
@@ -176,18 +273,36 @@ def _collapses(design: Design, prior: Prior, family: Gaussian) -> bool:
     return exact and not ScaleModel.of(spectrum, prior, family).finite()
 
 
-def _posterior_means(result: Fit) -> np.ndarray:
-    assert isinstance(posterior := result.posterior, ExactPosterior)
-    return posterior.mixture.mean(posterior.decomposition.coefficients)
+def _without_repeats(design: Design) -> Design:
+    """Identical rows become one row of greater precision, so that they cannot imply σε = 0."""
+    mixed = (design.basis * np.random.default_rng(0).random(design.p)).sum(axis=1)
+    _, first, group = np.unique(mixed + 1j * design.y, return_index=True, return_inverse=True)
+    if len(first) == design.n:
+        return design
+    return replace(design.subset(first), weights=np.bincount(group, design.weights).astype(float))
 
 
-def _predictive_sd(result: Fit, X: Any) -> np.ndarray:
-    """As `Fit.predict` gives it, without the search for intervals."""
-    assert isinstance(posterior := result.posterior, ExactPosterior)
-    if not posterior.model.finite(lambda dt, dw: 2 * dt):
-        return np.full(X.shape[0], np.inf)
-    mixture, parts = posterior.mixture, []
-    for rows in result.design.new_rows(X):
-        f = posterior.decomposition.at(rows.basis)
-        parts.append(mixture.describe(f, mixture, [], np.ones(len(f.level)))[1])
+def _posterior(result: Fit) -> ExactPosterior:
+    assert isinstance(result.posterior, ExactPosterior)
+    return result.posterior
+
+
+def _coefficient_means(posterior: ExactPosterior) -> np.ndarray:
+    """By one product with the design, where their SDs would take one for each direction."""
+    (level, kept), spectrum = posterior.mixture.center, posterior.model.spectrum
+    w = posterior.decomposition.weights((kept * spectrum.coordinates)[:, None])[:, 0]
+    return posterior.design.coefficients(np.array(spectrum.level + level), w)
+
+
+def _coefficient_sds(posterior: ExactPosterior) -> np.ndarray:
+    blocks = posterior.decomposition.coefficient_blocks()
+    return np.concatenate([posterior.moments(f)[1] for f in blocks])
+
+
+def _predictive_sds(posterior: ExactPosterior, X: Any) -> np.ndarray:
+    parts = []
+    for rows in posterior.design.new_rows(X):
+        for block in row_blocks(rows.basis.shape[0], len(posterior.decomposition.s)):
+            f = posterior.decomposition.at(rows.basis[block])
+            parts.append(posterior.moments(f, np.ones(len(f.level)))[1])
     return np.concatenate(parts)

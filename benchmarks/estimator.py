@@ -1,29 +1,49 @@
-"""`BayesianRidgeRegressor` beside scikit-learn's `BayesianRidge`."""
+"""`BayesianRidgeRegressor` beside scikit-learn's `BayesianRidge`.
 
+Ours averages over both scales; the peer plugs in one value of each.
+"""
+
+from functools import partial
+
+import numpy as np
 from sklearn.linear_model import BayesianRidge
 
 from bayesreg.estimators import BayesianRidgeRegressor
 from benchmarks.harness import Result, main, seconds, simulate
 
+KINDS = BayesianRidgeRegressor, BayesianRidge
+
+
+def fitted(n: int, p: int, kind: str, target: float) -> Result:
+    X, y = simulate(n, p, correlation=1 - 1e-7 if kind == "ill-conditioned" else 0.3)
+    rng = np.random.default_rng(1)
+    weights = {"weighted": rng.uniform(0.2, 2, n), "counted": rng.integers(1, 4, n)}.get(kind)
+    ours, peer = (seconds(partial(each().fit, X, y, weights), budget=0.3) for each in KINDS)
+    size = f"{n:,}×{p:,}" + f", {kind}" * bool(kind)
+    return Result("estimator: fit", size, ours, "BayesianRidge", peer, target)
+
 
 def fitting():
-    for n, p, target in [(1_000, 20, None), (10_000, 100, 4), (100_000, 100, 4), (10_000, 1_000, 4)]:
-        X, y = simulate(n, p)
-        ours, peer = (
-            seconds(lambda kind=kind, X=X, y=y: kind().fit(X, y), budget=0.5)
-            for kind in (BayesianRidgeRegressor, BayesianRidge)
-        )
-        yield Result("estimator: fit", f"{n:,}×{p:,}", ours, "BayesianRidge", peer, target)
+    for n, p in [(50, 5), (1_000, 20), (200, 2_000)]:
+        yield fitted(n, p, "", 2)
+    for n, p in [(10_000, 100), (100_000, 100), (10_000, 1_000)]:
+        yield fitted(n, p, "", 4)
+    for kind in ("ill-conditioned", "weighted", "counted"):
+        yield fitted(10_000, 100, kind, 4)
 
 
 def predicting():
-    """Ours averages over both scales; the peer plugs in one value of each."""
-    X, y = simulate(10_000, 100)
-    ours, peer = (
-        seconds(lambda model=model: model.predict(X, return_std=True), budget=0.3)
-        for model in (BayesianRidgeRegressor().fit(X, y), BayesianRidge().fit(X, y))
-    )
-    yield Result("estimator: predict with SDs", "10,000×100", ours, "BayesianRidge", peer)
+    for n, p, rows in [
+        (10_000, 100, 10),
+        (10_000, 100, 10_000),
+        (10_000, 100, 100_000),
+        (200, 2_000, 1_000),
+    ]:
+        X, y = simulate(n + rows, p)
+        models = (each().fit(X[:n], y[:n]) for each in KINDS)
+        ours, peer = (seconds(partial(model.predict, X[n:], True), budget=0.3) for model in models)
+        size = f"{rows:,} rows, fitted to {n:,}×{p:,}"
+        yield Result("estimator: predict with SDs", size, ours, "BayesianRidge", peer, 2)
 
 
 if __name__ == "__main__":

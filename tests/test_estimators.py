@@ -40,8 +40,8 @@ def test_it_gives_what_fit_gives(diabetes):
     summary, predicted = fit.summary(), fit.predict(X[:9])
     np.testing.assert_allclose([model.intercept_, *model.coef_], fit.coef, rtol=1e-10)
     np.testing.assert_allclose(model.coef_sd_, summary.loc[X.columns, "sd"], rtol=1e-10)
-    medians = summary.loc[["penalty", "sigma_eps"], "median"]
-    np.testing.assert_allclose([model.penalty_, model.sigma_eps_], medians, rtol=1e-10)
+    scales = [summary["median"]["penalty"], *summary["mean"][["sigma_eps", "df"]]]
+    np.testing.assert_allclose([model.penalty_, model.sigma_eps_, model.df_], scales, rtol=1e-10)
     both = model.predict(X[:9], return_std=True)
     np.testing.assert_allclose(both, predicted[["mean", "sd"]].T, rtol=1e-9)
     assert model.fit_.coef.index.tolist() == ["Intercept", *X.columns]

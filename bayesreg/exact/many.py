@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -30,17 +30,28 @@ _BLOCK_CELLS = 1 << 20
 
 
 @dataclass(frozen=True)
+class Request:
+    """What is wanted of each response besides its means: see `fit_many`."""
+
+    new: tuple[Rows, ...] = ()
+    prob: float = 0.95
+    sd: bool = True
+    loo: bool = False
+
+
+@dataclass(frozen=True)
 class Answers:
     """For k responses: moments of the coefficients and then of the new rows, and scalars.
 
-    `scalars` has the columns `SCALARS`, then any `CRITERIA`. `refusals` gives, by position, the
-    reason for each response that has no posterior; its numbers are NaN.
+    `moments` is (2, k, F) for means and SDs, or (1, k, F). `scalars` has the columns `SCALARS`,
+    then any `CRITERIA`. `refusals` gives, by position, the reason for each response that has no
+    posterior; its numbers are NaN. `cautions` does the same for what a reader must know.
     """
 
-    mean: np.ndarray
-    sd: np.ndarray
+    moments: np.ndarray
     scalars: np.ndarray
-    refusals: dict[int, str]
+    refusals: dict[int, str] = field(default_factory=dict)
+    cautions: dict[int, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,22 +61,20 @@ class SharedModel:
     decomposition: Decomposition
     prior: Prior
     family: Gaussian
-    new: tuple[Rows, ...] = ()
-    prob: float = 0.95
-    loo: bool = False
+    request: Request
 
     @property
     def block_size(self) -> int:
         """How many responses to `answer` at a time."""
         spectrum = self.decomposition.spectrum
-        if not ScaleModel.of(spectrum, self.prior, self.family).conjugate:
-            return 64
+        if self.request.loo or not ScaleModel.of(spectrum, self.prior, self.family).conjugate:
+            return 32
         return max(_BLOCK_CELLS // max(spectrum.r, self._width // 16, 512), 128)
 
     def blank(self, k: int) -> Answers:
         """Room for k responses."""
-        mean, sd = np.empty((2, k, self._width))
-        return Answers(mean, sd, np.empty((k, len(SCALARS) + self.loo * len(CRITERIA))), {})
+        moments = np.empty((1 + self.request.sd, k, self._width))
+        return Answers(moments, np.empty((k, len(SCALARS) + self.request.loo * len(CRITERIA))))
 
     def answer(self, y: np.ndarray) -> Answers:
         """y is (n, k), with any offset still in it."""
@@ -75,13 +84,15 @@ class SharedModel:
         for rows, cloud, scalars in self._together(spectra):
             parts.append((rows, cloud))
             answers.scalars[rows, : len(SCALARS)], alone[rows] = scalars, False
-        for i in np.flatnonzero(alone | self.loo).tolist():
+        for i in np.flatnonzero(alone | self.request.loo).tolist():
             try:
                 posterior = self._posterior(y[:, i], spectra[i])
                 if alone[i]:
-                    answers.scalars[i, : len(SCALARS)] = _own_scalars(posterior, self.prob)
+                    answers.scalars[i, : len(SCALARS)] = scalars_of(posterior, self.request.prob)
                     parts.append((i, posterior))
-                if self.loo:
+                    if cautions := check_posterior(posterior.decomposition, posterior.model):
+                        answers.cautions[i] = " ".join(cautions)
+                if self.request.loo:
                     answers.scalars[i, len(SCALARS) :] = _criteria(posterior)
             except InputError as error:
                 answers.refusals[i] = str(error)
@@ -89,21 +100,23 @@ class SharedModel:
         for f, noise in self._functionals():
             columns = slice(start, start := start + len(f.level))
             for which, part in parts:
-                answers.mean[which, columns], answers.sd[which, columns] = part.moments(f, noise)
+                for whole, values in zip(answers.moments, part.moments(f, noise), strict=False):
+                    whole[which, columns] = values
         refused = list(answers.refusals)
-        answers.mean[refused] = answers.sd[refused] = answers.scalars[refused] = np.nan
+        answers.moments[:, refused] = answers.scalars[refused] = np.nan
         return answers
 
     @property
     def _width(self) -> int:
-        return len(self.decomposition.design.coef_names) + sum(r.basis.shape[0] for r in self.new)
+        new = sum(rows.basis.shape[0] for rows in self.request.new)
+        return len(self.decomposition.design.coef_names) + new
 
     def _functionals(self) -> Iterator[tuple[Functionals, np.ndarray | None]]:
         """Runs of coefficients, then runs of new rows with their noise variances over σε²."""
         for f in self.decomposition.coefficient_blocks():
             for run in row_blocks(len(f.level), 1, cells=512):
                 yield f[run], None
-        for rows in self.new:
+        for rows in self.request.new:
             noise = np.ones(rows.basis.shape[0]) if rows.weights is None else 1 / rows.weights
             for run in row_blocks(len(noise), 1, cells=512):
                 yield self.decomposition.at(rows.basis[run]), noise[run]
@@ -131,10 +144,11 @@ class SharedModel:
             return
         own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].level) for i in usual)
         coordinates, rss0, level = map(np.array, zip(*own, strict=True))
-        probabilities = 0.5 + self.prob * np.array([0, -0.5, 0.5])
+        probabilities = 0.5 + self.request.prob * np.array([0, -0.5, 0.5])
         for group in Batch(model, coordinates, rss0).groups(probabilities):
-            cloud = _Cloud.of(model, group, coordinates[group.which], level[group.which])
-            yield usual[group.which], cloud, _shared_scalars(model, group)
+            which = group.which
+            cloud = _Cloud(model, group, coordinates[which], level[which], with_sd=self.request.sd)
+            yield usual[which], cloud, _shared_scalars(model, group)
 
     def _posterior(self, y: np.ndarray, spectrum: Spectrum) -> ExactPosterior:
         design = self.decomposition.design.with_response(y)
@@ -145,54 +159,51 @@ class SharedModel:
     def _factors(self) -> Factors:
         """With U written out, where every response passes over it and it is no larger than X."""
         shared = self.decomposition
-        if self.loo and isinstance(shared.design.basis, np.ndarray):
+        if self.request.loo and isinstance(shared.design.basis, np.ndarray):
             return replace(shared.factors, U=shared.U(slice(None)))
         return shared.factors
 
 
-@dataclass(frozen=True)
 class _Cloud:
-    """The posterior means and covariances of k responses, along the design's directions.
+    """The posterior means and covariances of a group of responses, along the design's directions.
 
-    By the law of total variance, a covariance is the mean of the diagonal one at each penalty,
-    `shares` @ `kept`, plus that of the means between penalties, which has the few `roots`.
-    `outside` (k, 3) holds the variances of the intercept, of the noise and of an unseen weight.
+    By the law of total variance, a covariance is the mean over penalties of a diagonal one,
+    `shares` @ `kept`, plus that of the means between penalties, which has a few `roots`.
     """
 
-    level: np.ndarray
-    center: np.ndarray
-    shares: np.ndarray
-    kept: np.ndarray
-    roots: list[tuple[np.ndarray | slice, np.ndarray]]
-    outside: np.ndarray
-
-    @classmethod
-    def of(cls, model: ScaleModel, group: Group, z: np.ndarray, level: np.ndarray) -> "_Cloud":
+    def __init__(
+        self, model: ScaleModel, group: Group, z: np.ndarray, level: np.ndarray, *, with_sd: bool
+    ) -> None:
         spectrum, weights, penalties = model.spectrum, group.weights, group.penalties
-        kept, shares = spectrum.kept(penalties), weights * group.Q / (model.likelihood.m - 2)
-        noise = shares.sum(axis=1)
-        unseen = shares @ (1 / penalties) if model.ridge else 0 * noise
-        outside = np.column_stack([noise * spectrum.level_variance, noise, unseen])
-        if len(penalties) == 1:
-            return cls(level, kept * z, shares, kept, [], outside)
+        self.level, self.kept = level, spectrum.kept(penalties)
+        self.shares = weights * group.Q / (model.likelihood.m - 2)
+        noise = self.shares.sum(axis=1)
+        unseen = self.shares @ (1 / penalties) if model.ridge else 0 * noise
+        # The variances of the intercept, of the noise, and of a weight that the data never see.
+        self.outside = np.column_stack([noise * spectrum.level_variance, noise, unseen])
+        self.roots: list[tuple[np.ndarray | slice, np.ndarray]] = []
+        if len(penalties) == 1 or not with_sd:
+            self.center = weights @ self.kept * z
+            return
         # A share near 1 has lost the digits of its variation, which its complement keeps.
-        high = weights.mean(axis=0) @ kept > 0.5
-        values = np.where(high, -spectrum.lost(penalties), kept)
-        middle = weights @ values
-        roots = list(_covariance_roots(weights, values, middle, z * z / (shares @ kept)))
-        for rows, root in roots:
-            root *= z[rows]
-        middle += high
-        middle *= z
-        return cls(level, middle, shares, kept, roots, outside)
+        high = weights.mean(axis=0) @ self.kept > 0.5
+        values = np.where(high, -spectrum.lost(penalties), self.kept)
+        self.center = weights @ values
+        importance = np.square(z)
+        importance /= self.shares @ self.kept
+        for rows, root in _covariance_roots(weights, values, self.center, importance):
+            self.roots.append((rows, np.multiply(root, z[rows], out=root)))
+        self.center += high
+        self.center *= z
 
-    def moments(self, f: Functionals, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """As `ExactPosterior.moments`, with a row for each response."""
+    def moments(self, f: Functionals, noise: np.ndarray | None) -> Iterator[np.ndarray]:
+        """As `ExactPosterior.moments`, with a row for each response. SDs cost only if taken."""
         mean = self.center @ f.scores.T
         (levelled,) = np.nonzero(f.level)
         columns = levelled if len(levelled) < len(f.level) else slice(None)
         mean[:, columns] += np.outer(self.level, f.level[columns])
-        multiples = [f.level**2, 0 * f.level if noise is None else noise, f.null]
+        yield mean
+        multiples = np.array([f.level**2, 0 * f.level if noise is None else noise, f.null])
         if len(self.shares) > len(self.kept):
             within = np.vstack([self.kept @ f.squares.T, multiples])
             variance = np.hstack([self.shares, self.outside]) @ within
@@ -201,7 +212,7 @@ class _Cloud:
         for rows, root in self.roots:
             moved = root @ f.scores.T
             variance[rows] += np.square(moved, out=moved)
-        return mean, np.sqrt(variance, out=variance)
+        yield np.sqrt(variance, out=variance)
 
 
 def _shared_scalars(model: ScaleModel, group: Group) -> np.ndarray:
@@ -216,8 +227,9 @@ def _shared_scalars(model: ScaleModel, group: Group) -> np.ndarray:
     )
 
 
-def _own_scalars(posterior: ExactPosterior, prob: float) -> list[float]:
-    rows = posterior._scale_rows(0.5 + prob * np.array([0, -0.5, 0.5]))
+def scalars_of(posterior: ExactPosterior, prob: float) -> list[float]:
+    """`SCALARS` for one response."""
+    rows = posterior.scale_rows(0.5 + prob * np.array([0, -0.5, 0.5]))
     sigma_eps, _, _, penalty, df = rows
     return [*penalty[2:], sigma_eps[0], df[0], posterior.log_evidence()]
 
@@ -256,5 +268,6 @@ def _covariance_roots(
         function /= np.sqrt(np.vecdot(function * weights, function) + 1e-300)[:, None]
         done.append(function)
         root = (function * weights) @ values
-        left -= root * root * importance
+        explained = root * root
+        left -= np.multiply(explained, importance, out=explained)
         yield slice(None) if len(rows) == len(mean) else rows, root

@@ -9,8 +9,9 @@ import pandas as pd
 
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
+from bayesreg.display import printable
 from bayesreg.errors import InputError, listing, warn
-from bayesreg.exact.many import CRITERIA, SCALARS, Answers, SharedModel
+from bayesreg.exact.many import CRITERIA, SCALARS, Answers, Request, SharedModel
 from bayesreg.families import Family, Gaussian
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Prior
@@ -28,6 +29,7 @@ def fit_many(
     prior: Prior | None = None,
     family: Family | None = None,
     new: Any = None,
+    sd: bool = True,
     loo: bool = False,
     prob: float = 0.95,
     scheduler: Any = None,
@@ -40,6 +42,7 @@ def fit_many(
     sigma_eps, df, log_evidence: two posterior means, and log p(y).
     With `new` rows (and their `weights=` and `offset=`): prediction and prediction_sd, by "row",
         the mean and SD of a new observation.
+    With `sd=False`: no coef_sd or prediction_sd, which is faster where there are many of them.
     With `loo`: elpd_loo, elpd_loo_se, p_loo, elpd_waic and p_waic.
 
     A response with no posterior, such as a constant one, is NaN and is named in a warning.
@@ -53,57 +56,51 @@ def fit_many(
         )
     prior, family = exact_model(prior, family, "fit_many")
     chunks = _new_rows(design, new, new_options)
+    request = Request(chunks, checked_prob(prob), bool(sd), bool(loo))
+    answers = answer_all(design, prior, family, request, scheduler)
     names = design.response.names or (design.response.name,)
-    answers = answer_all(design, prior, family, chunks, checked_prob(prob), bool(loo), scheduler)
-    notes = _refusal_notes(answers.refusals, names)
+    notes = _notes(answers, names)
 
-    terms = len(design.coef_names)
-    variables: dict[str, Any] = {
-        "coef": (("response", "term"), answers.mean[:, :terms]),
-        "coef_sd": (("response", "term"), answers.sd[:, :terms]),
-    }
-    for name, values in zip(SCALARS + CRITERIA, answers.scalars.T, strict=False):
-        variables[name] = "response", values
-    coords: dict[str, Any] = {
+    coef, predicted = np.split(answers.moments, [len(design.coef_names)], axis=2)
+    variables = _named(("coef", "coef_sd"), ("response", "term"), coef)
+    variables |= _named(SCALARS + CRITERIA, ("response",), answers.scalars.T)
+    coords = {
         "response": pd.Index(names, dtype=object),
         "term": pd.Index(design.coef_names, dtype=object),
     }
     if chunks:
-        mean, sd = answers.mean[:, terms:], answers.sd[:, terms:]
-        if chunks[0].offset is not None:
-            mean += np.concatenate([np.asarray(rows.offset) for rows in chunks])
-        complete = np.concatenate([rows.complete for rows in chunks])
-        variables["prediction"] = ("row", "response"), _with_gaps(mean.T, complete)
-        variables["prediction_sd"] = ("row", "response"), _with_gaps(sd.T, complete)
+        predicted = _by_row(predicted, chunks)
+        variables |= _named(("prediction", "prediction_sd"), ("row", "response"), predicted)
         index = chunks[0].index.append([rows.index for rows in chunks[1:]])
         coords["row"] = index.to_flat_index().rename("row")
     return xr.Dataset(variables, coords, {"notes": " ".join([*design.notes, *notes])})
 
 
 def answer_all(
-    design: Design,
-    prior: Prior,
-    family: Gaussian,
-    new: tuple[Rows, ...] = (),
-    prob: float = 0.95,
-    loo: bool = False,
-    scheduler: Any = None,
+    design: Design, prior: Prior, family: Gaussian, request: Request, scheduler: Any = None
 ) -> Answers:
     """`SharedModel.answer` for all of the design's responses, a block at a time."""
     y = design.y.reshape(design.n, -1)
+    k = y.shape[1]
     decompose(design)
     # Workers get a design that has one response, and then only their own blocks of the rest.
-    shared = SharedModel(decompose(design.with_response(y[:, 0])), prior, family, new, prob, loo)
-    k, total = y.shape[1], shared.blank(y.shape[1])
-    with workers_at(scheduler) as workers:
+    shared = SharedModel(decompose(design.with_response(y[:, 0])), prior, family, request)
+    with workers_at(scheduler, threaded=request.loo) as workers:
         size = math.ceil(k / max(math.ceil(k / shared.block_size), workers.shares))
-        blocks = [slice(start, start + size) for start in range(0, k, size)]
+        blocks, total = [slice(i, i + size) for i in range(0, k, size)], shared.blank(k)
         answers = workers.map(SharedModel.answer, shared, (y[:, block] for block in blocks))
         for block, part in zip(blocks, answers, strict=True):
-            total.mean[block], total.sd[block] = part.mean, part.sd
-            total.scalars[block] = part.scalars
+            if len(blocks) == 1:
+                return part
+            total.moments[:, block], total.scalars[block] = part.moments, part.scalars
             total.refusals.update({block.start + i: why for i, why in part.refusals.items()})
+            total.cautions.update({block.start + i: why for i, why in part.cautions.items()})
     return total
+
+
+def _named(names: tuple[str, ...], dims: tuple[str, ...], arrays: np.ndarray) -> dict[str, Any]:
+    """Variables for as many of the names as there are arrays."""
+    return {name: (dims, values) for name, values in zip(names, arrays, strict=False)}
 
 
 def _new_rows(design: Design, new: Any, options: dict[str, Any]) -> tuple[Rows, ...]:
@@ -117,22 +114,30 @@ def _new_rows(design: Design, new: Any, options: dict[str, Any]) -> tuple[Rows, 
     return tuple(replace(rows, table=None) for rows in design.new_rows(new, **options))
 
 
-def _with_gaps(values: np.ndarray, complete: np.ndarray) -> np.ndarray:
-    """The complete rows' values, with NaN in the other rows."""
+def _by_row(moments: np.ndarray, chunks: tuple[Rows, ...]) -> np.ndarray:
+    """The complete rows' moments (·, k, rows) as (·, rows, k), with offsets, and NaN for gaps."""
+    if chunks[0].offset is not None:
+        moments[0] += np.concatenate([np.asarray(rows.offset) for rows in chunks])
+    moments, complete = moments.mT, np.concatenate([rows.complete for rows in chunks])
     if complete.all():
-        return values
-    result = np.full((len(complete), values.shape[1]), np.nan)
-    result[complete] = values
+        return moments
+    result = np.full((len(moments), len(complete), moments.shape[2]), np.nan)
+    result[:, complete] = moments
     return result
 
 
-def _refusal_notes(refusals: dict[int, str], names: tuple[str, ...]) -> list[str]:
-    if len(refusals) == len(names):
-        raise InputError(refusals[0])
-    by_reason: dict[str, list[str]] = {}
-    for position, reason in refusals.items():
-        by_reason.setdefault(reason, []).append(names[position])
-    notes = [f"The results for {listing(each)} are NaN. {why}" for why, each in by_reason.items()]
+def _notes(answers: Answers, names: tuple[str, ...]) -> list[str]:
+    """One warning for each reason, however many responses it concerns."""
+    if len(answers.refusals) == len(names):
+        raise InputError(answers.refusals[0])
+    concerned: dict[tuple[str, str], list[str]] = {}
+    for verdict, reasons in ("are NaN", answers.refusals), ("need care", answers.cautions):
+        for position, reason in reasons.items():
+            concerned.setdefault((verdict, reason), []).append(names[position])
+    notes = [
+        printable(f"The results for {listing(each)} {verdict}. {reason}")
+        for (verdict, reason), each in concerned.items()
+    ]
     for note in notes:
         warn(note)
     return notes
