@@ -45,12 +45,22 @@ class Compact:
     rotated: bool
 
     @property
-    def sizes(self) -> dict[str, int]:
-        """The length of each free variable that is a vector. The graph does not depend on them."""
+    def kept(self) -> list[str]:
+        """The variables whose draws are wanted."""
+        scales = [scale.name for scale in self.problem.learned]
+        return scales + ["theta"] * ("theta" in self.model.named_vars)
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each variable, on which the graph itself does not depend."""
         problem = self.problem
         shrunk = len(self.quadratic.z) if self.rotated else len(problem.shrunk)
-        scales = {scale.name: len(scale.labels) for scale in problem.learned if scale.dim}
-        return scales | {"xi_shrunk": shrunk, "xi_free": len(problem.free)}
+        return {scale.name: scale.shape for scale in problem.learned} | {
+            "xi_shrunk": (shrunk,),
+            "xi_free": problem.free.shape,
+            "xi_intercept": (),
+            "theta": (problem.n_flat + shrunk,),
+        }
 
     @property
     def structure(self) -> Hashable:
@@ -184,21 +194,45 @@ def _log_likelihood(problem: Problem, eta: Tensor, values: Values) -> Tensor:
 
 
 def _log_evidence(problem: Problem, quadratic: Quadratic, sd: Tensor, noise: Tensor) -> Tensor:
-    """log p(y | scales), with every coefficient integrated out: z ~ Normal(0, σε²(I + GGᵀ))."""
+    """log p(y | scales), with every coefficient integrated out: z ~ Normal(0, σε²(I + GGᵀ)).
+
+    G is `quadratic.root` with each column times its prior SD over σε.
+    """
     log_ratio = pt.log(sd / noise)
-    G = _hold("root", quadratic.root) * pt.exp(disconnected_grad(log_ratio))
-    factor = pt.linalg.cholesky(pt.eye(G.shape[0]) + G @ G.T)
-    white_z = pt.linalg.solve_triangular(factor, _hold("z", quadratic.z), lower=True)
-    white_G = pt.linalg.solve_triangular(factor, G, lower=True)
-    rss = _hold("rss0", quadratic.rss0) + white_z @ white_z
+    ratio = pt.exp(disconnected_grad(log_ratio))
+    marginalize = _by_rows if len(quadratic.z) < len(problem.shrunk) else _by_columns
+    factor, misfit, mean, leverage = marginalize(quadratic, ratio)
+    rss = _hold("rss0", quadratic.rss0) + misfit
     total = -pt.log(pt.diagonal(factor)).sum() - rss / (2 * noise**2)
     total -= _hold("m", quadratic.m) * pt.log(noise)
     # The slope by log ratio is known, and several times cheaper than differentiating a Cholesky
     # factorisation. This term is zero, and has that slope.
-    slope = (white_z @ white_G / noise) ** 2 - (white_G**2).sum(axis=0)
+    slope = (mean / noise) ** 2 - leverage
     total += disconnected_grad(slope) @ (log_ratio - disconnected_grad(log_ratio))
     if (law := problem.prior.intercept) is not None:
         level, spread = intercept_moments(quadratic, None, [], noise, _hold)
         spread = pt.sqrt(spread**2 + _hold("intercept_sigma", law.sigma) ** 2)
         total += pm.logp(pm.Normal.dist(_hold("intercept_mu", law.mu), spread), level)
     return total
+
+
+def _by_rows(quadratic: Quadratic, ratio: Tensor) -> tuple[Tensor, ...]:
+    """The Cholesky factor of K = I + GGᵀ, zᵀK⁻¹z, GᵀK⁻¹z and the diagonal of GᵀK⁻¹G."""
+    G = _hold("root", quadratic.root) * ratio
+    factor = pt.linalg.cholesky(pt.eye(G.shape[0]) + G @ G.T)
+    white_z = pt.linalg.solve_triangular(factor, _hold("z", quadratic.z), lower=True)
+    white_G = pt.linalg.solve_triangular(factor, G, lower=True)
+    return factor, white_z @ white_z, white_z @ white_G, (white_G**2).sum(axis=0)
+
+
+def _by_columns(quadratic: Quadratic, ratio: Tensor) -> tuple[Tensor, ...]:
+    """The same from I + GᵀG, which has the same determinant and needs no matrix product."""
+    root, z = _hold("root", quadratic.root), _hold("z", quadratic.z)
+    identity = _hold("identity", np.eye(len(quadratic.z)))
+    gram = _hold("gram", quadratic.root.T @ quadratic.root)
+    # Transposing a symmetric matrix gives LAPACK the order that it wants, without a copy.
+    factor = pt.linalg.cholesky((identity + ratio[:, None] * gram * ratio).T)
+    inverse = pt.linalg.solve_triangular(factor, identity.T, lower=True)
+    mean = inverse @ (ratio * (z @ root)) @ inverse
+    misfit = pt.sum((z - root @ (ratio * mean)) ** 2) + mean @ mean
+    return factor, misfit, mean, 1 - (inverse**2).sum(axis=0)

@@ -9,7 +9,7 @@ from bayesreg.glm.laplace import ROUGH, approximate, first_guess, marginal_mode
 from bayesreg.glm.problem import Problem, noise_scale
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Ridge
 from bayesreg.sampling.chains import Arrays, join_chains, run_chains
-from bayesreg.sampling.machine_code import Density
+from bayesreg.sampling.machine_code import compile_compact
 
 
 def sample_problem(
@@ -26,23 +26,12 @@ def sample_problem(
             mode.quadratic,
         )
     compact = build_compact(problem, quadratic)
-    density = Density(compact)
-    center = density.point(start)
-    trace, stats = run_chains(
-        density.for_nutpie(
-            lambda seed: center + np.random.default_rng(seed).uniform(-1, 1, len(center))
-        ),
-        ["point"],
-        engine,
-        rng,
-        tune=200 if isinstance(problem.prior, Flat | Ridge | GroupedRidge) else 500,
-        progress=progress,
-        cores=density.cores(center),
-    )
-    joined = density.variables(join_chains(trace)["point"])
-    theta = compact.coefficients(joined, rng)
+    tune = 200 if isinstance(problem.prior, Flat | Ridge | GroupedRidge) else 500
+    compiled = compile_compact(compact, start)
+    draws, stats = run_chains(compiled, compact.kept, engine, rng, tune=tune, progress=progress)
+    theta = compact.coefficients(join_chains(draws), rng)
+    draws.pop("theta", None)
     shape = (engine.chains, engine.draws)
-    draws = {h.name: joined[h.name].reshape(shape + h.shape) for h in problem.learned}
     draws["intercept_std"], draws["w_std"] = problem.unpack(theta.reshape(*shape, -1))
     if not problem.design.intercept:
         del draws["intercept_std"]

@@ -50,7 +50,6 @@ def run_chains(
     *,
     tune: int,
     progress: bool,
-    cores: int | None = None,
 ) -> tuple[Arrays, Arrays]:
     """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
     for target in _TARGETS if engine.target_accept is None else [engine.target_accept]:
@@ -62,7 +61,6 @@ def run_chains(
                     draws=engine.draws,
                     tune=engine.tune or tune,
                     chains=engine.chains,
-                    cores=cores,
                     seed=int(rng.integers(1, 2**63)),
                     target_accept=target,
                     save_warmup=False,

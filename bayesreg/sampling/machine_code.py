@@ -1,132 +1,158 @@
 """Machine code for a built-in model's density, for data of any size.
 
 nutpie's own compiler fixes the number of parameters, and in every process spends seconds on a
-wrapper for each `pm.Data`. Here data and sizes are arguments, so code that PyTensor has once cached
-serves every later problem of the same structure.
+wrapper that grows with each `pm.Data`. Here data and sizes reach the code through a table of
+addresses, so what PyTensor has once cached on disk serves every problem of the same structure.
 """
 
+import hashlib
 import itertools
-import time
-from collections.abc import Callable, Hashable, Mapping
-from functools import partial
+import math
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
+import numba
 import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from nutpie.compiled_pyfunc import from_pyfunc
+from numba import types
+from nutpie.compile_pymc import CompiledPyMCModel
 from pytensor.compile import SharedVariable
 from pytensor.compile.mode import Mode, get_mode
 from pytensor.graph import clone_replace, rewrite_graph
 from pytensor.graph.traversal import graph_inputs
-from pytensor.link.numba.dispatch.basic import numba_njit
+from pytensor.link.numba.cache import compile_numba_function_src
 from pytensor.link.numba.linker import NumbaLinker
 
 from bayesreg.builders.compact import Compact
 
-# Chains whose gradients are quicker than this would only queue for Python's lock.
-_LEAST_SECONDS_IN_PARALLEL = 2.5e-5
-_COMPILED: dict[Hashable, tuple[list[str], Any, Any]] = {}
-
-
-class _ThreadedLinker(NumbaLinker):
-    def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Any:
-        function, key = fn_and_cache
-        return numba_njit(function.py_func, final_function=True, cache=key is not None, nogil=True)
-
-
-class Density:
-    """The density of `compact.model`, as a function of one unconstrained point.
-
-    `places` says where each free variable lies in the point.
+_DOUBLES, _TABLE = types.CPointer(types.double), types.CPointer(types.voidptr)
+# The two functions that nutpie calls. It takes a positive status as a divergence.
+_GRADIENT = (
+    types.int64(types.uint64, _DOUBLES, _DOUBLES, _DOUBLES, _TABLE),
     """
+def callback(size, point, out, height, table):
+    sizes = carray(table[0], ({count}, 2), np.int64)
+    try:
+        value, slope = graph({data}, carray(point, (np.int64(size),)))
+    except Exception:
+        return 1
+    height[0] = total = value.item()
+    for j in range(len(slope)):
+        out[j] = slope[j]
+        total += slope[j]
+    return 0 if np.isfinite(total) else 4
+""",
+)
+_VARIABLES = (
+    types.int64(types.uint64, types.uint64, _DOUBLES, _DOUBLES, _TABLE),
+    """
+def callback(size, count, point, out, table):
+    sizes = carray(table[0], ({count}, 2), np.int64)
+    try:
+        (values,) = graph({data}, carray(point, (np.int64(size),)))
+    except Exception:
+        return -2
+    for j in range(len(values)):
+        out[j] = values[j]
+    return 0
+""",
+)
 
-    def __init__(self, compact: Compact) -> None:
-        model, sizes = compact.model, compact.sizes
-        self.places: dict[str, int | slice] = {}
-        self.size = 0
-        for rv in _scalars_first(model):
-            end = self.size + sizes.get(rv.name, 1)
-            self.places[rv.name] = slice(self.size, end) if rv.ndim else self.size
-            self.size = end
-        if compact.structure not in _COMPILED:
-            _COMPILED[compact.structure] = _compile(model)
-        names, gradient, theta = _COMPILED[compact.structure]
-        held = model.named_vars | model.dim_lengths
-        ends = [place.stop for place in self.places.values() if isinstance(place, slice)]
-        data = [np.array(held[name].get_value(borrow=True), order="C") for name in names]
-        data.append(np.array(ends, dtype=np.int64))
-        # Unlike a method, `partial` needs no Python frame, which is dear in nutpie's threads.
-        self.height_and_gradient = partial(gradient, *data)
-        self._theta = theta and partial(theta, *data)
 
-    def point(self, scales: Mapping[str, np.ndarray]) -> np.ndarray:
-        """The point with these scales, and the coefficients at their mean given them."""
-        point = np.zeros(self.size)
-        for name in self.places.keys() & scales.keys():
-            point[self.places[name]] = np.log(scales[name])
-        return point
+@dataclass(frozen=True)
+class _Code:
+    data_names: list[str]
+    gradient: Any
+    variables: Any
 
-    def variables(self, points: np.ndarray) -> dict[str, np.ndarray]:
-        """The learned scales, and "theta" if the model has it, for points along the first axis."""
-        values = {
-            name: np.exp(points[:, place])
-            for name, place in self.places.items()
-            if not name.startswith("xi_")
-        }
-        if self._theta is not None:
-            points = np.array(points, order="C")
-            values["theta"] = np.array([self._theta(point)[0] for point in points])
-        return values
 
-    def for_nutpie(self, start: Callable[[int], np.ndarray]) -> Any:
-        """A model whose draws are the variable "point". `start(seed)` begins a chain."""
-        return from_pyfunc(
-            self.size,
-            lambda: self.height_and_gradient,
-            lambda *seeds: lambda point: {"point": point},
-            [np.dtype(float)],
-            [(self.size,)],
-            ["point"],
-            make_initial_point_fn=start,
-        )
+_COMPILED: dict[Hashable, _Code] = {}
 
-    def cores(self, point: np.ndarray) -> int | None:
-        """How many chains to run at once: one, or None for as many as there are cores."""
-        seconds = []
-        for _ in range(5):
-            start = time.perf_counter()
-            self.height_and_gradient(point)
-            seconds.append(time.perf_counter() - start)
-        return 1 if min(seconds) < _LEAST_SECONDS_IN_PARALLEL else None
+
+def compile_compact(compact: Compact, start: Mapping[str, np.ndarray]) -> CompiledPyMCModel:
+    """The model for `nutpie.sample`, with draws of `compact.kept`.
+
+    Chains begin around the scales `start`, and the coefficients' mean given them.
+    """
+    model, shapes = compact.model, compact.shapes
+    if compact.structure not in _COMPILED:
+        _COMPILED[compact.structure] = _compile(model, compact.kept)
+    code = _COMPILED[compact.structure]
+    free = [rv.name for rv in _scalars_first(model)]
+    parts = [np.log(start[name]) if name in start else np.zeros(shapes[name]) for name in free]
+    center = np.concatenate([part.ravel() for part in parts])
+    ends = np.cumsum([part.size for part in parts])
+    held = model.named_vars | model.dim_lengths
+    data = [np.array(held[name].get_value(borrow=True), order="C") for name in code.data_names]
+    data.append(ends)
+    sizes = np.array([(*array.shape, 0, 0)[:2] for array in data], dtype=np.int64)
+    arrays = [sizes, *data]
+    kept = {name: shapes[name] for name in compact.kept}
+    return CompiledPyMCModel(
+        compiled_logp_func=code.gradient,
+        compiled_expand_func=code.variables,
+        initial_point_func=lambda seed: np.random.default_rng(seed).uniform(center - 1, center + 1),
+        user_data=np.array([array.ctypes.data for array in arrays], dtype=np.uintp),
+        shared_data={"kept alive": arrays},
+        n_expanded=sum(map(math.prod, kept.values())),
+        shape_info=(list(kept), None, list(kept.values())),
+        _n_dim=len(center),
+        _shapes=kept,
+        _coords={},
+        dims={},
+        shared_var_keys={},
+        logp_func=None,
+        expand_func=None,
+    )
 
 
 def _scalars_first(model: pm.Model) -> list[Any]:
     return sorted(model.free_RVs, key=lambda rv: rv.ndim)
 
 
-def _compile(model: pm.Model) -> tuple[list[str], Any, Any]:
-    """The names of the data, and functions of (*data, ends, point): the density, and "theta"."""
+def _compile(model: pm.Model, kept: list[str]) -> _Code:
+    """Both functions take the data, where each free variable ends in the point, and the point."""
     values = [model.rvs_to_values[rv] for rv in _scalars_first(model)]
     rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
     height = rewrite_graph(model.logp(), include=rewrites)
-    outputs = [height, pt.concatenate([pt.atleast_1d(part) for part in pt.grad(height, values)])]
-    if "theta" in model.named_vars:
-        outputs += model.replace_rvs_by_values([model["theta"]])
+    lists = pt.grad(height, values), model.replace_rvs_by_values([model[name] for name in kept])
+    outputs = [height, *(pt.concatenate(list(map(pt.atleast_1d, parts))) for parts in lists)]
     point, ends = pt.dvector(), pt.lvector()
     scalars = sum(value.ndim == 0 for value in values)
-    edges = [scalars, *(ends[j] for j in range(len(values) - scalars - 1)), None]
+    edges = [scalars, *(ends[j] for j in range(scalars, len(values) - 1)), None]
     places = [*range(scalars), *itertools.starmap(slice, itertools.pairwise(edges))]
     swaps = {value: point[place] for value, place in zip(values, places, strict=False)}
     data = [held for held in graph_inputs(outputs) if isinstance(held, SharedVariable)]
     swaps |= {held: held.type() for held in data}
     inputs = [*(swaps[held] for held in data), ends, point]
     outputs = clone_replace(outputs, swaps)
-    mode = Mode(_ThreadedLinker(), get_mode("NUMBA").provided_optimizer)
+    return _Code(
+        [held.name for held in data],
+        _callback(inputs, outputs[:2], *_GRADIENT),
+        _callback(inputs, outputs[2:], *_VARIABLES),
+    )
 
-    def jitted(results: list[Any]) -> Any:
-        return pytensor.function(inputs, results, mode=mode, on_unused_input="ignore").vm.jit_fn
 
-    theta = jitted(outputs[2:]) if outputs[2:] else None
-    return [held.name for held in data], jitted(outputs[:2]), theta
+class _BareLinker(NumbaLinker):
+    """Hands back the graph's Numba function and its key in the cache, with no Python wrapper."""
+
+    def jit_compile(self, fn_and_cache: tuple[Any, str | None]) -> Any:
+        return fn_and_cache
+
+
+def _callback(inputs: list[Any], outputs: list[Any], signature: Any, template: str) -> Any:
+    """A C function whose table holds the address of the data's sizes, then that of each array."""
+    mode = Mode(_BareLinker(), get_mode("NUMBA").provided_optimizer)
+    graph, key = pytensor.function(inputs, outputs, mode=mode, on_unused_input="ignore").vm.jit_fn
+    arrays = []
+    for j, held in enumerate(inputs[:-1]):
+        shape = "".join(f"sizes[{j}, {axis}], " for axis in range(held.ndim))
+        arrays.append(f"carray(table[{j + 1}], ({shape}), np.{held.dtype})")
+    source = template.format(data=", ".join(arrays), count=len(arrays))
+    key = key and hashlib.sha256((key + source).encode()).hexdigest()
+    names = {"__name__": __name__, "graph": graph, "carray": numba.carray, "np": np}
+    function = compile_numba_function_src(source, "callback", names, cache_key=key)
+    return numba.cfunc(signature, cache=key is not None)(function)
