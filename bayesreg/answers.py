@@ -17,7 +17,7 @@ PREDICTION_COLUMNS = ("mean", "mean_lower", "mean_upper", "sd", "lower", "upper"
 
 @dataclass(frozen=True)
 class Pointwise:
-    """A criterion's terms, each of shape (n,). `note` says why they are NaN or not to be trusted."""
+    """A criterion's terms, each of shape (n,). `note` says why they are NaN or doubtful."""
 
     elpd: np.ndarray
     p_eff: np.ndarray

@@ -126,7 +126,7 @@ class RowRule:
             return np.full(x.shape[1], np.nan)
         x /= d
         if math.isinf(m):
-            surprise, cancels, constant = x / 2, False, -LOG_2PI / 2
+            surprise, cancels, constant = x / 2, np.zeros(x.shape[1], bool), -LOG_2PI / 2
         else:
             cancels = x.max(axis=0) > 0.999 * m
             surprise = np.log1p(np.minimum(x, 0.999 * m) / -m) * (-(m - 1) / 2)

@@ -132,15 +132,16 @@ def mixture_quantiles(
     signs = np.where(levels > 0.5, -1.0, 1.0)
     goals = np.array([np.minimum(levels, 1 - levels), -np.abs(bases)])
     # A level that most mixtures need is solved in place. The rest are gathered into one pass.
-    for k in np.flatnonzero(rough.sum(axis=1) > max(0.75 * len(width), 4096 // len(weights))):
+    common = rough.sum(axis=1) > max(0.75 * len(width), 4096 // len(weights))
+    for k in np.flatnonzero(common).tolist():
         start, goal = signs[k] * quantiles[k], np.full((2, len(width)), goals[:, [k]])
         quantiles[k] = signs[k] * _solve(weights, signs[k] * offset, sharp, start, dof, *goal)
         rough[k] = False
-    k, j = np.divmod(np.flatnonzero(rough), len(width))
+    i, j = np.divmod(np.flatnonzero(rough), len(width))
     if len(j):
-        mirrored, start = signs[k] * offset.take(j, axis=1), signs[k] * quantiles[k, j]
-        roots = _solve(weights, mirrored, sharp.take(j, axis=1), start, dof, *goals[:, k])
-        quantiles[k, j] = signs[k] * roots
+        mirrored, start = signs[i] * offset.take(j, axis=1), signs[i] * quantiles[i, j]
+        roots = _solve(weights, mirrored, sharp.take(j, axis=1), start, dof, *goals[:, i])
+        quantiles[i, j] = signs[i] * roots
     return list(quantiles)
 
 

@@ -109,7 +109,7 @@ class Decomposition:
     @property
     def deficient(self) -> bool:
         """Whether some directions of the weights are never seen by the data."""
-        return len(self.s) < np.count_nonzero(self.shrinkable)
+        return len(self.s) < int(self.shrinkable.sum())
 
     @cached_property
     def root_weights(self) -> np.ndarray:
@@ -145,6 +145,7 @@ class Decomposition:
     @cached_property
     def _row_weights(self) -> np.ndarray:
         """(n, r + q) the multiples of the prepared rows that make up W's penalised rows."""
+        assert self.factors.U is not None
         inverse = np.concatenate([self.s**-2, np.zeros(self.q)])
         return self.factors.U * np.outer(self.root_weights, inverse)
 

@@ -67,7 +67,7 @@ def _median(posterior: Posterior, rows: Rows) -> np.ndarray:
 def row_scores(
     posterior: Posterior, response: Response | None, chunks: Iterable[Rows], prob: float
 ) -> pd.DataFrame:
-    """Each labelled row's log density, error and coverage; on the original scale, given `response`."""
+    """Each labelled row's log density, error and coverage: given `response`, on its own scale."""
 
     def compute(rows: Rows) -> list[np.ndarray]:
         assert rows.y is not None
