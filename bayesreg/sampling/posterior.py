@@ -48,6 +48,7 @@ class SampledPosterior:
     prior: None for a user's model.
     response: the family, or the likelihood of a user's model that follows none of them. None
         once such a fit is loaded without its model.
+    own_discrete: `discrete`, for a likelihood that follows no family.
     variables, stats: arrays of shape (chain, draw, ...). `dims` and `coords` label the other axes.
     known: the answers that need the model's code, where they are at hand: "plug_in", "loo", "waic".
     """
@@ -62,6 +63,7 @@ class SampledPosterior:
     cautions: tuple[str, ...] = ()
     known: dict[str, Any] = field(default_factory=dict)
     refitter: Refitter | None = None
+    own_discrete: bool = False
 
     def __repr__(self) -> str:
         return f"SampledPosterior({self.diagnostics!r})"
@@ -70,6 +72,11 @@ class SampledPosterior:
     def family(self) -> Family | None:
         """The built-in family that the likelihood follows, if there is one."""
         return self.response if isinstance(self.response, Family) else None
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the likelihood gives probabilities, not densities."""
+        return "sigma_eps" not in self.family.parameters if self.family else self.own_discrete
 
     @cached_property
     def flat(self) -> dict[str, np.ndarray]:
@@ -265,6 +272,7 @@ class SampledPosterior:
         state = {
             "prior": self.prior and self.prior.to_dict(),
             "family": self.family and self.family.to_dict(),
+            "discrete": self.discrete,
             "variables": list(self.variables),
             "stats": list(self.stats),
             "dims": self.dims,
@@ -286,6 +294,7 @@ class SampledPosterior:
             design=design,
             prior=state["prior"] and Description.from_dict(state["prior"]),
             response=state["family"] and Description.from_dict(state["family"]),
+            own_discrete=not state["family"] and bool(state["discrete"]),
             variables={name: arrays[f"variable{j}"] for j, name in enumerate(state["variables"])},
             stats=stats | {"diverging": stats["diverging"].astype(bool)},
             dims=state["dims"],

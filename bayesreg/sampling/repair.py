@@ -1,6 +1,7 @@
 """Leave-one-out densities for the rows on which plain importance sampling fails."""
 
 import sys
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
@@ -18,6 +19,8 @@ from bayesreg.sampling.psis import psis_terms, reliable_k
 # Multiplications after which the closed form uses every second, third ... draw of the scales.
 _MOST_WORK = 2e10
 _FEWEST_DRAWS = 500
+# Seconds of refitting after which progress is shown even if it was not asked for.
+_PATIENCE = 5.0
 
 
 @dataclass(frozen=True)
@@ -65,9 +68,9 @@ def repaired_loo(
     (elpd, k), limit = terms.copy(), reliable_k(draws)
     worst = np.argsort(-k)[: np.count_nonzero(k > limit)]
     if refitter is not None:
-        chosen = worst[: refitter.budget]
+        chosen, began = worst[: refitter.budget], time.monotonic()
         for done, row in enumerate(chosen):
-            if refitter.progress:
+            if refitter.progress or time.monotonic() - began > _PATIENCE:
                 print(f"Refitting for LOO: row {done + 1} of {len(chosen)}", file=sys.stderr)
             try:
                 elpd[row], k[row] = refitter.run(int(row)), 0

@@ -41,6 +41,7 @@ def sample_user_model(
         design=design,
         prior=None,
         response=family or OwnLikelihood(observed, draws),
+        own_discrete=not observed.rv.dtype.startswith("float"),
         variables=variables,
         stats=stats,
         dims=dims,
