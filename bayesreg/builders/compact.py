@@ -71,7 +71,7 @@ class Compact:
             tuple(type(scale.law) for scale in problem.hyperparameters),
             tuple(self.model.coords),
             tuple(self.model.named_vars),
-            self.quadratic.root.shape[0] < self.quadratic.root.shape[1],
+            not self.rotated and len(self.quadratic.z) < len(problem.shrunk),
         )
 
     def coefficients(self, draws: Values, rng: np.random.Generator) -> np.ndarray:
