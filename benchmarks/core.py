@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import statsmodels.api as sm
 from fastridge import RidgeEM
+from scipy import sparse
 from sklearn.linear_model import BayesianRidge, LinearRegression, Ridge, RidgeCV
 
 import bayesreg as br
@@ -86,6 +87,20 @@ def categorical():
         yield Result("`fit` and `summary`", size, ours, "BayesianRidge", seconds(peer), 2)
 
 
+def sparse_designs():
+    rng = np.random.default_rng(9)
+    for n, p in ((100_000, 500), (1000, 100_000)):
+        X = sparse.random_array((n, p), density=0.005, format="csr", rng=rng)
+        yield sparse_result(X, X @ rng.normal(size=p) + rng.normal(size=n))
+
+
+def sparse_result(X, y):
+    ours = seconds(lambda: br.ridge(arrays(X, y), penalty="loo").coef)
+    peer = seconds(lambda: RidgeCV(PENALTIES).fit(X, y))
+    size = "{:,}×{:,}, sparse".format(*X.shape)
+    return Result("`ridge`, best penalty by LOO", size, ours, "RidgeCV", peer, 2)
+
+
 def single():
     for n, p in ((1000, 20), (100_000, 100)):
         yield from single_at(*simulate(n, p, seed=8), f"{n:,}×{p:,}")
@@ -149,4 +164,4 @@ def memory():
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", br.BayesregWarning)
-    main([path, fit, awkward, categorical, single, floor, predict, memory])
+    main([path, fit, awkward, categorical, sparse_designs, single, floor, predict, memory])
