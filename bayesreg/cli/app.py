@@ -9,12 +9,11 @@ import os
 import sys
 import warnings
 from collections.abc import Callable
-from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated, Any
 
 import typer
 
+from bayesreg.cli.commands import compare, crosscheck, example, fit, predict, report
 from bayesreg.cli.spelling import respell
 from bayesreg.cli.terminal import tell
 from bayesreg.errors import BayesregWarning, InputError
@@ -111,6 +110,5 @@ def _abandon_output() -> None:
     sys.stdout = open(os.devnull, "w")  # noqa: SIM115
 
 
-for _name in ("crosscheck", "fit", "compare", "predict", "report", "example"):
-    if find_spec(f"bayesreg.cli.commands.{_name}"):
-        _register(_name, import_module(f"bayesreg.cli.commands.{_name}").run)
+for _module in (crosscheck, fit, compare, predict, report, example):
+    _register(_module.__name__.rpartition(".")[2], _module.run)

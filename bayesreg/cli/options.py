@@ -24,7 +24,9 @@ def panel(title: str) -> Callable[..., Any]:
 
 model_option, output_option = panel("Model"), panel("Output")
 _design, _engine, _reading = panel("Design"), panel("Engine"), panel("Reading the table")
+_large = panel("Large tables")
 
+MOST_DRAWS = 1_000_000
 PRIOR_HELP = (
     "Ridge (the default), Flat, Lasso, Horseshoe or GroupedRidge. Settings go in brackets: "
     '"Ridge(penalty=10)", "Ridge(sigma_w=HalfNormal(1))".'
@@ -33,7 +35,7 @@ FAMILY_HELP = (
     "Gaussian (the default), StudentT, Bernoulli, Poisson or NegativeBinomial. Settings go in "
     'brackets: "Gaussian(sigma_eps=2)", "StudentT(nu=7)".'
 )
-DATA_HELP = "A CSV, TSV, Excel or Parquet table, or - for standard input."
+DATA_HELP = "A CSV, TSV, Excel or Parquet table, a folder of them, or - for standard input."
 
 Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP, show_default=False)]
 SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc, or the folder it is in.")]
@@ -74,7 +76,8 @@ class Reading:
     footer: Annotated[int | None, _reading(help="Rows to leave out at the end.")] = None
     short_rows: Annotated[bool, _reading("--short-rows", help="Rows may lack last cells.")] = False
     missing: Annotated[
-        list[str] | None, _reading(help="Another spelling of a missing value. Repeatable.")
+        list[str] | None,
+        _reading(metavar="TEXT", help="Another spelling of a missing value. Repeatable."),
     ] = None
     text: Annotated[
         list[str] | None, _reading(metavar="COLUMN", help="Keep as written. Repeatable.")
@@ -120,7 +123,7 @@ class Shaping:
         _design(metavar="COLUMN=A,B", help="All of a column's levels, in order. Repeatable."),
     ] = None
 
-    def keywords(self, table: "pd.DataFrame") -> dict[str, Any]:
+    def keywords(self, table: "pd.DataFrame | None" = None) -> dict[str, Any]:
         """`table` tells whether a column's levels are numbers or text."""
         given = {name: value for name, value in asdict(self).items() if value is not None}
         if self.levels:
@@ -128,19 +131,48 @@ class Shaping:
         return given
 
 
-def _levels(text: str, table: "pd.DataFrame") -> tuple[str, list[Any]]:
+def _levels(text: str, table: "pd.DataFrame | None") -> tuple[str, list[Any]]:
     import csv
 
     column, _, listed = text.partition("=")
     (levels,) = csv.reader([listed], skipinitialspace=True)
     if not levels:
         raise InputError(f"--levels {text!r} lists no levels. Write it as --levels size=S,M,L.")
-    if column not in table or table[column].dtype.kind not in "iuf":
+    if table is None or column not in table or table[column].dtype.kind not in "iuf":
         return column, levels
     try:
         return column, [int(x) if x.is_integer() else x for x in map(float, levels)]
     except ValueError:
         raise InputError(f"--levels {text!r}: the column holds numbers, so list numbers.") from None
+
+
+@dataclass(frozen=True)
+class Streaming:
+    """Whether and where a table is read in chunks."""
+
+    stream: Annotated[
+        bool | None,
+        _large(help="Fit in chunks, in little memory. By default for a large table, if exact."),
+    ] = None
+    scheduler: Annotated[
+        str | None, _large(metavar="ADDRESS", help="Share the chunks among this Dask cluster.")
+    ] = None
+
+    def applies(self, source: str, *, exact: bool) -> bool:
+        if self.stream is None and self.scheduler is None:
+            from bayesreg.data.tables.sizes import is_large
+
+            return exact and is_large(source)
+        if self.stream is False:
+            if self.scheduler is not None:
+                raise InputError("--scheduler works in chunks. Leave out --no-stream.")
+            return False
+        if not exact:
+            raise InputError(
+                "Only an exact fit can work in chunks: a Gaussian family with a Ridge or Flat "
+                "prior, and no --model or NUTS. Leave out --stream and --scheduler."
+            )
+        return True
 
 
 class EngineName(StrEnum):
@@ -173,6 +205,10 @@ class Sampling:
         from bayesreg.engines import NUTS, Exact
 
         given = {k: v for k, v in asdict(self).items() if v is not None and k != "seed"}
+        if (self.draws or Exact.draws) * (self.chains or Exact.chains) > MOST_DRAWS:
+            raise InputError(
+                f"The limit is {MOST_DRAWS:,} draws over all chains. Lower --draws or --chains."
+            )
         if name is EngineName.nuts or (name is None and not has_exact):
             return NUTS(**given)
         for setting in given.keys() - {"draws", "chains"}:

@@ -3,10 +3,13 @@
 import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from bayesreg.cli.terminal import tell, working
 from bayesreg.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesreg.results.fit import Fit
 
 REPORT, FIT = "report.html", "fit.nc"
 type Inputs = Iterable[str | Path | None]
@@ -54,6 +57,13 @@ def publish(result: Any, out: Path | None, **options: Any) -> None:
 
 def saved_fit(path: Path) -> Path:
     return path / FIT if path.is_dir() else path
+
+
+def load_fit(path: Path, model: Path | None) -> "Fit":
+    from bayesreg.results.storage import load
+
+    with working("Loading the fit"):
+        return load(saved_fit(path), **({"model": model} if model else {}))
 
 
 def _is_input(path: Path, source: str | Path) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from bayesreg.display import Part
-from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+from bayesreg.report.findings import Findings, circumstances, subject_of
 from bayesreg.results.fit import Fit
 
 
@@ -14,7 +14,7 @@ def answer_parts(findings: Findings) -> list[Part]:
 def fit_parts(findings: Findings) -> list[Part]:
     fit, criteria = findings.fit, findings.criteria
     return [
-        f"Fit of {subject_of(fit)} on {setting_of(fit)}; {engine_of(fit)}.",
+        f"Fit of {subject_of(fit)} on {circumstances(fit)}",
         f"The posterior, with {findings.interval}s:",
         findings.summary.dropna(how="all"),
         "Expected log predictive density (higher is better), with effective parameters:",

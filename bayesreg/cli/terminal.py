@@ -6,6 +6,7 @@ import shutil
 import sys
 import textwrap
 import threading
+import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -13,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesreg.display import Part
 
-# Work is announced once it has lasted this many seconds.
-_PATIENCE = 1.5
+# Work is announced once it has lasted this many seconds, and again after this many.
+_PATIENCE, _REMINDER = 1.5, 15.0
 _MOST_ROWS = 60
 
 
@@ -24,14 +25,20 @@ def tell(message: str) -> None:
 
 @contextmanager
 def working(step: str) -> Iterator[None]:
-    """Name a step if it turns out to be a long one."""
-    timer = threading.Timer(_PATIENCE, tell, [f"{step} ..."])
-    timer.daemon = True
-    timer.start()
+    """Name a step if it turns out to be a long one, and say now and then that it goes on."""
+    done, start = threading.Event(), time.monotonic()
+
+    def announce() -> None:
+        if not done.wait(_PATIENCE):
+            tell(f"{step} ...")
+        while not done.wait(_REMINDER):
+            tell(f"{step}, {time.monotonic() - start:.0f} s so far ...")
+
+    threading.Thread(target=announce, daemon=True).start()
     try:
         yield
     finally:
-        timer.cancel()
+        done.set()
 
 
 def show(parts: "Iterable[Part]") -> None:

@@ -145,6 +145,7 @@ def _by_row(axes: Axes, findings: Findings, terms: Pointwise, draws: int) -> str
         text = label(findings.fit.design.index[row], 14)
         axes.annotate(text, (row, values[row]), (3, 1), textcoords="offset points", fontsize=7)
     axes.set_xlabel("row")
+    axes.locator_params(axis="x", integer=True, nbins=5)
     return caption
 
 

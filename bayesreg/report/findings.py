@@ -25,6 +25,7 @@ from bayesreg.report.held_out import (
     rows_at_hand,
     some_rows,
 )
+from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.alignment import is_discrete
 from bayesreg.results.criteria import plug_in_terms, sum_error
 from bayesreg.results.fit import Fit
@@ -78,6 +79,15 @@ def engine_of(fit: Fit) -> str:
     if not isinstance(fit.engine, NUTS):
         return "exact posterior"
     return f"NUTS, {counted(fit.engine.chains, 'chain')} of {fit.engine.draws:,}, seed {fit.seed}"
+
+
+def circumstances(result: Fit | Crosscheck) -> str:
+    """The data, the model and the engine."""
+    fit = result if isinstance(result, Fit) else result.sampled
+    text = f"{setting_of(fit)}; {engine_of(fit)}."
+    if isinstance(result, Crosscheck) and fit.prior is None:
+        text += f" It is held against {model_of(result.fit)}, which the findings describe."
+    return text
 
 
 @dataclass(frozen=True, eq=False)
@@ -217,8 +227,9 @@ class Findings:
         short, clauses = "Compare it with others", []
         for rival, (lead, error) in leads.items():
             relation = "better than" if lead > 0 else "worse than"
-            relation = relation if is_decisive(lead, error) else "about as well as"
-            clauses.append(f"{relation} {rival} ({lead:+.1f} ± {error:.1f})".replace("-", "−"))
+            if not is_decisive(lead, error):
+                relation = f"perhaps {relation}" if is_decisive(lead, 0) else "about as well as"
+            clauses.append(f"{relation} {rival} ({lead:+z,.1f} ± {error:,.1f})".replace("-", "−"))
         if _NO_PREDICTORS in leads:
             lead, error = leads[_NO_PREDICTORS]
             helps = lead > 0 and is_decisive(lead, error)
@@ -295,10 +306,10 @@ class Findings:
         covered = np.mean(np.abs(rows.pit - 0.5) <= self.prob / 2)
         which = "With each row left out in turn"
         if fit.design.streamed:
-            which = f"On a sample of {len(rows.y):,} of its own rows"
+            which = f"By GCV on a sample of {len(rows.y):,} rows"
         elif len(rows.y) < fit.design.n:
             which = f"With each of {len(rows.y):,} rows left out in turn"
-        share = f" (R² {1 - (error / spread) ** 2:.2f})".replace("-", "−") if spread else ""
+        share = f" (R² {1 - (error / spread) ** 2:z.2f})".replace("-", "−") if spread else ""
         if rows.optimistic:
             return f"Typical error above {rounded(error)}", (
                 f"{score} The root mean squared error is above {rounded(error)}: that figure comes "

@@ -2,10 +2,11 @@
 
 from collections.abc import Sequence
 from importlib.metadata import version
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 
 from bayesreg.answers import Pointwise
 from bayesreg.engines import NUTS
@@ -17,7 +18,7 @@ from bayesreg.report.estimate_figures import (
     criteria_figure,
     overview_figure,
 )
-from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+from bayesreg.report.findings import Findings, circumstances, subject_of
 from bayesreg.report.held_out import can_simulate
 from bayesreg.report.page import Banner, Block, Cards, Page, Picture, Section, Table
 from bayesreg.report.shrinkage_figures import RATIO, SYMBOLS, scales_figure, shrinkage_figure
@@ -35,16 +36,21 @@ _MOST_TABLE_ROWS, _MOST_RANKED = 2000, 250
 # Beyond this many rows times directions, LOO under each other prior would take seconds.
 _MOST_REFITTED_CELLS = 5_000_000
 _SCALES = "The other parameters. σw and λ refer to the columns as the prior sees them. "
+# Titles at a fixed height, since Matplotlib would measure every tick again to place each one.
+_FIXED_TITLES: Any = {"axes.titley": 1.0, "axes.titlepad": 13}
 _EFFECTS = "Each weight is multiplied by the SD of its column, so that their sizes compare."
 
 
 @styled()
+@rc_context(_FIXED_TITLES)
 def fit_page(fit: Fit, prob: float) -> Page:
     findings = Findings(fit, prob)
     picks = penalty_choices(findings.ridge) if findings.ridge else None
     table = findings.coefficients.rename(columns={"sd": "SD"})
     caption = f"The posterior in the units of the data, with {findings.interval}s."
-    scales = Table(findings.scales.rename(columns={"sd": "SD"}), _SCALES + caption)
+    scales = Table(
+        findings.scales.rename(columns={"sd": "SD"}), _SCALES + f"With {findings.interval}s."
+    )
     terms = None if fit.design.streamed else fit.criterion("loo")
     sections = [
         Section("", [Cards(findings.answers), *_notes(fit.notes), *_shrinkage(findings, picks)]),
@@ -55,10 +61,11 @@ def fit_page(fit: Fit, prob: float) -> Page:
         Section("Model checks", _model_checks(findings, terms, fit)),
         Section("The sampler", _sampler(findings)),
     ]
-    return _page("Fit", fit, sections)
+    return _page("Fit", subject_of(fit), circumstances(fit), sections)
 
 
 @styled()
+@rc_context(_FIXED_TITLES)
 def crosscheck_page(result: Crosscheck) -> Page:
     findings, sampled = Findings(result.fit), Findings(result.sampled)
     failures = " ".join(check.sentence for check in result.checks if not check.passed)
@@ -90,15 +97,14 @@ def crosscheck_page(result: Crosscheck) -> Page:
         Section("Model checks", _model_checks(findings, terms, result.sampled)),
         Section("The sampler", _sampler(sampled)),
     ]
-    return _page("Crosscheck", result.sampled, sections)
+    return _page("Crosscheck", subject_of(result.fit), circumstances(result), sections)
 
 
-def _page(kind: str, fit: Fit, sections: Sequence[Section]) -> Page:
-    subject = subject_of(fit)
+def _page(kind: str, subject: str, subtitle: str, sections: Sequence[Section]) -> Page:
     return Page(
         f"{kind} of {label(subject, 90)}",
         [section for section in sections if section.blocks],
-        f"{setting_of(fit)}; {engine_of(fit)}.",
+        subtitle,
         f"{subject} · made by bayesreg {version('bayesreg')}",
     )
 

@@ -98,9 +98,11 @@ def _from_sample(fit: Fit) -> HeldOut:
 
     sample = rows_at_hand(fit)
     rows = training_rows(sample)
-    mean = fit.posterior.predict(rows, 0.95)["mean"]
+    errors = sample.y - fit.posterior.predict(rows, 0.95)["mean"]
+    # As in GCV, each row is taken to have the mean leverage.
+    errors /= 1 - cast(ExactPosterior, fit.posterior).closed_form.df / fit.design.n
     pit = fit.posterior.predictive_cdf(rows, sample.y)
-    return HeldOut(sample.y, mean, pit, "from the full fit, for a sample of the streamed rows")
+    return HeldOut(sample.y, sample.y - errors, pit, "as in GCV, for a sample of the streamed rows")
 
 
 def _from_draws(fit: Fit) -> HeldOut:

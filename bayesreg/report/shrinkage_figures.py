@@ -76,7 +76,7 @@ def _posterior_over_curve(
 
 def _path(axes: Axes, findings: Findings, exact: ExactPosterior, interval: np.ndarray) -> None:
     s, first = exact.model.spectrum.s, int(exact.design.intercept)
-    low = min(max(s[-1] / 5, interval[0] / 300), interval[0] / 3)
+    low = min(max(s[-1] / 5, interval[0] / 20), interval[0] / 3)
     ratios = np.geomspace(low, max(s[0] * 6, interval[2] * 3), 40)
     path = [RidgeFit(exact.decomposition, ratio**2).coef.to_numpy()[first:] for ratio in ratios]
     effects = np.array(path) * findings.spreads.to_numpy()

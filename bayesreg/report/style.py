@@ -12,6 +12,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib import cycler
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, LogFormatterSciNotation
 
@@ -37,6 +38,7 @@ _SETTINGS = {
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "errorbar.capsize": 0,
+    "figure.dpi": 150,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "font.size": 9,
     "grid.color": PALE,
@@ -98,7 +100,8 @@ def inline_image(drawn: Figure) -> str:
     buffer = io.BytesIO()
     with styled():
         _write_log_ticks_plainly(drawn)
-        drawn.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
+        # `savefig` would draw everything twice.
+        FigureCanvasSVG(drawn).print_svg(buffer, metadata={"Date": None, "Creator": None})
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

@@ -13,18 +13,25 @@ from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
 
 
-def write_report(result: Any, path: str | PathLike[str], *, prob: float = 0.95) -> Path:
+def write_report(
+    result: Any, path: str | PathLike[str], *, prob: float = 0.95, validation: Any = None
+) -> Path:
     """Write the findings, tables and figures of a fit, a crosscheck or a comparison to `path`.
 
-    The page needs no network and no other file. `prob` is the probability of a fit's intervals.
+    The page needs no network and no other file.
+
+    prob: for a fit, the probability of its intervals.
+    validation: for a comparison, the result of `cross_validate` on the same models.
     """
     if not isinstance(path, str | PathLike):
         raise InputError(f"A report is written to a path, not to a {type(path).__name__}.")
-    _page(result, checked_prob(prob)).write(path)
+    _page(result, checked_prob(prob), validation).write(path)
     return Path(path).expanduser()
 
 
-def _page(result: Any, prob: float) -> Page:
+def _page(result: Any, prob: float, validation: Any) -> Page:
+    if validation is not None and not isinstance(result, Comparison):
+        raise InputError("Only the report of a comparison takes a validation. Leave it out.")
     if isinstance(result, Fit):
         return fit_page(result, prob)
     if prob != 0.95:
@@ -34,7 +41,7 @@ def _page(result: Any, prob: float) -> Page:
     if isinstance(result, Comparison):
         from bayesreg.report.comparison_page import comparison_page
 
-        return comparison_page(result)
+        return comparison_page(result, validation)
     raise InputError(
         f"There is no report for a {type(result).__name__}. "
         "Give the result of fit, crosscheck or compare."

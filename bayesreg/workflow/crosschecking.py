@@ -130,7 +130,7 @@ def _point_estimates(built_in: Fit, summary: pd.DataFrame) -> tuple[dict[str, pd
     size = np.maximum(closed.abs().to_numpy(), spread)
     gap = float(np.max((found - closed).abs().to_numpy() / np.where(size > 0, size, 1), initial=0))
     sentence = (
-        f"PyMC's MAP equals {rival}, to a relative {gap:.0e}."
+        f"PyMC's MAP equals {rival}, to a relative {max(gap, 1e-16):.0e}."
         if gap <= MAP_TOLERANCE
         else f"PyMC's MAP differs from {rival} by a relative {gap:.2g}, over {MAP_TOLERANCE:g}."
     )
@@ -140,7 +140,8 @@ def _point_estimates(built_in: Fit, summary: pd.DataFrame) -> tuple[dict[str, pd
 
 def _distances(reference: Fit, summary: pd.DataFrame, sampled: Fit) -> pd.DataFrame:
     draws = draws_by_name(sampled)
-    varies = summary["upper"] - summary["lower"] > 1e-12 * summary["median"].abs()
+    # Not a fixed scale, nor the weight of a constant column, whose interval is 0 but for rounding.
+    varies = summary["upper"] - summary["lower"] > 1e-12 * summary["median"].abs() + 1e-100
     # The penalty is λ², whose quantiles would only repeat those of λ.
     compared = summary[varies & summary.index.isin(draws.keys() - {"penalty"})]
     theirs = None

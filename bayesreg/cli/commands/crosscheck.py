@@ -32,23 +32,16 @@ def run(
     """
     from bayesreg.cli.parsing import parse_family, parse_prior
     from bayesreg.cli.summaries import answer_parts, diagnostics_of, fit_document
-    from bayesreg.report.findings import Findings, engine_of, setting_of, subject_of
+    from bayesreg.report.findings import Findings, circumstances, subject_of
     from bayesreg.workflow.crosschecking import crosscheck
 
     described = {"prior": parse_prior(prior), "family": parse_family(family)}
     engine = sampling.engine(options.EngineName.nuts)
     claim_folder(out, [REPORT], [data, model], overwrite=overwrite)
     table = reading.table(data)
-    result = crosscheck(
-        formula,
-        table,
-        engine=engine,
-        seed=sampling.seed,
-        progress=True,
-        model=model,
-        **described,
-        **shaping.keywords(table),
-    )
+    keywords = described | shaping.keywords(table) | {"model": model, "seed": sampling.seed}
+    with working("Compiling and sampling the PyMC model"):
+        result = crosscheck(formula, table, engine=engine, progress=True, **keywords)
     with working("Computing WAIC and LOO from the draws"):
         findings, criteria = Findings(result.fit), result.criteria
     publish(result, out)
@@ -69,8 +62,7 @@ def run(
             }
         )
     else:
-        fit = result.sampled
-        headline = f"Crosscheck of {subject_of(fit)} on {setting_of(fit)}; {engine_of(fit)}."
+        headline = f"Crosscheck of {subject_of(result.fit)} on {circumstances(result)}"
         show([headline, *result.details(), *answer_parts(findings), *result.conclusion()])
     if not result.agrees:
         raise typer.Exit(DISAGREEMENT)

@@ -29,20 +29,31 @@ def run(
     shaping: options.Shaping,
     engine: options.EngineChoice = None,
     sampling: options.Sampling,
+    streaming: options.Streaming,
     reading: options.Reading,
 ) -> None:
     """Fit a regression, and say how much to shrink and how well it will predict."""
     from bayesreg.cli.parsing import model_keywords
     from bayesreg.cli.summaries import fit_document, fit_parts
+    from bayesreg.engines import Exact
     from bayesreg.report.findings import Findings
+    from bayesreg.results.fit import Fit
     from bayesreg.results.prediction import checked_prob
     from bayesreg.workflow.fitting import fit
 
     keywords, prob = model_keywords(prior, family, model, engine, sampling), checked_prob(prob)
     claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
-    table = reading.table(data)
-    with working("Fitting"):
-        fitted = fit(formula, table, progress=True, **keywords, **shaping.keywords(table))
+    fitted: Fit
+    if streaming.applies(data, exact=isinstance(keywords["engine"], Exact) and model is None):
+        from bayesreg.workflow.streams import fit_stream
+
+        keywords |= shaping.keywords() | {"scheduler": streaming.scheduler}
+        with working("Fitting in chunks"):
+            fitted = fit_stream(formula, data, reading=reading.keywords, **keywords)
+    else:
+        table = reading.table(data)
+        with working("Fitting"):
+            fitted = fit(formula, table, progress=True, **keywords, **shaping.keywords(table))
     findings = Findings(fitted, prob)
     with working("Leaving out each row"):
         document = fit_document(findings)

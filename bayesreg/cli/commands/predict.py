@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from bayesreg.cli import options
-from bayesreg.cli.outputs import claim_file, saved_fit
+from bayesreg.cli.outputs import claim_file, load_fit, saved_fit
 from bayesreg.cli.terminal import show, show_json, tell, working
 from bayesreg.errors import InputError, warn
 
@@ -62,7 +62,6 @@ def run(
     """
     from bayesreg.cli.rows import is_predictions, write_rows
     from bayesreg.files import replacing
-    from bayesreg.results.storage import load
 
     if score and (out or keep):
         raise InputError("--score prints totals. Leave out --out and --keep, or --score.")
@@ -72,7 +71,7 @@ def run(
         claim_file(
             out.expanduser(), is_predictions, [saved_fit(fit), new, model], overwrite=overwrite
         )
-    fitted = load(saved_fit(fit), **({"model": model} if model else {}))
+    fitted = load_fit(fit, model)
     response = fitted.design.response
     if not original_scale and response.transform not in ("identity", "unknown"):
         tell(f"These are values of {response.name}. For {response.column}, add --original-scale.")
@@ -103,9 +102,11 @@ def _chunks(
     import pandas as pd
 
     from bayesreg.data.tables.reading import read_chunks
+    from bayesreg.report.held_out import rows_at_hand
 
     design, keywords = fit.design, reading.keywords
-    trained = pd.DataFrame() if design.table is None else design.table
+    table = rows_at_hand(fit).table
+    trained = pd.DataFrame() if table is None else table
     used = {*trained, *design.encoder.columns, design.response.column, *numeric}
     labels = [
         name

@@ -1,13 +1,14 @@
 """`bayesreg report`."""
 
 from bayesreg.cli import options
-from bayesreg.cli.outputs import REPORT, claim_folder, publish, saved_fit
+from bayesreg.cli.outputs import REPORT, claim_folder, load_fit, publish, saved_fit
 from bayesreg.cli.terminal import show, show_json
 
 
 def run(
     fit: options.SavedFit,
     *,
+    model: options.ModelFile = None,
     out: options.ReportFolder = None,
     as_json: options.AsJson = False,
     prob: options.Prob = 0.95,
@@ -16,10 +17,9 @@ def run(
     """Summarise a saved fit, and with --out write its report."""
     from bayesreg.cli.summaries import fit_document, fit_parts
     from bayesreg.report.findings import Findings
-    from bayesreg.results.storage import load
 
-    claim_folder(out, [REPORT], [saved_fit(fit)], overwrite=overwrite)
-    findings = Findings(load(saved_fit(fit)), prob)
+    claim_folder(out, [REPORT], [saved_fit(fit), model], overwrite=overwrite)
+    findings = Findings(load_fit(fit, model), prob)
     publish(findings.fit, out, prob=prob)
     if as_json:
         show_json(fit_document(findings))

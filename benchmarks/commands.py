@@ -1,0 +1,163 @@
+"""Each command as a whole process, beside a script that does the like with other libraries."""
+
+import pickle
+import subprocess
+import sys
+import tempfile
+import warnings
+from contextlib import chdir, contextmanager
+
+import pandas as pd
+from sklearn.linear_model import BayesianRidge
+
+import bayesreg as br
+from benchmarks.harness import ROOT, Result, main, seconds, simulate
+
+SIZES = [(30, 2), (442, 10), (4420, 10)]
+FORMULA = ("--formula", "y ~ .")
+READ = "import pandas as pd; X = pd.read_csv('t.csv'); y = X.pop('y')\n"
+SKLEARN_FIT = READ + (
+    "from sklearn.linear_model import BayesianRidge\n"
+    "print(BayesianRidge().fit((X - X.mean()) / X.std(), y).coef_)"
+)
+SKLEARN_PREDICT = """
+import pickle, pandas as pd
+mean, sd = pickle.load(open('fit.pkl', 'rb')).predict(pd.read_csv('new.csv'), return_std=True)
+pd.DataFrame({'mean': mean, 'sd': sd}).to_csv('peer.csv')
+"""
+STATSMODELS_COMPARE = """
+import pandas as pd, statsmodels.formula.api as smf
+table = pd.read_csv('t.csv')
+print([smf.ols(formula, table).fit().aic for formula in ('y ~ x0', 'y ~ x0 + x1')])
+"""
+PLOTS = """
+import arviz as az, matplotlib.pyplot as plt
+plt.switch_backend('agg')
+plots = [
+    az.plot_forest(drawn, var_names='w', combined=True),
+    az.plot_rank(drawn, var_names=['sigma_eps', 'sigma_w']),
+    az.plot_ppc_dist(drawn, num_samples=20),
+    az.plot_loo_pit(drawn),
+    az.plot_khat(az.loo(drawn)),
+]
+for number, plot in enumerate(plots):
+    plot.savefig(f'{number}.svg')
+plt.close('all')
+az.summary(drawn).to_html('summary.html')
+"""
+PYMC = f"""{READ}
+import pymc as pm
+with pm.Model():
+    sigma_eps, sigma_w = pm.HalfNormal('sigma_eps', y.std()), pm.HalfNormal('sigma_w', y.std())
+    w = pm.Normal('w', 0, sigma_w, shape=X.shape[1])
+    mean = pm.Flat('intercept') + ((X - X.mean()) / X.std()).to_numpy() @ w
+    pm.Normal('y', mean, sigma_eps, observed=y.to_numpy())
+    drawn = pm.sample(chains=4, random_seed=1, progressbar=False)
+    pm.compute_log_likelihood(drawn, progressbar=False)
+    pm.sample_posterior_predictive(drawn, extend_inferencedata=True, progressbar=False)
+{PLOTS}"""
+
+
+def _python(*arguments, budget=1.5):
+    command = [sys.executable, *arguments]
+    return seconds(lambda: subprocess.run(command, check=True, capture_output=True), budget=budget)
+
+
+def _command(*arguments, **options):
+    return _python("-m", "bayesreg", *arguments, **options)
+
+
+def _table(n, p):
+    X, y = simulate(n, p)
+    return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+
+@contextmanager
+def _folder_with(table):
+    """Work in a new folder that holds `table` as t.csv. Gives its size in words."""
+    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+        table.to_csv("t.csv", index=False)
+        yield f"{len(table):,} × {table.shape[1] - 1:,}"
+
+
+def start():
+    peer = _python("-c", "import pandas", budget=1)
+    yield Result("bayesreg --help", "", _command("--help", budget=1), "import pandas", peer)
+    with _folder_with(pd.read_csv(ROOT / "analyses" / "data" / "diabetes.csv")) as size:
+        ours = _command("fit", "t.csv", *FORMULA, budget=3)
+        peer = _python("-c", "import pandas, formulaic, xarray, scipy.linalg", budget=3)
+        name = "import pandas, formulaic, xarray, scipy.linalg"
+        yield Result("bayesreg fit, on diabetes", size, ours, name, peer, 1 / 1.5)
+        export = (
+            "from sklearn.datasets import load_diabetes as d; d(as_frame=True).frame.to_csv('d')"
+        )
+        ours, peer = _command("example", budget=0.5), _python("-c", export, budget=0.5)
+        yield Result("bayesreg example", size, ours, "scikit-learn", peer)
+
+
+def fit():
+    for shape in [*SIZES, (44_200, 100)]:
+        with _folder_with(_table(*shape)) as size:
+            ours, peer = _command("fit", "t.csv", *FORMULA), _python("-c", SKLEARN_FIT)
+            yield Result("bayesreg fit, with LOO", size, ours, "BayesianRidge, no LOO", peer, 2)
+
+
+def predict():
+    table = _table(442, 10)
+    with _folder_with(table), open("fit.pkl", "wb") as file:
+        br.fit("y ~ .", table).save("fit.nc")
+        pickle.dump(BayesianRidge().fit(table.drop(columns="y"), table["y"]), file)
+        file.flush()
+        for rows in (3, 20_000, 200_000):
+            _table(rows, 10).drop(columns="y").to_csv("new.csv", index=False)
+            ours = _command("predict", "fit.nc", "new.csv", "--out", "ours.csv")
+            peer = _python("-c", SKLEARN_PREDICT)
+            yield Result("bayesreg predict", f"{rows:,} × 10", ours, "BayesianRidge", peer, 2)
+
+
+def compare():
+    for shape in SIZES:
+        with _folder_with(_table(*shape)) as size:
+            ours = _command("compare", "t.csv", "-f", "y ~ x0", "-f", "y ~ x0 + x1", budget=1)
+            peer = _python("-c", STATSMODELS_COMPARE, budget=1)
+            yield Result("bayesreg compare, two formulas", size, ours, "statsmodels' AIC", peer, 2)
+
+
+def report():
+    """ArviZ is handed its draws × rows arrays ready made, and draws five panels to our nine."""
+    for shape in SIZES:
+        with _folder_with(table := _table(*shape)) as size:
+            fitted = br.fit("y ~ .", table, seed=1)
+            fitted.save("fit.nc")
+            drawn = fitted.idata.load()
+            drawn.to_netcdf("peer.nc")
+            ours = _command("report", "fit.nc", "--out", "ours")
+            peer = _python("-c", f"import arviz as az; drawn = az.from_netcdf('peer.nc')\n{PLOTS}")
+            yield Result("bayesreg report", size, ours, "ArviZ's plots", peer, 2)
+            if shape == SIZES[1]:
+                yield _warm_report(size, drawn)
+
+
+def _warm_report(size, drawn):
+    ours = seconds(lambda: br.write_report(br.load("fit.nc"), "ours.html"), budget=3.5)
+    with warnings.catch_warnings(action="ignore"):
+        peer = seconds(lambda: exec(PLOTS, {"drawn": drawn}), budget=3.5)
+    return Result("write_report, after imports", size, ours, "ArviZ's plots", peer, 2)
+
+
+def crosscheck():
+    """With PyTensor's cache filled by a first run. The peer has no MAP and no exact answer."""
+    run = ("crosscheck", "t.csv", *FORMULA, "--seed", "1", "--out", "ours")
+    for shape in SIZES:
+        with _folder_with(_table(*shape)) as size:
+            if shape == SIZES[0]:
+                _command(*run)
+                _python("-c", PYMC)
+            ours, peer = _command(*run), _python("-c", PYMC)
+            yield Result("bayesreg crosscheck, with its report", size, ours, "PyMC, ArviZ", peer, 2)
+
+
+JOBS = [start, fit, predict, compare, report, crosscheck]
+
+if __name__ == "__main__":
+    main(JOBS)

@@ -1,0 +1,194 @@
+import dataclasses
+import inspect
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import bayesreg as br
+from bayesreg.cli import options
+from bayesreg.cli.parsing import parse_family, parse_prior
+from bayesreg.cli.spelling import respell
+from bayesreg.data.tables.options import Options
+
+FIT = ("fit", "diabetes.csv", "-f", "y ~ .")
+
+
+def summary_of(outcome):
+    return pd.DataFrame(outcome.json["summary"]).T.astype(float)
+
+
+def test_a_healthy_fit_prints_its_findings_and_no_warning(run):
+    outcome = run(*FIT)
+    assert (outcome.code, outcome.err) == (0, "")
+    for words in ("442 rows", "bmi", "How much to shrink?", "Which model?", "Typical error 54.8"):
+        assert words in outcome.out
+
+
+def test_json_holds_the_librarys_numbers_with_null_for_infinity(run):
+    outcome, fit = run(*FIT, "--json", "--prob", 0.8), br.fit("y ~ .", pd.read_csv("diabetes.csv"))
+    expected = fit.summary(0.8).replace(np.inf, np.nan)
+    np.testing.assert_allclose(summary_of(outcome), expected, rtol=1e-12)
+    assert outcome.json["summary"]["penalty"]["mean"] is None
+    assert outcome.json["criteria"]["loo"]["elpd"] == pytest.approx(fit.pointwise().sum())
+
+
+def test_options_reach_the_library(run):
+    table = pd.read_csv("diabetes.csv").assign(v=lambda it: it.age / 50, k=lambda it: it.sex)
+    table.to_csv("t.csv", index=False, sep=";", decimal=",")
+    outcome = run(
+        *("fit", "t.csv", "-f", "y ~ bmi + bp + C(sex)", "--json", "--no-standardize"),
+        *("--weights", "v", "--counts", "k", "--offset", "s6", "--unpenalized", "bp"),
+        *("--levels", "sex=2,1", "--prior", "Ridge(sigma_w=HalfNormal(2))"),
+        *("--family", "Gaussian(sigma_eps=50)"),
+    )
+    fit = br.fit(
+        "y ~ bmi + bp + C(sex)",
+        table,
+        prior=br.priors.Ridge(sigma_w=br.priors.HalfNormal(2)),
+        family=br.families.Gaussian(sigma_eps=50),
+        standardize=False,
+        weights="v", counts="k", offset="s6", unpenalized=["bp"],
+        levels={"sex": [2, 1]},
+    )
+    pd.testing.assert_series_equal(
+        summary_of(outcome)["median"], fit.summary()["median"], check_names=False
+    )
+
+
+def test_every_option_of_the_library_has_a_flag():
+    def names(group):
+        return {field.name for field in dataclasses.fields(group)}
+
+    assert names(options.Shaping) == set(inspect.getfullargspec(br.Design.from_formula).kwonlyargs)
+    assert names(options.Sampling) == names(br.NUTS) | {"seed"}
+    assert names(options.Reading) == names(Options)
+
+
+@pytest.mark.parametrize(
+    "described",
+    [
+        br.priors.Flat(intercept=br.priors.Normal(-3, 10)),
+        br.priors.Ridge(r2=br.priors.Beta(2, 0.5)),
+        br.priors.Lasso(penalty=1e-3),
+        br.priors.Horseshoe(nonzero=3, slab_df=7),
+        br.priors.GroupedRidge({"a b": ["s1", "s2"]}, sigma_w=br.priors.HalfStudentT(3, 2)),
+        br.families.StudentT(nu=br.priors.LogNormal(2, 1), sigma_eps=br.priors.HalfFlat()),
+        br.families.NegativeBinomial(phi=3),
+        br.families.Poisson(),
+    ],
+    ids=repr,
+)
+def test_a_description_is_read_back_from_its_repr(described):
+    parse = parse_prior if isinstance(described, br.priors.Prior) else parse_family
+    assert parse(repr(described)) == described
+
+
+def test_a_bare_name_is_enough():
+    assert parse_family("logistic") == br.families.Bernoulli()
+    assert parse_family("student-t") == br.families.StudentT()
+    assert parse_prior("horseshoe") == br.priors.Horseshoe()
+
+
+def test_a_prior_is_never_run_as_code(run):
+    outcome = run(*FIT, "--prior", "Ridge(penalty=open('made', 'w'))")
+    assert outcome.code == 2
+    assert not Path("made").exists()
+
+
+def test_standard_input_gives_the_same_fit(run):
+    piped = run("fit", "-", "-f", "y ~ .", "--json", stdin=Path("diabetes.csv").read_bytes())
+    assert piped.json["summary"] == run(*FIT, "--json").json["summary"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        (("fit", "absent.csv", "-f", "y ~ ."), "absent.csv"),
+        (("fit", "diabetes.csv", "-f", "y ~ bmii"), "'bmi'"),
+        (("fit", "diabetes.csv", "-f", "y ~ (bmi"), "formula"),
+        (("fit", "diabetes.csv", "-f", "y ~ poly(bmi, 100000)"), "100"),
+        ((*FIT, "--prior", "ridgy"), "Ridge"),
+        ((*FIT, "--prior", "Ridge(alpha=1)"), "penalty="),
+        ((*FIT, "--prior", "Ridge(penalty=-1)"), "above 0"),
+        ((*FIT, "--family", "Bernoulli"), "0 and 1"),
+        ((*FIT, "--family", "StudentT", "--engine", "exact"), "--engine nuts"),
+        ((*FIT, "--tune", 100), "--engine nuts"),
+        ((*FIT, "--prob", 95), "--prob"),
+        ((*FIT, "--seed", -1), "--seed"),
+        ((*FIT, "--draws", 0), "--draws"),
+        ((*FIT, "--draws", 10**11, "--out", "o"), "draws"),
+        ((*FIT, "--model", "m.py", "--prior", "Flat"), "--model"),
+        ((*FIT, "--out", "diabetes.csv"), "is a file"),
+        ((*FIT, "--stream", "--prior", "Lasso"), "exact"),
+        ((*FIT, "--no-stream", "--scheduler", "anywhere"), "--no-stream"),
+        (("report", "diabetes.csv"), "diabetes.csv"),
+        (("predict", "absent.nc", "diabetes.csv"), "absent.nc"),
+    ],
+    ids=lambda it: " ".join(map(str, it[-2:])) if isinstance(it, tuple) else "",
+)
+def test_a_mistake_ends_in_one_line_and_writes_nothing(run, arguments, words):
+    outcome = run(*arguments)
+    assert (outcome.code, outcome.out) == (2, "")
+    (line,) = [line for line in outcome.err.splitlines() if not line.endswith("...")]
+    assert line.startswith("Error: ")
+    assert words in line
+    assert [path.name for path in Path().rglob("*.*")] == ["diabetes.csv"]
+
+
+def test_the_remedy_in_a_message_works_as_typed(run):
+    Path("t.csv").write_text("y,x\n" + "".join(f"{i % 7},{i}\n" for i in range(40)) + "3,<5\n")
+    assert "--missing '<5'" in run("fit", "t.csv", "-f", "y ~ x").err
+    outcome = run("fit", "t.csv", "-f", "y ~ x", "--missing", "<5", "--json")
+    assert (outcome.json["n"], outcome.json["dropped"]) == (40, 1)
+    assert outcome.err.count("Warning:") == 1
+
+
+def test_a_quoted_name_is_not_respelt():
+    assert (
+        respell("Column 'seed=3' needs short_rows=True.") == "Column 'seed=3' needs --short-rows."
+    )
+
+
+def test_out_replaces_our_own_files_and_no_others(run):
+    keep = (*FIT, "--out", "o", "--no-report")
+    assert [run(*keep).code, run(*keep).code] == [0, 0]
+    assert [path.name for path in Path("o").iterdir()] == ["fit.nc"]
+    Path("o/report.html").write_text("mine")
+    assert "--overwrite" in run("report", "o", "--out", "o").err
+    assert Path("o/report.html").read_text() == "mine"
+    assert run("report", "o", "--out", "o", "--overwrite").code == 0
+    assert run(*FIT, "--out", "o").code == 0
+    assert "How much to shrink?" in Path("o/report.html").read_text()
+
+
+def test_report_repeats_what_fit_said_without_the_table(run):
+    first = run(*FIT, "--out", "o", "--no-report", "--json").json
+    Path("diabetes.csv").unlink()
+    again = run("report", "o/fit.nc", "--json").json
+    assert again["answers"] == first["answers"]
+    assert again["summary"]["bmi"] == pytest.approx(first["summary"]["bmi"])
+
+
+def test_a_streamed_fit_equals_the_one_in_memory_and_reports_and_predicts(run):
+    model = ("fit", "diabetes.csv", "-f", "y ~ bmi + bp + C(sex)", "--levels", "sex=2,1", "--json")
+    streamed, whole = (
+        run(*model, "--stream", "--out", "s"),
+        run(*model, "--out", "w", "--no-report"),
+    )
+    pd.testing.assert_frame_equal(summary_of(streamed), summary_of(whole), rtol=1e-8)
+    assert streamed.json["criteria"]["loo"] == pytest.approx(whole.json["criteria"]["loo"])
+    assert streamed.json["answers"][2]["short"] == whole.json["answers"][2]["short"]
+    assert "sample of the streamed rows" in Path("s/report.html").read_text()
+    rows = [run("predict", folder, "diabetes.csv", "--json").json[7] for folder in "sw"]
+    assert rows[0] == pytest.approx(rows[1])
+
+
+def test_scheduler_sends_the_chunks_to_that_cluster(run):
+    distributed = pytest.importorskip("distributed")
+    settings = {"host": "127.0.0.1", "dashboard_address": None, "protocol": "tcp"}
+    with distributed.LocalCluster(n_workers=1, processes=False, **settings) as cluster:
+        outcome = run(*FIT, "--scheduler", cluster.scheduler_address, "--json")
+        assert cluster.scheduler.n_tasks > 0
+    pd.testing.assert_frame_equal(summary_of(outcome), summary_of(run(*FIT, "--json")), rtol=1e-8)
