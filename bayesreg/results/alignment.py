@@ -161,9 +161,5 @@ def discrete_family(family: Family) -> bool:
 
 
 def is_discrete(fit: Fit) -> bool:
-    """Whether the fit gives probabilities. A user's own model shows it by what it simulates."""
-    if fit.family is not None:
-        return discrete_family(fit.family)
-    if (fit.design.y % 1).any():
-        return False
-    return not (fit.posterior.simulate(np.random.default_rng(0)) % 1).any()
+    """Whether the fit gives probabilities of whole numbers. Only a sampled one can."""
+    return getattr(fit.posterior, "discrete", False)

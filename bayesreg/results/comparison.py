@@ -20,6 +20,8 @@ from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
 from bayesreg.results.stacking import mixture_predictions, stacking_weights
 
+_LONGEST_NAME = 40
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Displayed):
@@ -195,15 +197,23 @@ class Comparison(Displayed):
             offset=offset,
         )
 
+    @property
+    def short_names(self) -> dict[str, str]:
+        """What text tables call the models: their ranks, if some name is too long to fit."""
+        long = max(map(len, self.fits)) > _LONGEST_NAME
+        return {name: str(k) if long else name for k, name in enumerate(self.table.index, 1)}
+
     def _parts(self) -> list[Part]:
         headline = f"{len(self.fits)} models of {self.response} on {self.n:,} rows. {self.verdict}"
-        table = self.table.round(2)
+        short = self.short_names
+        table = self.table.join(self.evidence[["bic", "log_evidence"]]).round(2).rename(index=short)
         return [
             headline,
+            *(f"Model {short[name]} is {name!r}." for name in short if short[name] != name),
             "Expected log predictive density (higher is better), with LOO's differences:",
             table.loc[:, :"elpd_aicc"],
-            "Effective parameters; and BIC and the evidence, which do not estimate elpd:",
-            table.loc[:, "akaike_weight":].join(self.evidence[["bic", "log_evidence"]].round(2)),
+            "Akaike weights and effective parameters; then BIC and the evidence, not elpd:",
+            table.loc[:, "akaike_weight":],
             *self.notes,
         ]
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.display import Displayed, Part, number
+from bayesreg.display import Displayed, Part
 
 ERRORS = ("loo_mse", "gcv", "cp", "vc_bound", "cv_mse")
 DENSITIES = ("elpd_aic", "elpd_aicc", "elpd_waic", "elpd_loo", "elpd_cv")
@@ -58,7 +58,8 @@ class Sweep(Displayed):
         choices: dict[str, list[str]] = {}
         for name, value in self.winners.items():
             choices.setdefault(setting(value), []).append(name)
-        listed = "; ".join(f"{value} by {', '.join(names)}" for value, names in choices.items())
+        ranked = sorted(choices.items(), key=lambda choice: -len(choice[1]))
+        listed = "; ".join(f"{value} by {', '.join(names)}" for value, names in ranked)
         return f"The best {self.parameter} is {listed or 'undefined'}."
 
     def _parts(self) -> list[Part]:
@@ -74,4 +75,4 @@ class Sweep(Displayed):
 
 def setting(value: Any) -> str:
     """One of a sweep's values, for reading."""
-    return number(value) if isinstance(value, float) else str(value)
+    return f"{value:.4g}" if isinstance(value, float) else str(value)

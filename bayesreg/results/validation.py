@@ -114,13 +114,17 @@ class Validation(Displayed):
         doubt = verdicts.doubt_about(difference, error)
         return verdicts.lead(best, other, "squared error", gap, doubt)
 
+    @property
+    def headline(self) -> str:
+        scheme = f"Cross-validation on {len(self.index):,} test rows: {self.scheme}."
+        return f"{scheme} {self.verdict}" if len(self.names) > 1 else scheme
+
     def _parts(self) -> list[Part]:
-        headline = f"Cross-validation on {len(self.index):,} test rows: {self.scheme}."
         if len(self.names) == 1:
             table = self.table.drop(columns=["mse_diff", "mse_dse", "elpd_diff", "dse"])
-            return [headline, table, *self.notes]
+            return [self.headline, table, *self.notes]
         caution = "The winner's score is optimistic; select_model and nested_cv give a fair one."
-        return [f"{headline} {self.verdict}", self.table, caution, *self.notes]
+        return [self.headline, self.table, caution, *self.notes]
 
 
 def checked_score(score: str) -> str:

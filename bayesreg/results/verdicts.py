@@ -8,6 +8,7 @@ import numpy as np
 
 from bayesreg.data.columns import quoted
 from bayesreg.results.criteria import KINDS
+from bayesreg.results.fit import Fit
 
 if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison
@@ -79,6 +80,7 @@ def verdict(comparison: "Comparison") -> str:
     return " ".join([opening, *rest])
 
 
+_SHAKY_WAIC = "Some p_waic terms exceed 0.4, which makes WAIC unreliable. Prefer LOO."
 _AGREED = "No other criterion prefers another model."
 _OTHER_AIM = "that answers which model is most probable, not which predicts best"
 
@@ -129,11 +131,18 @@ def gathered(notes: Mapping[str, Iterable[str]]) -> list[str]:
     ]
 
 
+def criterion_notes(fit: Fit, kinds: Sequence[str]) -> list[str]:
+    """A fit's notes and those on its criteria, worded so that `gathered` can merge them."""
+    found = list(fit.notes)
+    for kind in kinds:
+        terms = fit.criterion(kind)
+        unreliable = kind == "waic" and terms.note and np.isfinite(terms.elpd).all()
+        found.append(_SHAKY_WAIC if unreliable else terms.note)
+    return found
+
+
 def cautions(comparison: "Comparison") -> list[str]:
-    """The fits' own notes, and those on their criteria."""
-    notes = {}
-    for name in comparison.table.index:
-        fit = comparison.fits[name]
-        notes[name] = (*fit.notes, *(fit.criterion(kind).note for kind in reversed(KINDS)))
+    fits, kinds = comparison.fits, KINDS[::-1]
+    notes = gathered({name: criterion_notes(fits[name], kinds) for name in comparison.table.index})
     few = f"With under {FEW_ROWS} rows, the standard errors tend to be too small."
-    return gathered(notes) + [few] * (comparison.n < FEW_ROWS)
+    return notes + [few] * (comparison.n < FEW_ROWS)

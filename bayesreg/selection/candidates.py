@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from bayesreg.data.assembly import complete_rows
-from bayesreg.data.columns import as_table, is_frame, quoted, show
+from bayesreg.data.columns import Columns, as_table, is_frame, quoted, show
 from bayesreg.data.design import Design
-from bayesreg.data.samples import row_values
+from bayesreg.data.samples import describe_gaps, row_values
 from bayesreg.errors import InputError, warn
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
@@ -111,20 +111,14 @@ def with_designs(
         with blaming(show(name)):
             masks[name] = complete_rows([formula], table, **given)
     keep = np.logical_and.reduce(list(masks.values()))
-    used, notes = table, []
+    used = table
     if len(formulas) > 1 and not keep.all():
-        worst = min(masks, key=lambda name: masks[name].sum())
         if not keep.any():
+            worst = min(masks, key=lambda name: masks[name].sum())
             raise InputError(
                 f"No row is complete for every formula; {show(worst)} has the most missing "
                 "values. Leave out the emptiest columns."
             )
-        notes.append(
-            f"All models use the same {keep.sum():,} rows: {(~keep).sum():,} of {len(keep):,} were "
-            f"dropped for missing values, {(~masks[worst]).sum():,} of them in the columns of "
-            f"{show(worst)}. To keep them, fill the gaps or leave those columns out."
-        )
-        warn(notes[0])
         used = table[keep]
         for key, source in given.items():
             if not isinstance(source, str):
@@ -138,4 +132,14 @@ def with_designs(
             dropped = table.index[~keep].append(design.dropped)
             design = replace(design, positions=positions, dropped=dropped)
         made[name] = design
-    return made, tuple(notes)
+    if used is table:
+        return made, ()
+    read = dict.fromkeys(column for name in formulas for column in made[name].table)
+    gaps = {name: int(gap.sum()) for name, gap in Columns(table[list(read)]).gaps().items()}
+    note = (
+        f"All models use the same {keep.sum():,} rows: {(~keep).sum():,} of {len(keep):,} were "
+        f"dropped for missing values ({describe_gaps(gaps)}). To keep them, fill the gaps or leave "
+        "those columns out."
+    )
+    warn(note)
+    return made, (note,)

@@ -23,7 +23,7 @@ from bayesreg.results.evidence import comparable_evidence
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
 from bayesreg.results.sweeps import COLUMNS, Sweep
-from bayesreg.results.verdicts import gathered
+from bayesreg.results.verdicts import criterion_notes, gathered
 from bayesreg.selection.candidates import blaming
 from bayesreg.selection.contests import Contest
 from bayesreg.selection.entries import checked_rules
@@ -180,7 +180,9 @@ class _Point:
     def scores(self) -> dict[str, float]:
         """Those that need no other model beside them."""
         if (closed := self.closed) is not None:
-            plain = ("df", "penalty", "train_mse", "loo_mse", "gcv", "cp")
+            # Least squares that fits every row has no one prediction of a row that is left out.
+            predicts = closed.penalty > 0 or not self.interpolates
+            plain = ("df", "penalty", "train_mse", "cp", *("loo_mse", "gcv") * predicts)
             return {score: getattr(closed, score) for score in plain} | {
                 "vc_bound": vc_bound(closed),
                 "elpd_train": closed.log_likelihood,
@@ -204,7 +206,7 @@ class _Point:
     def notes(self) -> list[str]:
         found = [self.refusal, *(self.closed.notes if self.closed else ())]
         if self.fit:
-            found += [*self.fit.notes, self.fit.criterion("loo").note]
+            found += criterion_notes(self.fit, ("loo", "waic"))
         exact = "AIC and BIC are left out, because the columns can fit y exactly."
         return found + [exact] * self.interpolates
 

@@ -1,0 +1,103 @@
+"""A comparison in pictures: the differences with their errors, and the rows behind them."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from bayesreg.errors import InputError
+from bayesreg.report import style
+from bayesreg.report.style import figure, label, styled
+from bayesreg.results.comparison import Comparison
+from bayesreg.results.criteria import KINDS
+from bayesreg.results.verdicts import LABELS
+
+MOST_MODELS = 20
+_NAMED_ROWS, _VECTOR_POINTS = 4, 2000
+
+
+def numbered(comparison: Comparison) -> dict[str, str]:
+    """Each model's name behind its rank, which tells apart those that read alike when shortened."""
+    return {name: f"{rank}. {name}" for rank, name in enumerate(comparison.table.index, 1)}
+
+
+@styled()
+def plot_comparison(comparison: Comparison) -> Figure:
+    """Each criterion's differences from its best model, with paired errors, and the weights.
+
+    It shows the best 20 models.
+    """
+    if not isinstance(comparison, Comparison):
+        raise InputError(f"Expected the result of compare(), not {type(comparison).__name__}.")
+    table = comparison.table.head(MOST_MODELS)
+    places, names = np.arange(len(table)), numbered(comparison)
+    drawn, (gaps, shares) = figure(
+        1, 2, height=1.3 + 0.6 * len(table), sharey=True, width_ratios=[3.2, 1]
+    )
+    for k, kind in enumerate(reversed(KINDS)):
+        ranked = comparison.ranking(kind).loc[table.index]
+        x, error, y = ranked["elpd_diff"], ranked["dse"], places + 0.18 * (k - 1.5)
+        if x.notna().any():
+            gaps.hlines(y, x - 2 * error, x + 2 * error, style.COLORS[k], linewidth=0.7)
+            gaps.hlines(y, x - error, x + error, style.COLORS[k], linewidth=2)
+            gaps.plot(x, y, style.MARKERS[k], color=style.COLORS[k], label=LABELS[kind])
+    gaps.axvline(0, color=style.GREY, linewidth=0.7, zorder=0)
+    gaps.set_yticks(places, [label(names[name], 38) for name in table.index])
+    gaps.set_yticks(places[1:] - 0.5, minor=True)
+    gaps.set(ylim=(len(table) - 0.5, -0.5), xlabel="elpd less the best model's (right is better)")
+    gaps.set_title("Differences")
+
+    for column, name, shift, color in (
+        ("weight", "stacking", -0.15, style.INK),
+        ("akaike_weight", "Akaike", 0.15, style.GREY),
+    ):
+        bars = shares.barh(places + shift, table[column], 0.27, color=color, label=f"{name} weight")
+        shares.bar_label(bars, fmt="%.2f", padding=2, fontsize=8)
+    shares.set(xlim=(0, 1.25), xticks=[0, 0.5, 1], title="Weights")
+    for axes in (gaps, shares):
+        axes.grid(axis="y", which="minor")
+        axes.tick_params(axis="y", which="both", length=0)
+    drawn.legend(loc="outside lower right", ncols=6, columnspacing=1.2, handletextpad=0.4)
+    return drawn
+
+
+@styled()
+def rows_figure(comparison: Comparison) -> Figure:
+    """Each row's part in the LOO difference between the two best models, and their running sum."""
+    rows = comparison.influential_rows(most=comparison.n)
+    observed, difference = rows["observed"].to_numpy(), rows["difference"].to_numpy()
+    drawn, (each, total) = figure(1, 2, height=3.3, width_ratios=[3, 2])
+    many = len(rows) > _VECTOR_POINTS
+    for side, color, rank in ((difference >= 0, style.BLUE, 1), (difference < 0, style.RED, 2)):
+        each.scatter(
+            observed[side],
+            difference[side],
+            s=5 if many else 14,
+            color=color,
+            alpha=0.6,
+            linewidths=0,
+            rasterized=many,
+            label=f"favours model {rank}",
+        )
+    each.margins(0.1)
+    _name_points(each, rows.index[:_NAMED_ROWS], observed, difference)
+    each.set(xlabel=f"observed {label(comparison.response)}", ylabel="difference in log density")
+    each.set_title("Row by row")
+    total.plot(np.arange(1, len(rows) + 1), difference.cumsum(), color=style.INK)
+    total.set(xscale="log", xlabel="rows counted, largest first", ylabel="lead of model 1")
+    total.set_title("Running total")
+    for axes in (each, total):
+        axes.axhline(0, color=style.GREY, linewidth=0.7, zorder=0)
+    drawn.legend(loc="outside lower left", ncols=2)
+    return drawn
+
+
+def _name_points(axes: Any, names: Any, x: np.ndarray, y: np.ndarray) -> None:
+    """Name the first points, but for any whose name would fall on an earlier one's."""
+    placed: list[int] = []
+    for i, name in enumerate(names):
+        near = (abs(x[placed] - x[i]) <= np.ptp(x) / 6) & (abs(y[placed] - y[i]) <= np.ptp(y) / 16)
+        if not near.any():
+            placed.append(i)
+            options = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+            axes.annotate(label(name, 16), (x[i], y[i]), (0, 4 if y[i] >= 0 else -11), **options)
