@@ -39,8 +39,8 @@ MEASURED = """
 import resource, sys, time
 paths, start = sys.argv[1:], time.perf_counter()
 {}
-peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == 'darwin' else 1024)
-print(time.perf_counter() - start, peak / 1e9)
+peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+print(time.perf_counter() - start, peak / (1e9 if sys.platform == 'darwin' else 1e9 / 1024))
 """
 
 
@@ -82,10 +82,10 @@ def twenty_million_rows():
 def against_peers():
     """RidgeCV has LOO at 20 penalties. The others give a fit alone, as does `criteria=False`."""
     with tempfile.TemporaryDirectory() as folder:
-        parquet, csv = write_files(folder, 3), [str(Path(folder, "table.csv"))]
+        parquet, csv = write_files(folder, 2), [str(Path(folder, "table.csv"))]
         pa.csv.write_csv(pa.parquet.read_table(parquet[0]), csv[0])
         penalties = "[10 ** (k / 4) for k in range(20)]"
-        for paths, size in [(parquet, "3,000,000×50 Parquet"), (csv, "1,000,000×50 CSV")]:
+        for paths, size in [(parquet, "2,000,000×50 Parquet"), (csv, "1,000,000×50 CSV")]:
             peers = {
                 "BayesianRidge, in memory": (False, WHOLE.format("BayesianRidge", "")),
                 "RidgeCV, in memory": (True, WHOLE.format("RidgeCV", penalties)),

@@ -61,7 +61,8 @@ def read_response(saved: Mapping[str, Any], original: np.ndarray) -> Response:
 
 def read_sources(saved: dict[str, Any]) -> Sources:
     offsets = tuple(map(read_factor, saved["offset_terms"]))
-    return Sources(**saved | {"offset_terms": offsets, "learned": read_learned(saved["learned"])})
+    read: dict[str, Any] = {"offset_terms": offsets, "learned": read_learned(saved["learned"])}
+    return Sources(**saved | read)
 
 
 def write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, Any]:

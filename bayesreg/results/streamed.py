@@ -10,6 +10,7 @@ import pandas as pd
 from bayesreg.data.summaries.design import StreamedDesign
 from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.results.criteria import parameter_charge
 from bayesreg.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -52,12 +53,12 @@ class StreamedFit(Fit):
 
     def criteria(self) -> pd.DataFrame:
         closed, rows = self.posterior.closed_form, {}
+        count = closed.df + (closed.known_sigma_eps is None)
         for kind in ("aic", "aicc"):
-            elpd = -getattr(closed, kind) / 2
-            reasons = (note for note in closed.notes if note.startswith("AIC"))
-            note = next(reasons, "") if math.isnan(elpd) else ""
+            charge, note = parameter_charge(count, self.design.n, kind, self.posterior.plug_in_note)
+            elpd = closed.log_likelihood - charge
             se = math.nan if math.isnan(elpd) else self.totals.aic_se
-            rows[kind] = Total(elpd, se, closed.log_likelihood - elpd, note)
+            rows[kind] = Total(elpd, se, charge, note)
         rows |= {"waic": self.totals.waic, "loo": self.totals.loo}
         table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="criterion"))
         table.insert(3, "deviance", -2 * table["elpd"])

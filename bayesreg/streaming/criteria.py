@@ -26,8 +26,8 @@ from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
 from bayesreg.results.streamed import Total, Totals
 from bayesreg.streaming.passes import Chunks, Passes
 
-# What is computed for each row. The last two sum to known values on the rows of the fit.
-_TERMS = _LOO, _WAIC, _P_LOO, _P_WAIC, _PLUG_IN, _SQUARE, _LEVERAGE = range(7)
+# What is computed for each row. The last three sum to known values on the rows of the fit.
+_TERMS = _LOO, _WAIC, _P_LOO, _P_WAIC, _PLUG_IN, _SQUARE, _CROSS, _LEVERAGE = range(8)
 
 
 @dataclass(frozen=True)
@@ -98,13 +98,14 @@ class Judge:
             if design.sample.weights is not None:
                 U *= root[part, None]
             leverage = np.einsum("ij,ij->i", U, U) + spectrum.level_variance * rows.weights[part]
-            residuals = (y[part] - U @ spectrum.coordinates) * (spectrum.rss0 > 0)
+            fitted = U @ spectrum.coordinates
+            residuals = (y[part] - fitted) * (spectrum.rss0 > 0)
             slack = np.maximum(1 - leverage, CANCELS)
             terms[:_SQUARE, part] = self.block_terms(
                 TrainingBlock(part, root[part], U, residuals, slack)
             )
             terms[_LOO, part][slack == CANCELS] = np.nan
-            terms[_LEVERAGE, part] = leverage
+            terms[_CROSS:, part] = y[part] * fitted, leverage
         terms[_SQUARE] = y * y
         return terms
 
@@ -148,8 +149,10 @@ def _set_apart(judge: Judge, chunks: Chunks) -> tuple[Root | None, list[np.ndarr
 def _hard_terms(posterior: ExactPosterior, judge: Judge, passes: Passes) -> tuple[np.ndarray, list]:
     """`_TERMS` of the hard rows, with LOO NaN where it is undefined, and their labels."""
     design, root, kept, labels = judge.design, None, [], []
-    for part, rows, named in passes.map(_set_apart, judge, design.summary.plan.columns):
-        root, kept, labels = merge_roots([root, part]), kept + rows, labels + named
+    for easy, hard, named in passes.map(_set_apart, judge, design.summary.plan.columns):
+        root = merge_roots([root, easy])
+        kept += hard
+        labels += named
     rows = np.vstack(kept)
     # Only under a flat prior on the intercept does the origin of the response not matter.
     movable = design.intercept and posterior.prior.intercept is None
@@ -196,9 +199,12 @@ def second_pass(
 def _require_same_rows(design: StreamedDesign, sums: np.ndarray) -> None:
     decomposition, root = decompose(design), design.root
     y = (root.factor if design.intercept else root.uncentred())[:, -1]
-    known = [y @ y, design.intercept + len(decomposition.spectrum.coordinates)]
-    tolerance = max(1e-9, 1e3 * decomposition.factors.accuracy)
-    if not np.allclose(sums[[_SQUARE, _LEVERAGE]], known, rtol=tolerance, atol=1e-30):
+    z = decomposition.spectrum.coordinates
+    known = np.array([y @ y, z @ z, design.intercept + len(z)])
+    # Rows that are encoded again are rounded again, by more the further they lie from 0.
+    share = max(1e-8, 1e3 * decomposition.factors.accuracy * max(design.scaling.far, 1))
+    rounding = root.weight * (1e-15 * root.center[-1]) ** 2
+    if (np.abs(sums[_SQUARE:] - known) > share * known[[0, 0, 2]] + rounding).any():
         raise _other_rows("The data have other values than those that were summarised")
 
 

@@ -54,8 +54,8 @@ def make_plan(
     pick(top, levels.keys() - {factor.name for term in formula.terms for factor in term})
     formula, cautions = assembly.leave_out(formula, _passed_over(passes, top, formula, levels))
     reading = list(dict.fromkeys([*formula.columns, *reserved])), given
-    pick(top, reading[0])
-    head = Columns(_head(passes, reading[0], reading))
+    _, complete = _first_rows(reading, [top])
+    head = Columns(complete[0] if _is_enough(complete) else _head(passes, reading[0], reading))
 
     factors = list(dict.fromkeys(chain.from_iterable(formula.terms)))
     trees = [factor.tree for factor in (formula.response, *factors, *formula.offsets)]
@@ -96,7 +96,8 @@ def make_plan(
 
 def _head(passes: Passes, columns: list[str], reading: _Reading | None) -> pd.DataFrame:
     """The table's first rows; with `reading`, its first complete ones."""
-    parts, losses = [], Losses()
+    parts: list[pd.DataFrame] = []
+    losses = Losses()
     for lost, found in passes.one_by_one(_first_rows, reading, columns):
         parts, losses = parts + found, losses + lost
         if _is_enough(parts):

@@ -177,6 +177,14 @@ def test_a_table_too_large_for_memory_is_refused_whole_and_streams(form, tmp_pat
     assert br.fit_stream("y ~ a", path).design.n == 900
 
 
+def test_a_table_that_fits_in_memory_is_not_streamed_if_too_wide_for_that(tmp_path, monkeypatch):
+    path = write("groups.parquet", tmp_path)
+    monkeypatch.setattr("bayesreg.data.tables.sizes._WORTH_STREAMING", 20_000)
+    assert is_large(path)
+    monkeypatch.setattr("bayesreg.data.tables.sizes.MAX_STREAMED_COLUMNS", 5)
+    assert not is_large(path)
+
+
 def test_a_stream_of_unknown_length_is_refused_once_it_is_too_long(monkeypatch):
     monkeypatch.setattr("bayesreg.data.tables.sources.most_bytes", lambda: 30_000)
     file = gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(b"x,y\n" + b"1,2\n" * 100_000)))

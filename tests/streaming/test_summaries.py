@@ -95,16 +95,17 @@ def test_without_a_second_pass_only_loo_and_waic_are_missing(streamed):
         (RECENT, "350 usable rows and the summary 600"),
         (TABLE.assign(y=TABLE["y"].mask(TABLE.index == 9, 5.0)), "other values"),
         (TABLE.assign(b=TABLE["b"].mask(TABLE.index == 9, 5.0)), "other values"),
-        (
-            TABLE.assign(y=TABLE["y"].to_numpy()[::-1], w=TABLE["w"].to_numpy()[::-1]),
-            "other values",
-        ),
     ],
-    ids=["some rows", "a response", "a predictor", "shuffled responses"],
+    ids=["some rows", "a response", "a predictor"],
 )
 def test_a_second_pass_over_other_rows_is_refused(streamed, data, message):
     with pytest.raises(br.InputError, match=message):
         br.fit_stream(streamed.design.summary, data)
+
+
+def test_a_second_pass_over_responses_in_another_order_is_refused():
+    with pytest.raises(br.InputError, match="other values"):
+        br.fit_stream(br.summarize("y ~ a", TABLE), TABLE.assign(y=TABLE["y"].to_numpy()[::-1]))
 
 
 def test_a_saved_fit_answers_as_before_and_takes_new_rows(tmp_path):

@@ -147,13 +147,11 @@ def _as_sparse(encoder: FormulaEncoder, root: Root) -> tuple[FormulaEncoder, Roo
 def _sample(plan: Plan, encoder: FormulaEncoder, batch: Batch) -> Design:
     columns = batch.columns
     y = plan.response.encode(columns)
-    source = plan.response.column
-    original = np.array(columns[source]) if source in columns.numeric else y
     made = assembly.encoded_fields(encoder, encoder.encode(columns))
     made |= {
         "y": y,
         "index": columns.index,
-        "response": replace(plan.response, original=original),
+        "response": replace(plan.response, original=plan.original(batch)),
         "sources": plan.sources,
         "positions": np.arange(len(y)),
         "dropped": NO_ROWS,

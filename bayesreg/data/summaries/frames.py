@@ -44,7 +44,8 @@ class Frame:
             cause = f" ({show(name)} has {len(levels):,} levels or more)" * bool(levels)
             raise InputError(
                 f"The design would have at least {self.width - 1:,} columns{cause}, and the limit "
-                f"in chunks is {MAX_STREAMED_COLUMNS:,}. Merge rare levels, or use fewer terms."
+                f"in chunks is {MAX_STREAMED_COLUMNS:,}. Merge rare levels, use fewer terms, "
+                "or fit in memory, with fit or --no-stream."
             )
 
     def __reduce__(self) -> tuple[Any, ...]:

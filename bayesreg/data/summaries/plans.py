@@ -140,6 +140,15 @@ class Plan:
         ours, theirs = facts(self), facts(other)
         return [name for name in ours if ours[name] != theirs[name]]
 
+    def original(self, batch: Batch) -> np.ndarray:
+        """As `Response.original`."""
+        source, columns = self.response.column or "", batch.columns
+        return (
+            np.asarray(columns[source])
+            if source in columns.numeric
+            else self.response.encode(columns)
+        )
+
     def target(self, batch: Batch) -> np.ndarray:
         """The response, less any offset."""
         y = self.response.encode(batch.columns)

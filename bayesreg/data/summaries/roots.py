@@ -88,7 +88,7 @@ def merge_roots(roots: Iterable[Root | None]) -> Root | None:
 
 
 def _by_cholesky(products: np.ndarray) -> np.ndarray | None:
-    """The same R as Householder's at a fraction of the cost, if the columns are far from aliased."""
+    """Householder's R at a fraction of the cost, if the columns are far from aliased."""
     live = np.diagonal(products) > 0
     lengths = np.sqrt(np.diagonal(products)[live])
     correlations = products[np.ix_(live, live)] / np.outer(lengths, lengths)

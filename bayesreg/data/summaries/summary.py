@@ -43,8 +43,7 @@ class Sums:
     @classmethod
     def of(cls, plan: Plan, batch: Batch) -> "Sums":
         frame, root = summarize_batch(plan, batch)
-        columns, source = batch.columns, plan.response.column
-        original = columns[source] if source in columns.numeric else np.zeros(1)
+        columns, original = batch.columns, plan.original(batch)
         keys = random_keys(batch, np.append(root.center, frame.origin))
         chosen = _lowest(keys)
         log_weights = 0.0 if batch.weights is None else float(np.log(batch.weights).sum())

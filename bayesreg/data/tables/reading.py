@@ -15,13 +15,14 @@ from bayesreg.data.tables.folders import Member, members
 from bayesreg.data.tables.margins import without_margins
 from bayesreg.data.tables.names import require_columns
 from bayesreg.data.tables.options import Options, as_texts
-from bayesreg.data.tables.sizes import require_room
+from bayesreg.data.tables.sizes import cells_in_a_row, require_room
 from bayesreg.data.tables.sources import NoRowsError, Source, open_source
 from bayesreg.data.tables.totals import Totals
 from bayesreg.errors import InputError
 
-# However short the chunks, what a column holds is judged on this many rows.
+# However short the chunks, what a column of text holds is judged on this many rows, or cells.
 _LEAST_RUN = 10_000
+_MOST_CELLS = 10_000_000
 
 
 def read_table(source: Any, columns: Sequence[str] | None = None, **options: Any) -> pd.DataFrame:
@@ -120,8 +121,9 @@ def file_chunks(
     """
     source = open_source(file.path, streaming=True)
     stored = [name for name in wanted if name not in file.constants]
+    least = 0 if source.is_parquet else min(_LEAST_RUN, int(_MOST_CELLS / cells_in_a_row(source)))
     with file.may_be_empty():
-        for table in _tables(source, options, stored, max(rows, _LEAST_RUN), groups):
+        for table in _tables(source, options, stored, max(rows, least), groups):
             if uniform:
                 table = table.cast(pa.schema(map(_uniform, table.schema)), safe=False)
             for first in range(0, len(table), rows):

@@ -6,6 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
+from bayesreg.data.limits import MAX_STREAMED_COLUMNS
 from bayesreg.data.tables.folders import members
 from bayesreg.data.tables.sources import Source, most_bytes, open_source, too_large
 from bayesreg.errors import InputError
@@ -17,7 +18,11 @@ _WORTH_STREAMING = 500_000_000
 def is_large(source: Any) -> bool:
     """Whether a file or folder is better streamed than read whole."""
     with suppress(InputError):
-        return _exceeds(source, (), min(_WORTH_STREAMING, most_bytes()))
+        if _exceeds(source, (), most_bytes()):
+            return True
+        if _exceeds(source, (), _WORTH_STREAMING):
+            first = open_source(members(source)[0].path, streaming=True)
+            return cells_in_a_row(first) <= MAX_STREAMED_COLUMNS
     return False
 
 
@@ -43,9 +48,7 @@ def _bytes_needed(path: Any, columns: tuple[str, ...]) -> float:
     path = Path(path).expanduser()
     source = open_source(path, streaming=True)
     if source.is_parquet:
-        from bayesreg.data.tables.parquet import footer_of
-
-        footer = footer_of(source)
+        footer = _footer(source)
         stored = sum(footer.row_group(k).total_byte_size for k in range(footer.num_row_groups))
         row_bytes = max(8 * footer.num_columns, stored / max(footer.num_rows, 1))
         return footer.num_rows * row_bytes * (len(columns) / footer.num_columns or 1)
@@ -60,9 +63,17 @@ def _bytes_needed(path: Any, columns: tuple[str, ...]) -> float:
 
 
 def cells_in_a_row(source: Source) -> float:
-    """Roughly, for a text file."""
+    """Only roughly, for a text file."""
+    if source.is_parquet:
+        return _footer(source).num_columns
     separators = max(source.head.count(mark) for mark in b",;\t|") or source.head.count(b" ")
     return 1 + separators / _lines(source)
+
+
+def _footer(source: Source) -> Any:
+    from bayesreg.data.tables.parquet import footer_of
+
+    return footer_of(source)
 
 
 def _lines(source: Source) -> int:
