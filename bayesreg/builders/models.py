@@ -143,7 +143,7 @@ def _transformed(
         logp=lambda value, *given: pm.logp(dist(*given, size=value.shape), value),
         support_point=lambda rv, size, *given: coordinates.place(pt.zeros(rv.shape), *given)[0],
         default_transform=coordinates,
-        class_name=law(given[0])[0].__name__,
+        class_name=f"Whitened{law(given[0])[0].__name__}",
         **where,
     )
 

@@ -16,10 +16,9 @@ from bayesreg.glm.problem import Problem, pose
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import GroupedRidge, Horseshoe, Prior, Ridge, ScaledPrior
 from bayesreg.sampling.built_in import sample_problem
-from bayesreg.sampling.chains import join_chains
+from bayesreg.sampling.chains import Arrays, join_chains
 from bayesreg.sampling.model_files import ModelSource
 from bayesreg.sampling.posterior import SampledPosterior
-from bayesreg.sampling.psis import log_mean_exp
 from bayesreg.sampling.repair import Refitter, has_closed_form, scale_draws
 from bayesreg.sampling.responses import linear_blocks, take_rows, training_rows
 from bayesreg.sampling.user_models import sample_user_model
@@ -53,7 +52,9 @@ def sample_posterior(
         dims={scale.name: [str(scale.dim)] for scale in vectors},
         coords={str(scale.dim): list(scale.labels) for scale in vectors},
         cautions=tuple(cautions),
-        refitter=Refitter(partial(_refit, problem, engine, entropy), engine.refits, progress),
+        refitter=Refitter(
+            partial(_refit, problem, variables, engine, entropy), engine.refits, progress
+        ),
     )
 
 
@@ -81,16 +82,16 @@ def _check_proper(problem: Problem) -> list[str]:
     )
 
 
-def _refit(problem: Problem, engine: NUTS, entropy: int, row: int) -> float:
-    variables, _ = sample_problem(
-        problem.without(row), engine, np.random.default_rng([entropy, row + 1])
-    )
-    draws = join_chains(variables)
-    rows = np.array([row])
-    if has_closed_form(problem):
-        (terms,) = left_out_log_density(problem, scale_draws(problem, draws, 1), rows)
-    else:
+def _refit(
+    problem: Problem, fitted: Arrays, engine: NUTS, entropy: int, row: int
+) -> tuple[np.ndarray, np.ndarray]:
+    def terms(variables: Arrays) -> np.ndarray:
+        draws, rows = join_chains(variables), np.array([row])
+        if has_closed_form(problem):
+            return next(left_out_log_density(problem, scale_draws(problem, draws, 1), rows))[0]
         held_out = take_rows(training_rows(problem.design), rows)
         ((_, at),) = linear_blocks(problem.design, problem.family, draws, held_out)
-        terms = at.log_density(problem.y[rows, None])
-    return log_mean_exp(terms).item()
+        return at.log_density(problem.y[rows, None])[0]
+
+    rng = np.random.default_rng([entropy, row + 1])
+    return terms(fitted), terms(sample_problem(problem.without(row), engine, rng)[0])

@@ -24,7 +24,7 @@ from bayesreg.glm.estimates import penalized_estimate
 from bayesreg.glm.problem import Problem, pose
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.sampling.diagnostics import Diagnostics, diagnose
-from bayesreg.sampling.psis import log_mean_exp, psis_terms, waic_caution, waic_terms
+from bayesreg.sampling.psis import log_mean_exp, psis_terms, reliable_k, waic_caution, waic_terms
 from bayesreg.sampling.repair import Refitter, has_closed_form, integrated_loo, repaired_loo
 from bayesreg.sampling.responses import (
     Blocks,
@@ -67,6 +67,12 @@ class SampledPosterior:
 
     def __repr__(self) -> str:
         return f"SampledPosterior({self.diagnostics!r})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A user's model holds machine code, so its pickle holds what a saved file would."""
+        if self.prior is None:
+            return self.from_state, (self.design, *self.to_state())
+        return super().__reduce_ex__(protocol)
 
     @property
     def family(self) -> Family | None:
@@ -121,7 +127,7 @@ class SampledPosterior:
         return self.cautions + self.diagnostics.problems
 
     def summary(self, prob: float) -> pd.DataFrame:
-        names, table = self._table(per_column=False)
+        names, table = self._table(per_column=self.prior is None)
         quantiles = np.quantile(table, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
         spread = (table - table[:, :1]).std(axis=1, ddof=1)
         values = np.vstack([table.mean(axis=1), spread, quantiles]).T
@@ -174,6 +180,9 @@ class SampledPosterior:
         problem, count = self._problem, self.stats["diverging"].size
         closed = problem is not None and has_closed_form(problem)
         terms = integrated_loo(problem, self.flat) if problem and closed else self._psis
+        failed = terms[1] > reliable_k(count)
+        if failed.any() and self._exact is not None and self.refitter and self.refitter.budget:
+            terms[0, failed], terms[1, failed] = self._exact.pointwise("loo").elpd[failed], 0
         return repaired_loo(terms, self._waic.sum(axis=0), count, self.design.index, self.refitter)
 
     @cached_property

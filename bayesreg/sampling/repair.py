@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import optimize, special
 
 from bayesreg.answers import Pointwise
 from bayesreg.errors import InputError, listing
@@ -14,20 +15,25 @@ from bayesreg.families import Gaussian
 from bayesreg.glm.conditional import left_out_log_density
 from bayesreg.glm.problem import Problem
 from bayesreg.priors import Lasso
-from bayesreg.sampling.psis import psis_terms, reliable_k
+from bayesreg.sampling.psis import log_mean_exp, psis_terms, reliable_k
 
 # Multiplications after which the closed form uses every second, third ... draw of the scales.
 _MOST_WORK = 2e10
 _FEWEST_DRAWS = 500
 # Seconds of refitting after which progress is shown even if it was not asked for.
 _PATIENCE = 5.0
+# A bridge's error is about one over the root of the number of draws that its two ends share.
+_FEWEST_SHARED = 10
 
 
 @dataclass(frozen=True)
 class Refitter:
-    """`run(row)` samples without that row, and returns the row's log predictive density."""
+    """`run(row)` samples without that row.
 
-    run: Callable[[int], float]
+    It returns the row's log-likelihood under each of the fit's draws, and under each new one.
+    """
+
+    run: Callable[[int], tuple[np.ndarray, np.ndarray]]
     budget: int
     progress: bool
 
@@ -58,34 +64,58 @@ def integrated_loo(problem: Problem, draws: Mapping[str, np.ndarray]) -> np.ndar
     return np.stack([elpd, np.where(np.isnan(elpd), 0, k)])
 
 
+def bridge(fitted: np.ndarray, refitted: np.ndarray) -> tuple[float, float]:
+    """log p(y_i | y₋ᵢ), and the number of draws' worth by which the two posteriors overlap.
+
+    The arguments are the row's log-likelihoods with it and without it. The mean likelihood of the
+    refit alone is far too low for a surprising row, since a few rare draws carry it. Bridge
+    sampling (Meng and Wong, 1996) needs draws only half way out into each posterior's tail.
+    """
+
+    def shares(log_density: float) -> tuple[np.ndarray, np.ndarray]:
+        gaps = refitted - log_density, log_density - fitted
+        return log_mean_exp(special.log_expit(gaps[0])), log_mean_exp(special.log_expit(gaps[1]))
+
+    ends = fitted.min(), fitted.max(), refitted.max()
+    root = optimize.brentq(lambda x: np.subtract(*shares(x)), min(ends) - 50, max(ends) + 50)
+    return root, float(np.exp(shares(root)[0])) * min(len(fitted), len(refitted))
+
+
 def repaired_loo(
     terms: np.ndarray, lppd: np.ndarray, draws: int, index: pd.Index, refitter: Refitter | None
 ) -> Pointwise:
     """Refit the rows of `terms`, elpd above k, on which importance sampling failed, worst first.
 
-    A refitted row's Pareto k is given as 0.
+    A repaired row's Pareto k is given as 0.
     """
     (elpd, k), limit = terms.copy(), reliable_k(draws)
     worst = np.argsort(-k)[: np.count_nonzero(k > limit)]
-    if refitter is not None:
-        chosen, began = worst[: refitter.budget], time.monotonic()
-        for done, row in enumerate(chosen):
-            if refitter.progress or time.monotonic() - began > _PATIENCE:
-                print(f"Refitting for LOO: row {done + 1} of {len(chosen)}", file=sys.stderr)
-            try:
-                elpd[row], k[row] = refitter.run(int(row)), 0
-            except InputError:
-                elpd[row], k[row] = np.nan, 0
+    chosen, left = np.split(worst, [refitter.budget if refitter else 0])
+    began = time.monotonic()
+    for done, row in enumerate(chosen):
+        assert refitter is not None
+        if refitter.progress or time.monotonic() - began > _PATIENCE:
+            print(f"Refitting for LOO: row {done + 1} of {len(chosen)}", file=sys.stderr)
+        try:
+            elpd[row], shared = bridge(*refitter.run(int(row)))
+        except InputError:
+            elpd[row], shared = np.nan, np.inf
+        k[row] = 0 if shared >= _FEWEST_SHARED else k[row]
     notes = []
     if np.isnan(elpd).any():
         notes.append(
             f"LOO is undefined for rows {listing(index[np.isnan(elpd)])}: without one of them, an "
             "unpenalised weight is not determined. Shrink that term, or drop the row."
         )
-    if len(left := np.flatnonzero(k > limit)):
-        needed = len(worst) if refitter is not None else len(left)
+    if len(far := np.sort(chosen[k[chosen] > limit])):
         notes.append(
-            f"LOO is unreliable, and probably too high, for rows {listing(index[left])}: their "
-            f"Pareto k is above {limit:.2g}. Fit with NUTS(refits={needed}) to refit them all."
+            f"LOO is only rough for rows {listing(index[far])}: each moves the posterior so far "
+            "that even a refit cannot measure it. Check those rows, or use a family with heavier "
+            "tails, such as StudentT or NegativeBinomial."
+        )
+    if len(left):
+        notes.append(
+            f"LOO is unreliable, and probably too high, for rows {listing(index[np.sort(left)])}: "
+            f"their Pareto k is above {limit:.2g}. Fit with NUTS(refits={len(worst)}) to refit them."
         )
     return Pointwise(elpd, lppd - elpd, k, " ".join(notes))

@@ -15,7 +15,6 @@ from bayesreg.sampling.chains import Arrays, compile_model, join_chains, run_cha
 from bayesreg.sampling.model_files import ModelSource, checked_model
 from bayesreg.sampling.observed import Observed, OwnLikelihood
 from bayesreg.sampling.posterior import SampledPosterior
-from bayesreg.sampling.psis import log_mean_exp
 from bayesreg.sampling.repair import Refitter
 from bayesreg.sampling.responses import training_rows
 
@@ -47,7 +46,7 @@ def sample_user_model(
         dims=dims,
         coords=coords,
         refitter=Refitter(
-            partial(_refit, compiled, observed, engine, entropy), engine.refits, progress
+            partial(_refit, compiled, observed, draws, engine, entropy), engine.refits, progress
         ),
     )
     return dataclasses.replace(posterior, known={"plug_in": _plug_in(posterior, observed)})
@@ -79,12 +78,16 @@ def _run(
     return dict(zip(observed.stored, draws.values(), strict=True)), stats
 
 
-def _refit(compiled: Any, observed: Observed, engine: NUTS, entropy: int, row: int) -> float:
+def _refit(
+    compiled: Any, observed: Observed, fitted: Arrays, engine: NUTS, entropy: int, row: int
+) -> tuple[np.ndarray, np.ndarray]:
     without = compiled.with_data(**{_LEFT_OUT: np.arange(observed.design.n) == row})
     variables, _ = _run(without, observed, engine, np.random.default_rng([entropy, row + 1]), False)
-    return log_mean_exp(
-        observed.log_density(join_chains(variables), keep=slice(row, row + 1))
-    ).item()
+    keep = slice(row, row + 1)
+    return (
+        observed.log_density(fitted, keep=keep)[0],
+        observed.log_density(join_chains(variables), keep=keep)[0],
+    )
 
 
 def _labels(

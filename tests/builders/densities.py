@@ -113,7 +113,10 @@ def joint_density(design, prior, family, values):
 
 def evaluator(model, names, *, jacobian=True):
     """A function from a dict of unconstrained values to the log density and the named variables."""
-    outputs = [model.logp(jacobian=jacobian), *model.replace_rvs_by_values([model[n] for n in names])]
+    outputs = [
+        model.logp(jacobian=jacobian),
+        *model.replace_rvs_by_values([model[n] for n in names]),
+    ]
     function = pytensor.function(
         model.value_vars, outputs, mode="FAST_COMPILE", on_unused_input="ignore"
     )

@@ -107,7 +107,10 @@ def test_the_logistic_lasso_meets_the_conditions_for_a_minimum():
 def test_the_gaussian_estimate_is_the_closed_form():
     weights = np.random.default_rng(1).uniform(0.3, 3, 80)
     design = design_for(families.Gaussian(), weights=weights, unpenalized=["x1"])
-    ours, closed = br.penalized_estimate(design, priors.Ridge(penalty=7)), br.ridge(design, penalty=7)
+    ours, closed = (
+        br.penalized_estimate(design, priors.Ridge(penalty=7)),
+        br.ridge(design, penalty=7),
+    )
     pd.testing.assert_series_equal(ours.coef, closed.coef, rtol=1e-10)
     assert (ours.df, ours.aic) == pytest.approx((closed.df, closed.aic))
     assert f"AIC {closed.aic:.1f}" in repr(ours)
