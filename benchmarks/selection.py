@@ -68,7 +68,9 @@ def grid_search():
         return br.cross_validate(arrays(X, y), penalty=PENALTIES, folds=br.KFold(shuffle=False))
 
     ours, theirs = seconds(lambda: validate().table), seconds(lambda: search.fit(X, y))
-    np.testing.assert_allclose(validate().table["mse"], -search.cv_results_["mean_test_score"], 1e-9)
+    np.testing.assert_allclose(
+        validate().table["mse"], -search.cv_results_["mean_test_score"], 1e-9
+    )
     job = "`cross_validate`, 10 folds, 50 penalties"
     yield Result(job, "20,000×200", ours, "GridSearchCV", theirs, 20)
 
@@ -118,10 +120,14 @@ def validating_at(X, y):
     def theirs(model, cv=10):
         return lambda: peer.cross_val_score(model, X, y, cv=cv, **MSE)
 
-    yield race("`cross_validate`, one penalty", X, ours(penalty=3), "Ridge", theirs(scaled(Ridge(3))))
+    yield race(
+        "`cross_validate`, one penalty", X, ours(penalty=3), "Ridge", theirs(scaled(Ridge(3)))
+    )
     tuned = theirs(scaled(RidgeCV(PENALTIES)))
     yield race("`cross_validate`, penalty by LOO", X, ours(penalty="loo"), "RidgeCV", tuned)
-    yield race("`cross_validate`, Bayesian", X, ours(), "BayesianRidge", theirs(scaled(BayesianRidge())))
+    yield race(
+        "`cross_validate`, Bayesian", X, ours(), "BayesianRidge", theirs(scaled(BayesianRidge()))
+    )
     table, spline = table_of(X[:, :1], y), make_pipeline(SplineTransformer(7), scaled(Ridge(3)))
     yield race(
         "`cross_validate`, a spline learned in each fold",

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from bayesreg.errors import InputError
 from bayesreg.report.comparison_figures import MOST_MODELS, numbered, plot_comparison, rows_figure
 from bayesreg.report.page import Banner, Block, Page, Picture, Section, Table
 from bayesreg.results.comparison import Comparison
@@ -38,6 +39,9 @@ _FOLDS = {
 
 def comparison_page(comparison: Comparison, validation: Validation | None = None) -> Page:
     """With `validation`, the page also shows how the same models did in cross-validation."""
+    same = isinstance(validation, Validation) and set(validation.names) == set(comparison.fits)
+    if validation is not None and not same:
+        raise InputError("validation= takes the result of cross_validate on the same models.")
     notes = dict.fromkeys((*comparison.notes, *(validation.notes if validation else ())))
     sections = [
         Section("", [Banner(comparison.verdict, tone="good" if comparison.decisive else "note")]),

@@ -130,13 +130,12 @@ def _pair(a: Design, b: Design, original: bool) -> np.ndarray | None:
         return same
     ya, yb = (d.response.original if original else d.y for d in (a, b))
     tables = [pd.DataFrame(index=d.index) if d.table is None else d.table for d in (a, b)]
-    shared = tables[0].columns.intersection(tables[1].columns)
-    cells = [table[shared].reset_index(drop=True) for table in tables]
-    if same_values(ya, yb) and cells[0].equals(cells[1]):
+    shared = [name for name in tables[0].columns.tolist() if name in tables[1]]
+    if same_values(ya, yb) and all(tables[0][k].array.equals(tables[1][k].array) for k in shared):
         return same
     contents = [
-        pd.util.hash_pandas_object(part, index=False).to_numpy() if len(shared) else 0 * same
-        for part in cells
+        pd.util.hash_pandas_object(table[shared], index=False).to_numpy() if shared else 0 * same
+        for table in tables
     ]
     labels = [pd.util.hash_pandas_object(d.index).to_numpy() for d in (a, b)]
     for keys, identify in ((contents, False), (labels, True), ([0 * same] * 2, False)):

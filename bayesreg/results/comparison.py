@@ -1,6 +1,6 @@
 """`Comparison`: several fits of one response, with every criterion on one scale."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -48,18 +48,22 @@ class Comparison(Displayed):
         `se`, `elpd_diff` (0 or less), its paired error `dse` and the stacking `weight` are LOO's.
         `p_loo`, `p_waic` and `p_aic` count effective parameters; `df` leaves out σε.
         """
-        loo, waic, aic, aicc = map(self.ranking, ("loo", "waic", "aic", "aicc"))
+        loo = self.ranking()
+        elpd, p = {}, {}
+        for kind in ("waic", "aic", "aicc"):
+            terms = self.terms(kind)
+            ranked = [terms[name] for name in loo.index]
+            elpd[kind] = _defined(ranked).sum(axis=1)
+            p[kind] = [each.p_eff.sum() for each in ranked]
         columns = {
-            "elpd_loo": loo["elpd"],
-            **loo[["se", "elpd_diff", "dse", "weight"]],
-            "elpd_waic": waic["elpd"],
-            "elpd_aic": aic["elpd"],
-            "elpd_aicc": aicc["elpd"],
-            "akaike_weight": aic["weight"],
-            "p_loo": loo["p"],
-            "p_waic": waic["p"],
-            "p_aic": aic["p"],
-            "df": pd.Series({name: fit.plug_in.df for name, fit in self.fits.items()}),
+            "elpd_loo": loo["elpd"].to_numpy(),
+            **{name: loo[name].to_numpy() for name in ("se", "elpd_diff", "dse", "weight")},
+            **{f"elpd_{kind}": values for kind, values in elpd.items()},
+            "akaike_weight": _akaike_weights(elpd["aic"]),
+            "p_loo": loo["p"].to_numpy(),
+            "p_waic": p["waic"],
+            "p_aic": p["aic"],
+            "df": [self.fits[name].plug_in.df for name in loo.index],
         }
         return pd.DataFrame(columns, loo.index)
 
@@ -218,14 +222,28 @@ class Comparison(Displayed):
         ]
 
 
+def _defined(terms: Iterable[Pointwise]) -> np.ndarray:
+    """(models, rows), and all NaN for a model that has any term that is not finite."""
+    values = np.array([each.elpd for each in terms])
+    values[~np.isfinite(values).all(axis=1)] = np.nan
+    return values
+
+
+def _akaike_weights(elpd: np.ndarray) -> np.ndarray:
+    undefined = np.isnan(elpd)
+    return np.zeros(len(elpd)) if undefined.all() else softmax(np.where(undefined, -np.inf, elpd))
+
+
 def _ranked(terms: Mapping[str, Pointwise], *, stack: bool) -> pd.DataFrame:
-    values = np.array([each.elpd for each in terms.values()])
-    defined = np.isfinite(values).all(axis=1)
-    values[~defined] = np.nan
-    elpd, weight = values.sum(axis=1), np.zeros(len(values))
-    order = np.argsort(-elpd, kind="stable")
-    if defined.any():
-        weight[defined] = stacking_weights(values[defined].T) if stack else softmax(elpd[defined])
+    values = _defined(terms.values())
+    elpd = values.sum(axis=1)
+    order, defined, weight = (
+        np.argsort(-elpd, kind="stable"),
+        ~np.isnan(elpd),
+        _akaike_weights(elpd),
+    )
+    if stack and defined.any():
+        weight[defined] = stacking_weights(values[defined].T)
     columns = {
         "rank": np.argsort(order),
         "elpd": elpd,

@@ -106,19 +106,8 @@ def with_designs(
         raise InputError("Formulas need a table as the second argument.")
     table = as_table(table)
     given = {key: options[key] for key in _ROW_OPTIONS if options.get(key) is not None}
-    masks = {}
-    for name, formula in formulas.items():
-        with blaming(show(name)):
-            masks[name] = complete_rows([formula], table, **given)
-    keep = np.logical_and.reduce(list(masks.values()))
-    used = table
-    if len(formulas) > 1 and not keep.all():
-        if not keep.any():
-            worst = min(masks, key=lambda name: masks[name].sum())
-            raise InputError(
-                f"No row is complete for every formula; {show(worst)} has the most missing "
-                "values. Leave out the emptiest columns."
-            )
+    keep, used = _common_rows(formulas, table, given), table
+    if not keep.all():
         used = table[keep]
         for key, source in given.items():
             if not isinstance(source, str):
@@ -143,3 +132,21 @@ def with_designs(
     )
     warn(note)
     return made, (note,)
+
+
+def _common_rows(formulas: Mapping[str, str], table: Any, given: Mapping[str, Any]) -> np.ndarray:
+    """A mask of the rows that every formula can use. A lone formula drops its own."""
+    plain = all(kind.kind in "biuf" for kind in table.dtypes)
+    if len(formulas) == 1 or (plain and not table.isna().to_numpy().any()):
+        return np.ones(len(table), dtype=bool)
+    masks = {}
+    for name, formula in formulas.items():
+        with blaming(show(name)):
+            masks[name] = complete_rows([formula], table, **given)
+    if not (keep := np.logical_and.reduce(list(masks.values()))).any():
+        worst = min(masks, key=lambda name: masks[name].sum())
+        raise InputError(
+            f"No row is complete for every formula; {show(worst)} has the most missing values. "
+            "Leave out the emptiest columns."
+        )
+    return keep

@@ -25,6 +25,11 @@ def test_a_comparisons_page_shows_its_table_and_rows_with_names_as_text(report, 
     assert {"1. <script>$a$", row} <= page.labels
 
 
+def test_a_validation_of_other_models_is_refused(report, table):
+    with pytest.raises(br.InputError, match="same models"):
+        report(br.compare(["y ~ x", "y ~ 1"], table), validation=br.cross_validate("y ~ x", table))
+
+
 def test_the_plot_draws_each_criterions_differences_and_errors(table):
     result = br.compare(["y ~ x", "y ~ poly(x, 3)", "y ~ poly(x, 8)"], table)
     axes = br.plot_comparison(result).axes[0]

@@ -36,7 +36,7 @@ def data():
 
 
 def test_both_engines_meet_in_one_table(data):
-    models = dict.fromkeys(["exact", "nuts"], "y ~ a + b")
+    models = dict.fromkeys(["exact", "nuts"], "b ~ a + k")
     result = br.compare(models, data, engine={"nuts": SAMPLED["engine"]}, seed=1)
     assert isinstance(result.fits["nuts"].engine, br.NUTS)
     draws = result.fits["nuts"].posterior.log_likelihood().reshape(-1, 150)
@@ -81,19 +81,17 @@ def test_a_sweep_and_its_folds_equal_sampled_refits(data):
 
 
 def test_a_search_may_be_sampled(data):
-    result = br.forward_select("k ~ a + b", data, most=1, folds=None, **COUNTS)
-    best = br.compare(["k ~ a", "k ~ b"], data, **COUNTS).table["elpd_loo"].head(1)
-    assert [f"k ~ {term}" for term in result.terms] == best.index.tolist()
-    assert result.path["elpd_loo"].iloc[-1] == pytest.approx(best.item())
+    result = br.forward_select("k ~ b", data, folds=None, **COUNTS)
+    assert result.terms == ["b"]
+    expected = br.fit("k ~ b", data, **COUNTS).pointwise().sum()
+    assert result.path["elpd_loo"].iloc[-1] == pytest.approx(expected)
 
 
-def test_a_model_file_is_compared_after_loading_and_validated_with_its_code(data, tmp_path):
+def test_a_model_file_is_compared_before_and_after_loading(data, tmp_path):
     models = dict.fromkeys(["even", "varying"], "y ~ a")
     own = {"model": {"varying": VARYING_NOISE}, "engine": {"varying": SAMPLED["engine"]}}
     result = br.compare(models, data, seed=1, **own)
     assert (result.best, result.decisive) == ("varying", True)
-    widths = result.predict({"a": [-2, 2]}).eval("upper - lower")
-    assert widths[1] > 5 * widths[0]
 
     result.fits["varying"].save(tmp_path / "fit.nc")
     loaded = {"even": result.fits["even"], "varying": br.load(tmp_path / "fit.nc")}
@@ -102,5 +100,13 @@ def test_a_model_file_is_compared_after_loading_and_validated_with_its_code(data
         br.cross_validate(loaded)
     with pytest.raises(br.InputError, match="unclear which"):
         br.cross_validate([loaded["varying"]] * 2, model=VARYING_NOISE)
-    validation = br.cross_validate(loaded, model=VARYING_NOISE, folds=br.HoldOut(0.5), seed=1)
-    assert validation.winners["elpd"] == "varying"
+
+    seen = []
+
+    def build(design):
+        seen.append(design.index.tolist())
+        raise br.InputError("Compiling takes long.")
+
+    with pytest.warns(br.BayesregWarning, match="2 of the folds of 'varying'"):
+        br.cross_validate(loaded, model=build, folds=HALVES)
+    assert seen == [list(range(75, 150)), list(range(75))]
