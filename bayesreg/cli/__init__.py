@@ -1,5 +1,7 @@
 """The `bayesreg` command."""
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -24,6 +26,10 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
             os._exit(INTERRUPTED)
         sys.__unraisablehook__(details)
 
+    # Imports make a million objects that stay. Left alone, the collector would go through them
+    # again and again, and once more at exit: a fifth of a small job's time.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = unraisable
     try:

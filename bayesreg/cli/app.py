@@ -53,7 +53,9 @@ def _root(
 def _register(name: str, run: Callable[..., None]) -> None:
     """Add a command. An argument that is a dataclass becomes one option for each field."""
     own = inspect.signature(run).parameters
-    groups = {key: p.annotation for key, p in own.items() if dataclasses.is_dataclass(p.annotation)}
+    groups: dict[str, Any] = {
+        key: p.annotation for key, p in own.items() if dataclasses.is_dataclass(p.annotation)
+    }
 
     def command(**given: Any) -> None:
         for key, group in groups.items():

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -50,9 +51,12 @@ def _write_csv(tables: Iterable[pd.DataFrame], file: BinaryIO) -> None:
 
 
 def _write_json(tables: Iterable[pd.DataFrame], file: BinaryIO) -> None:
-    opening = "[\n"
+    opening, encode = "[\n", json.JSONEncoder(allow_nan=False, default=plain).encode
     for table in tables:
-        lines = (json.dumps(plain(row), allow_nan=False) for row in table.to_dict("records"))
+        finite = table.notna() & ~table.isin([math.inf, -math.inf])
+        cells = table.astype(object).where(finite, None).to_numpy().tolist()
+        names = list(table.columns)
+        lines = (encode(dict(zip(names, row, strict=True))) for row in cells)
         file.write((opening + ",\n".join(lines)).encode())
         opening = ",\n"
     file.write(b"\n]\n")

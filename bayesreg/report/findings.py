@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import numpy as np
 import pandas as pd
@@ -31,6 +31,9 @@ from bayesreg.results.criteria import plug_in_terms, sum_error
 from bayesreg.results.fit import Fit
 from bayesreg.results.verdicts import is_decisive
 from bayesreg.workflow.sensitivity import exact_posterior
+
+if TYPE_CHECKING:
+    from bayesreg.data.summaries.design import StreamedDesign
 
 SHRINK, WHICH, PREDICT = "How much to shrink?", "Which model?", "How well will it predict?"
 _MOST_CELLS = 5_000_000
@@ -209,7 +212,7 @@ class Findings:
     def _ridge_shrinkage(self) -> tuple[str, str]:
         scales, count = self.scales, len(self.fit.design.coef_names)
         penalty, df = (rounded(scales.loc[name, "median"]) for name in ("penalty", "df"))
-        learned = not np.isclose(*scales.loc["penalty", ["lower", "upper"]], rtol=1e-9, atol=0)
+        learned = scales.loc["penalty", "upper"] > scales.loc["penalty", "lower"] * (1 + 1e-9)
         opening = "The data put" if learned else "The prior fixes"
         kept = f"leaves {df} effective parameters out of {count:,}."
         if "sigma_ratio" not in scales.index:
@@ -296,8 +299,8 @@ class Findings:
             right = np.mean(fit.criterion("loo").elpd > np.log(0.5))
             commoner = max(fit.design.y.mean(), 1 - fit.design.y.mean())
             return f"{right:.0%} of outcomes right", (
-                f"With each row left out in turn, the likelier outcome is the right one {right:.0%} "
-                f"of the time. Always guessing the commoner one gets {commoner:.0%}. {score}"
+                f"With each row left out in turn, the likelier outcome is right {right:.0%} of the "
+                f"time. Always guessing the commoner one gets {commoner:.0%}. {score}"
             )
         rows = self.held_out
         if len(rows.y) < 2:
@@ -306,7 +309,10 @@ class Findings:
         covered = np.mean(np.abs(rows.pit - 0.5) <= self.prob / 2)
         which = "With each row left out in turn"
         if fit.design.streamed:
-            which = f"By GCV on a sample of {len(rows.y):,} rows"
+            which, sample = f"By GCV on a sample of {len(rows.y):,} rows", rows_at_hand(fit)
+            if self.exact and sample.weights is None and sample.offset is None:
+                root, which = cast("StreamedDesign", fit.design).root, "By GCV"
+                error, spread = self.exact.closed_form.gcv**0.5, root.lengths[-1] / root.weight**0.5
         elif len(rows.y) < fit.design.n:
             which = f"With each of {len(rows.y):,} rows left out in turn"
         share = f" (R² {1 - (error / spread) ** 2:z.2f})".replace("-", "−") if spread else ""

@@ -70,7 +70,7 @@ def held_out(fit: Fit) -> HeldOut:
     elif can_simulate(fit):
         found = _from_draws(fit)
     else:
-        found = HeldOut(*np.zeros((3, 0)), "")
+        found = HeldOut(np.zeros(0), np.zeros(0), np.zeros(0), "")
     defined = np.isfinite(found.mean) & np.isfinite(found.pit)
     return replace(found, y=found.y[defined], mean=found.mean[defined], pit=found.pit[defined])
 

@@ -27,7 +27,14 @@ from bayesreg.report.style import (
 )
 
 RATIO = "λ = σε/σw"
-SYMBOLS = {"sigma_eps": "σε", "sigma_w": "σw", "sigma_ratio": RATIO, "tau": "τ", "nu": "ν", "phi": "φ"}  # fmt: skip
+SYMBOLS = {
+    "sigma_eps": "σε",
+    "sigma_w": "σw",
+    "sigma_ratio": RATIO,
+    "tau": "τ",
+    "nu": "ν",
+    "phi": "φ",
+}
 _RULES = {"LOO": (RED, "-"), "GCV": (GREEN, "--"), "REML": (PINK, ":")}
 _NAMED_PATHS, _MOST_PATHS, _MOST_SCALES = 6, 400, 25
 
@@ -105,7 +112,8 @@ def scales_figure(findings: Findings, draws: dict[str, np.ndarray]) -> Figure | 
     made, (panels,) = figure(1, count, height=max(2.1, 0.9 + 0.18 * len(groups)), squeeze=False)
     for axes, name in zip(panels, names, strict=False):
         values = draws[name].ravel()
-        edges = np.geomspace(*np.quantile(values[values > 0], [0.001, 0.999]), 41)
+        low, high = np.quantile(values[values > 0], [0.001, 0.999])
+        edges = np.geomspace(low, high, 41)
         axes.stairs(np.histogram(values, edges)[0], edges, fill=True, color=BLUE, alpha=0.3)
         _intervals(axes, learned.loc[[name]])
         axes.set(yticks=[], title=f"The posterior of {SYMBOLS[name]}")

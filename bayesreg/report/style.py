@@ -11,9 +11,9 @@ from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
-from matplotlib import cycler
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import Formatter, LogFormatterSciNotation
 
 from bayesreg.display import printable

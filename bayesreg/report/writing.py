@@ -11,12 +11,13 @@ from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.comparison import Comparison
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
+from bayesreg.results.sweeps import Sweep
 
 
 def write_report(
     result: Any, path: str | PathLike[str], *, prob: float = 0.95, validation: Any = None
 ) -> Path:
-    """Write the findings, tables and figures of a fit, a crosscheck or a comparison to `path`.
+    """Write the findings, tables and figures of a fit, crosscheck, comparison or sweep to `path`.
 
     The page needs no network and no other file.
 
@@ -42,7 +43,11 @@ def _page(result: Any, prob: float, validation: Any) -> Page:
         from bayesreg.report.comparison_page import comparison_page
 
         return comparison_page(result, validation)
+    if isinstance(result, Sweep):
+        from bayesreg.report.sweep_page import sweep_page
+
+        return sweep_page(result)
     raise InputError(
         f"There is no report for a {type(result).__name__}. "
-        "Give the result of fit, crosscheck or compare."
+        "Give the result of fit, crosscheck, compare or sweep."
     )

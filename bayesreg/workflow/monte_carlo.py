@@ -25,7 +25,9 @@ def draws_by_name(sampled: Fit) -> dict[str, np.ndarray]:
     if "intercept" in draws:
         draws["Intercept"] = draws.pop("intercept")
     if "w" in posterior:
-        draws.update(zip(design.features, np.moveaxis(posterior["w"].values, -1, 0), strict=True))
+        draws.update(
+            zip(design.features, np.moveaxis(posterior.dataset["w"].values, -1, 0), strict=True)
+        )
     return draws
 
 

@@ -69,7 +69,7 @@ def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Sensitivity(Displayed):
-    """Made by `prior_sensitivity`. The first row of `table`, and column of `coef`, is the fit's own.
+    """Made by `prior_sensitivity`. The fit's own prior comes first in `table` and `coef`.
 
     table: by prior, λ's median `sigma_ratio` with `lower` and `upper`, the mean `df`, `elpd_loo`,
         the largest `shift` of a coefficient in posterior SDs, and how many intervals are `clear`

@@ -30,3 +30,24 @@ def test_disagreement_shows_in_the_exit_status(run, monkeypatch):
     outcome = run(*CROSSCHECK, "--draws", 500)
     assert outcome.code == 1
     assert "[FAILED] PyMC's MAP differs" in outcome.out
+
+
+CONFUSED = """
+import pymc as pm
+
+def build(design, sigma_eps=54.0, penalty=16.0):
+    with pm.Model(coords=design.coords) as model:
+        w = pm.Normal("w", 0, sigma_eps / penalty, dims="feature")  # not over its root
+        pm.Normal("y", pm.Flat("intercept") + design.X @ w, sigma_eps, observed=design.y)
+    return model
+"""
+
+
+def test_a_model_file_that_takes_the_penalty_for_the_ratio_fails(run):
+    Path("confused.py").write_text(CONFUSED)
+    meant = ("--prior", "Ridge(penalty=16)", "--family", "Gaussian(sigma_eps=54)")
+    outcome = run(*CROSSCHECK, "--model", "confused.py", *meant, "--out", "report")
+    assert outcome.code == 1
+    assert outcome.out.endswith("The answers do not agree. Failed: the posterior.\n")
+    assert "describe that with --prior and --family" in outcome.out
+    assert "NUTS on your model differs" in Path("report/report.html").read_text(encoding="utf-8")

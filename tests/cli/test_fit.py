@@ -49,7 +49,10 @@ def test_options_reach_the_library(run):
         prior=br.priors.Ridge(sigma_w=br.priors.HalfNormal(2)),
         family=br.families.Gaussian(sigma_eps=50),
         standardize=False,
-        weights="v", counts="k", offset="s6", unpenalized=["bp"],
+        weights="v",
+        counts="k",
+        offset="s6",
+        unpenalized=["bp"],
         levels={"sex": [2, 1]},
     )
     pd.testing.assert_series_equal(
@@ -180,6 +183,7 @@ def test_a_streamed_fit_equals_the_one_in_memory_and_reports_and_predicts(run):
     pd.testing.assert_frame_equal(summary_of(streamed), summary_of(whole), rtol=1e-8)
     assert streamed.json["criteria"]["loo"] == pytest.approx(whole.json["criteria"]["loo"])
     assert streamed.json["answers"][2]["short"] == whole.json["answers"][2]["short"]
+    assert "y has SD 77 " in streamed.json["answers"][2]["full"]
     assert "sample of the streamed rows" in Path("s/report.html").read_text()
     rows = [run("predict", folder, "diabetes.csv", "--json").json[7] for folder in "sw"]
     assert rows[0] == pytest.approx(rows[1])

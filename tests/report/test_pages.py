@@ -67,7 +67,7 @@ def test_odd_names_stay_text(report):
     ("formula", "rows", "options", "words"),
     [
         ("y ~ 1", 50, {}, "Nothing to shrink"),
-        ("y ~ bmi", 3, {"family": br.families.Gaussian(50)}, "AICc is undefined"),
+        ("y ~ bmi", 3, {"family": br.families.Gaussian(50)}, "3 rows and 1 column"),
         ("y ~ bmi * C(sex)", 50, {"prior": br.priors.Flat(), "weights": "age"}, "Not at all"),
         ("y ~ bmi - 1", 50, {"prior": br.priors.Ridge(penalty=4)}, "fixes λ = σε/σw at 2."),
     ],
@@ -108,6 +108,6 @@ def test_counts_get_a_rootogram_and_a_pit_that_shows_overdispersion(report):
 
 
 def test_other_things_are_refused(tmp_path):
-    with pytest.raises(br.InputError, match="fit, crosscheck or compare"):
+    with pytest.raises(br.InputError, match="fit, crosscheck, compare or sweep"):
         br.write_report(DIABETES, tmp_path / "r.html")
     assert not list(tmp_path.iterdir())

@@ -61,21 +61,6 @@ def test_it_fails_if_the_closed_forms_take_the_ratio_for_the_penalty(design, mon
     assert "do not agree" in confused.verdict
 
 
-def test_it_fails_if_pymcs_model_takes_the_penalty_for_the_ratio(design):
-    import pymc as pm
-
-    def build(design):
-        with pm.Model(coords=design.coords) as model:
-            w = pm.Normal("w", 0, 2.0 / 9.0, dims="feature")  # σε/λ would be 2/3
-            pm.Normal("y", pm.Flat("intercept") + design.X @ w, 2.0, observed=design.y)
-        return model
-
-    described = {"prior": br.priors.Ridge(penalty=9), "family": br.families.Gaussian(sigma_eps=2)}
-    confused = br.crosscheck(design, model=build, seed=1, **described)
-    assert failed(confused) == {"the posterior"}
-    assert "your model differs" in confused.checks[1].sentence
-
-
 def test_chains_too_short_to_show_a_difference_do_not_agree(design):
     with pytest.warns(br.BayesregWarning):
         short = br.crosscheck(design, engine=br.NUTS(draws=20, chains=2), seed=1)

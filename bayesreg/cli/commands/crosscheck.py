@@ -39,9 +39,10 @@ def run(
     engine = sampling.engine(options.EngineName.nuts)
     claim_folder(out, [REPORT], [data, model], overwrite=overwrite)
     table = reading.table(data)
-    keywords = described | shaping.keywords(table) | {"model": model, "seed": sampling.seed}
+    keywords = shaping.keywords(table) | described
+    keywords |= {"engine": engine, "model": model, "seed": sampling.seed}
     with working("Compiling and sampling the PyMC model"):
-        result = crosscheck(formula, table, engine=engine, progress=True, **keywords)
+        result = crosscheck(formula, table, progress=True, **keywords)
     with working("Computing WAIC and LOO from the draws"):
         findings, criteria = Findings(result.fit), result.criteria
     publish(result, out)
