@@ -207,15 +207,20 @@ class Decomposition:
     def project_many(self, y: np.ndarray) -> list[Spectrum]:
         """The spectrum of each column of y (n, K)."""
         design, total_weight = self.design, self.design.moments.total_weight
-        level, centred = self.centred(y)
-        z = self.coordinates(centred)
-        total = _squares(centred)
+        rooted = y if design.weights is None else y * self.root_weights[:, None]
+        level = self.root_weights @ rooted * (design.intercept / total_weight)
+        total = (raw := _squares(rooted)) - total_weight * level**2
+        # U is orthogonal to the intercept, so only a mean that would take digits needs removing.
+        if not np.all(raw < 16 * total):
+            level, rooted = self.centred(y)
+            total = _squares(rooted)
+        z = self.coordinates(rooted)
         rss0 = total - _squares(z)
         rounding = np.abs(level) + np.sqrt(total / total_weight)
         if len(self.s) == self.m:
             rss0[:] = 0
         elif (close := rss0 <= total * max(1e10 * self.factors.accuracy, CANCELS)).any():
-            residuals = centred[:, close] - self.combination(z[:, close])
+            residuals = self.centred(y[:, close])[1] - self.combination(z[:, close])
             correction = self.coordinates(residuals)
             z[:, close] += correction
             direct = _squares(residuals) - _squares(correction)
@@ -344,9 +349,14 @@ class Decomposition:
         return self._scores(self.design.scaling.mean[None])[0]
 
     def _scores(self, scaled: Matrix) -> np.ndarray:
-        """scaled·W. For a wide sparse design, whose W is as large as its dense form, without W."""
-        if self.factors.W is not None or isinstance(self.design.basis, np.ndarray):
+        """scaled·W. A wide design does without W if it is sparse, or if the rows are few."""
+        basis = self.design.basis
+        if self.factors.W is not None:
             return scaled @ self.W
+        if isinstance(basis, np.ndarray):
+            if self.q or not isinstance(scaled, np.ndarray) or 4 * len(scaled) > len(self.s):
+                return scaled @ self.W
+            return self.design.scaling.product(basis, scaled.T).T @ self._row_weights
         columns, flat_rows = self._sparse_parts
         scores = (scaled @ columns) @ self._row_weights
         if self.q:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from os import PathLike
 from typing import Any
 
@@ -69,8 +69,23 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
     write_groups(path, groups)
 
 
-def load(path: str | PathLike[str]) -> Fit:
-    """The fit that `Fit.save` wrote. It needs neither the table nor a model file."""
+def load(path: str | PathLike[str], *, model: Any = None) -> Fit:
+    """The fit that `Fit.save` wrote. It needs no table, and runs no code from the file.
+
+    model: for a fit of your own model, its `build` function or file. Only a likelihood that is
+        none of the built-in families needs it, and only to predict.
+    """
+    fit = _read(path)
+    if model is None:
+        return fit
+    if fit.prior is not None:
+        raise InputError("This fit is of a built-in model, so it needs no model=. Leave it out.")
+    from bayesreg.sampling.user_models import with_model
+
+    return replace(fit, posterior=with_model(fit.posterior, model))  # type: ignore[arg-type]
+
+
+def _read(path: str | PathLike[str]) -> Fit:
     with opened(path) as file:
         manifest = json.loads(read_numbers(file, _GROUP, "manifest").tobytes())
 
