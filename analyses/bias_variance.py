@@ -34,13 +34,13 @@ def analyse(study: Study) -> None:
     theory = br.expected_errors(design, f, penalties=penalties, **known)
     hats = [br.ridge(design, penalty=a).hat_matrix() for a in penalties]
 
-    def simulate(y, u):
+    def simulate(y: np.ndarray, u: np.ndarray) -> xr.DataArray:
         fits = [P @ y for P in hats]
         errors = [[((each - fit) ** 2).mean(axis=0) for fit in fits] for each in (y, u)]
         return array(errors, on=["train", "test"], penalty=penalties, replicate=range(count))
 
-    def draw(noise, size=count):
-        return f[:, None] + NOISES[noise](rng, (n, size))
+    def draw(noise: str) -> np.ndarray:
+        return f[:, None] + NOISES[noise](rng, (n, count))
 
     errors = over("noise", NOISES, lambda noise: simulate(draw(noise), draw(noise)))
     training, test = errors.sel(on="train", drop=True), errors.sel(on="test", drop=True)
@@ -51,6 +51,12 @@ def analyse(study: Study) -> None:
     optimism = study.record("optimism", test - training)
     study.equal("Prediction error = σ² + bias² + variance", test, theory.prediction_error)
     study.equal("Optimism = 2σ²Tr(P)/n, whatever the noise's shape", optimism, theory.optimism)
+
+    plain = br.expected_errors(design, f, sigma_eps=1, penalties=0).squeeze(drop=True)
+    study.above("A larger penalty adds bias", theory.squared_bias.diff("penalty"), 0)
+    study.below("It removes variance", theory.variance.diff("penalty"), 0)
+    ceiling = theory.optimism - 2 * plain.df / n
+    study.below("Optimism stays under that of least squares, 2σ²·rank/n", ceiling, 0)
 
     y = draw("Gaussian")
     each = br.realised_errors(design, f, y, penalties=penalties, **known)
@@ -71,13 +77,15 @@ def analyse(study: Study) -> None:
     study.conclusion = (
         f"Yes, for all {len(NOISES)} shapes of noise. With {n} rows and almost no penalty, the "
         f"training error is {loose.training_error:.2f}σ², the in-sample error "
-        f"{loose.prediction_error:.2f}σ², and the error at new x {loose.new_error:.2f}σ². A penalty "
-        f"of {best.penalty:.3g} brings the last to {best.new_error:.2f}σ². The formula for optimism "
-        f"needs a penalty fixed in advance: choosing it by GCV adds {missed:.3f} σ²."
+        f"{loose.prediction_error:.2f}σ², and the error at new x {loose.new_error:.2f}σ². A "
+        f"penalty of {best.penalty:.3g} brings the last to {best.new_error:.2f}σ². The formula "
+        f"for optimism needs a penalty fixed in advance: choosing it by GCV adds {missed:.3f} σ²."
     )
 
 
-def draw_errors(study: Study, theory: xr.Dataset, training, test, each: xr.Dataset) -> None:
+def draw_errors(
+    study: Study, theory: xr.Dataset, training: xr.DataArray, test: xr.DataArray, each: xr.Dataset
+) -> None:
     parts, gap, single = study.figure(
         "decomposition",
         "Lines are formulas, and points are simulations with two Monte Carlo errors. Right: the "

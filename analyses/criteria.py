@@ -2,15 +2,16 @@
 
 Each data set has n = 50 rows and p correlated columns. The first third, two thirds or all of them,
 at random, have Gaussian weights, scaled so that the signal's SD is twice the usual noise's. Three
-ridge models, one on each of those sets of columns, are fitted with the default prior. A model's true elpd is n times the mean log predictive density of 400 new rows.
+ridge models, one on each of those sets of columns, are fitted with the default prior. A model's
+true elpd is n times the mean log predictive density of 400 new rows.
 
 With heavy tails, one row in twenty has six times the noise. With high leverage, one row in twenty
 lies eight times as far out, in the training and the new rows alike.
 
 Bias and spread are the mean and SD of estimate less truth, for the largest model. Regret is the
 true elpd of the best of the three, less that of the one which the criterion picks. AIC and AICc
-use the ridge estimate at the posterior mode of the scales. PSIS has 1,000 independent draws, and
-no row is refitted.
+use the ridge estimate at the posterior mode of the scales, and AICc counts its effective df. PSIS
+has 1,000 independent draws, and no row is refitted.
 """
 
 import warnings
@@ -18,7 +19,7 @@ import warnings
 import numpy as np
 import xarray as xr
 from kit.drawing import level, series, shared_legend
-from kit.estimates import array, over, spread
+from kit.estimates import Estimate, array, over, spread
 from kit.study import Study, main
 from kit.worlds import correlated
 
@@ -31,7 +32,7 @@ WORLDS = {"well specified": (1, 1), "heavy tails": (6, 1), "high leverage": (1, 
 CRITERIA = ["AIC, columns", "AIC, df", "AICc", "WAIC", "PSIS-LOO", "5-fold CV", "exact LOO"]
 
 
-def simulate(rng, p, wild, far):
+def simulate(rng: np.random.Generator, p: int, wild: float, far: float) -> tuple[np.ndarray, ...]:
     """X, y, and each row's Gaussian log density about the true mean, less a constant."""
     n = ROWS + NEW_ROWS
     X, w = correlated(rng, n, p, 0.5), rng.standard_normal(p)
@@ -42,8 +43,8 @@ def simulate(rng, p, wild, far):
     return X, X @ w + noise, -(noise**2) / (2 * (0.95 + 0.05 * wild**2))
 
 
-def scores(X, y, seed):
-    """The true elpd of one model, each criterion's estimate of it, and the share of bad Pareto k."""
+def scores(X: np.ndarray, y: np.ndarray, seed: int) -> list[float]:
+    """The true elpd of one model, each criterion's estimate, and the share of bad Pareto k."""
     design = br.Design.from_arrays(X[:ROWS], y[:ROWS])
     fit = br.fit(design, engine=br.Exact(draws=1000, chains=1), seed=seed)
     (new,) = design.new_rows((X[ROWS:], y[ROWS:]), labelled=True)
@@ -53,7 +54,9 @@ def scores(X, y, seed):
         out = np.arange(ROWS) % FOLDS == j
         part = design.subset(~out)
         folds += br.fit(part).posterior.log_predictive(design.held_out(part, out)).sum()
-    aic, aicc, waic, loo = (fit.criterion(kind).elpd.sum() for kind in ("aic", "aicc", "waic", "loo"))
+    aic, aicc, waic, loo = (
+        fit.criterion(kind).elpd.sum() for kind in ("aic", "aicc", "waic", "loo")
+    )
     counted = fit.plug_in.log_likelihood.sum() - (design.p + 2)
     truth = ROWS * fit.posterior.log_predictive(new).mean()
     return [truth, counted, aic, aicc, waic, psis.sum(), folds, loo, np.mean(k > 0.7)]
@@ -61,7 +64,7 @@ def scores(X, y, seed):
 
 def experiment(study: Study, world: str, p: int) -> xr.Dataset:
     found, luck = [], []
-    for seed in range(study.size(150, quick=10)):
+    for seed in range(study.size(140, quick=4)):
         X, y, oracle = simulate(study.rng, p, *WORLDS[world])
         found.append([scores(X[:, : p * thirds // 3], y, seed) for thirds in (1, 2, 3)])
         luck.append(oracle[:ROWS].sum() - ROWS * oracle[ROWS:].mean())
@@ -82,30 +85,40 @@ def experiment(study: Study, world: str, p: int) -> xr.Dataset:
 
 
 def analyse(study: Study) -> None:
-    columns = study.size([3, 12, 24, 42, 99], quick=[3, 99])
+    columns = study.size([3, 12, 24, 42, 99], quick=[3, 12, 99])
     # Among thousands of fits a few have two modes, which the engine integrates and warns of.
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
-        found = over("world", WORLDS, lambda w: over("p", columns, lambda p: experiment(study, w, p)))
+        found = over(
+            "world", WORLDS, lambda w: over("p", columns, lambda p: experiment(study, w, p))
+        )
     bias, regret = study.record("bias", found.bias), study.record("regret", found.regret)
     sd = study.record("spread", spread(found.error))
     bad = study.record("share of rows with Pareto k over 0.7", found.bad_k)
     study.record("share of data sets where undefined", found.error.isnull())
 
-    def beyond_loo(quantity, criterion):
+    def beyond_loo(quantity: xr.DataArray, criterion: str | list[str]) -> xr.DataArray:
         return quantity.sel(criterion=criterion) - quantity.sel(criterion="exact LOO", drop=True)
 
     easy, wide = found.sel(world="well specified", p=3), found.sel(p=99)
-    study.equal("With n ≫ p and the right model all agree", beyond_loo(easy.bias, CRITERIA), 0, within=1)
-    study.equal("Exact LOO is all but unbiased everywhere", bias.sel(criterion="exact LOO"), 0, within=1)
+    study.equal(
+        "With n ≫ p and the right model all agree", beyond_loo(easy.bias, CRITERIA), 0, within=1
+    )
+    study.equal(
+        "Exact LOO is all but unbiased everywhere", bias.sel(criterion="exact LOO"), 0, within=1
+    )
     optimists = beyond_loo(wide.bias, ["AIC, df", "WAIC", "PSIS-LOO"])
     study.above("With p > n, AIC by df, WAIC and PSIS are more optimistic than LOO", optimists, 0)
-    study.below("With p > n, counting columns is pessimistic", wide.bias.sel(criterion=CRITERIA[0]), 0)
+    study.below(
+        "With p > n, counting columns is pessimistic", wide.bias.sel(criterion=CRITERIA[0]), 0
+    )
     folds = beyond_loo(found.bias, "5-fold CV").mean(["world", "p"])
     study.below("5-fold CV, which trains on fewer rows, is more pessimistic than LOO", folds, 0)
     waic = beyond_loo(found.bias, "WAIC").sel(p=columns[1])
     extra = waic.sel(world="high leverage") - waic.sel(world="well specified")
-    if not study.quick:
-        study.above("High leverage makes WAIC optimistic sooner", extra, 0)
+    study.above("High leverage makes WAIC optimistic sooner", extra, 0)
+    tails = beyond_loo(found.bias, "AIC, df").sel(p=3)
+    extra = tails.sel(world="heavy tails") - tails.sel(world="well specified")
+    study.above("Heavy tails make AIC optimistic even with n ≫ p", extra, 0)
     lost = beyond_loo(wide.regret, ["AIC, df", "WAIC"]).mean("world")
     study.above("With p > n, AIC by df and WAIC pick worse models than LOO", lost, 0)
 
@@ -114,24 +127,24 @@ def analyse(study: Study) -> None:
     overall = study.record("regret, all cases", found.regret.mean(["world", "p"]))
     least = overall.value.idxmin().item()
     study.conclusion = (
-        f"Over {found.bad_k.size:,} data sets, with 3 columns and the right model the criteria are "
-        f"within {abs(beyond_loo(easy.bias, CRITERIA).mean('replicate')).max():.1f} nats of exact "
-        f"LOO. With 99 columns the bias is {at['exact LOO']:+.1f} nats for exact LOO, "
-        f"{at['5-fold CV']:+.1f} for 5-fold CV, {at['PSIS-LOO']:+.1f} for PSIS, {at['WAIC']:+.1f} for "
-        f"WAIC, {at['AIC, df']:+.1f} for AIC by df and {at['AIC, columns']:+.1f} for AIC by columns. "
-        f"There {bad.value.sel(world='well specified', p=99):.0%} of rows have a Pareto k over 0.7. "
-        f"Over all cases {least} has the least regret, {overall.sel(criterion=least):.2f} nats, "
-        f"against {overall.sel(criterion='WAIC'):.2f} for WAIC and "
-        f"{overall.sel(criterion='AIC, df'):.2f} for AIC by df."
+        f"Over {found.bad_k.size:,} data sets, with 3 columns and the right model the criteria "
+        f"are within {abs(beyond_loo(easy.bias, CRITERIA).mean('replicate')).max():.1f} nats of "
+        f"exact LOO. With 99 columns the bias is {at['exact LOO']:+.1f} nats for exact LOO, "
+        f"{at['5-fold CV']:+.1f} for 5-fold CV, {at['PSIS-LOO']:+.1f} for PSIS, {at['WAIC']:+.1f} "
+        f"for WAIC, {at['AIC, df']:+.1f} for AIC by df and {at['AIC, columns']:+.1f} for AIC by "
+        f"columns. There {bad.value.sel(world='well specified', p=99):.0%} of rows have a Pareto "
+        f"k over 0.7. Over all cases {least} has the least regret, "
+        f"{overall.sel(criterion=least):.2f} nats, against {overall.sel(criterion='WAIC'):.2f} "
+        f"for WAIC and {overall.sel(criterion='AIC, df'):.2f} for AIC by df."
     )
 
 
-def draw(study: Study, bias, sd, regret) -> None:
+def draw(study: Study, bias: Estimate, sd: Estimate, regret: Estimate) -> None:
     panels = study.figure(
         "headline",
         "Bars are two Monte Carlo errors, and the shaded region has more columns than rows. The "
-        "bias axis is linear within ±10 and logarithmic beyond. AICc is left out where it is "
-        "undefined on some data sets.",
+        "bias axis is linear within ±10 and logarithmic beyond. At p = 99 the spread of AICc "
+        "is off the scale, or undefined.",
         3,
         3,
         height=6.8,
@@ -148,8 +161,9 @@ def draw(study: Study, bias, sd, regret) -> None:
     for axes, world in zip(panels[0], WORLDS, strict=True):
         level(axes, 0)
         axes.set_yscale("symlog", linthresh=10, linscale=1.2)
-        axes.set_yticks(ticks := [-60, -20, -10, -5, 0, 5, 10, 20], [f"{t}".replace("-", "−") for t in ticks])
-        axes.set(title=world.capitalize(), xscale="log", xlim=(2.5, 120))
+        axes.set_yticks([-60, -20, -10, -5, 0, 5, 10, 20])
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.set(title=world.capitalize(), xscale="log", xlim=(2.5, 120), ylim=(-80, 30))
         axes.set_xticks(bias.value.p.values, bias.value.p.values)
         axes.minorticks_off()
     panels[1, 0].set_ylim(0, 30)

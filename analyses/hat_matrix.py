@@ -24,7 +24,7 @@ def analyse(study: Study) -> None:
     U, s, _ = np.linalg.svd(X, full_matrices=False)
     U, s = U[:, :rank], s[:rank]
 
-    def hat(penalty):
+    def hat(penalty: float) -> np.ndarray:
         return br.ridge(design, penalty=penalty).hat_matrix()
 
     P = hat(1e-14 * s[-1] ** 2)
@@ -32,12 +32,14 @@ def analyse(study: Study) -> None:
     study.equal("It projects on the columns: P = UUᵀ", abs(P - U @ U.T).max(), 0, within=1e-8)
     study.equal("Its trace is the rank, not the number of columns", P.trace(), rank, within=1e-8)
 
-    penalties = np.geomspace(s[-1] ** 2 / 3, 3 * s[0] ** 2, 4)
+    penalties = [float(f"{a:.1g}") for a in np.geomspace(s[-1] ** 2 / 3, 3 * s[0] ** 2, 4)]
     dense = [X @ np.linalg.solve(X.T @ X + a * np.eye(design.p), X.T) for a in penalties]
     gaps = [abs(hat(a) - each).max() for a, each in zip(penalties, dense, strict=True)]
     study.equal("P equals the dense formula", gaps, 0, within=1e-8)
     variances = s**2 / len(X)
-    kept = over("penalty", penalties, lambda a: array(np.diag(U.T @ hat(a) @ U), component=range(rank)))
+    kept = over(
+        "penalty", penalties, lambda a: array(np.diag(U.T @ hat(a) @ U), component=range(rank))
+    )
     formula = array(s**2 / np.add.outer(penalties, s**2), penalty=penalties, component=range(rank))
     study.record("share kept", kept)
     study.equal("Each principal component keeps s²/(s² + λ²)", kept, formula, within=1e-8)
@@ -60,7 +62,7 @@ def analyse(study: Study) -> None:
     grid = np.geomspace(variances[-1] / 3, variances[0] * 3, 100)
     for a, each, color, marker in zip(penalties, kept, COLORS, MARKERS, strict=False):
         left.plot(grid, grid / (grid + a / len(X)), color=color, linewidth=1)
-        left.plot(variances, each, marker, color=color, label=f"λ² = {a:,.4g}, df {each.sum():.1f}")
+        left.plot(variances, each, marker, color=color, label=f"λ² = {a:g}, df {each.sum():.1f}")
     left.set(xscale="log", xlabel="variance of the principal component, s²/n", ylabel="share kept")
     left.set_title("Weak components shrink first")
     left.figure.legend(loc="outside lower center", ncols=4)
@@ -73,7 +75,7 @@ def analyse(study: Study) -> None:
     middle = kept.isel(penalty=1)
     study.conclusion = (
         f"With no penalty P projects on {rank} directions, although there are {design.p} columns. "
-        f"At λ² = {penalties[1]:.3g} the strongest component keeps {middle[0]:.1%} of its fit and "
+        f"At λ² = {penalties[1]:g} the strongest component keeps {middle[0]:.1%} of its fit and "
         f"the weakest {middle[-1]:.1%}, which leaves {middle.sum():.1f} degrees of freedom."
     )
 

@@ -21,7 +21,7 @@ SIGMA_W = 0.5
 def least_squares(study: Study, p: int, copies: int) -> xr.DataArray:
     """Training, in-sample and new-x error, on a fresh design for each replicate."""
     rng, errors = study.rng, []
-    for _ in range(study.size(400, quick=25)):
+    for _ in range(study.size(200, quick=25)):
         X, w = rng.standard_normal((ROWS + 50, p // copies)), rng.standard_normal(p // copies)
         f, X = X @ w, np.tile(X, copies)
         y = f[:ROWS, None] + rng.standard_normal((ROWS, 10))
@@ -42,7 +42,9 @@ def fading(study: Study, sigma_phi: float, multiple: float) -> xr.Dataset:
     y, penalties = root + rng.standard_normal(root.shape), [0, SIGMA_W**-2]
     error = br.realised_errors(design, root, y, sigma_eps=1, penalties=penalties).prediction_error
     df = br.ridge(literal(X), penalty=penalties[1]).df
-    return xr.Dataset({"saved": error[0].drop_vars("penalty") - error[1].values, "lost": 1 - df / 5})
+    return xr.Dataset(
+        {"saved": error[0].drop_vars("penalty") - error[1].values, "lost": 1 - df / 5}
+    )
 
 
 def analyse(study: Study) -> None:
@@ -51,7 +53,7 @@ def analyse(study: Study) -> None:
     study.record("error, full rank", full)
     study.record("error, rank p/2", deficient)
 
-    def formulas(r):
+    def formulas(r: xr.DataArray) -> xr.DataArray:
         terms = [1 - r / ROWS, 1 + r / ROWS, 1 + r / (ROWS - r - 1)]
         return xr.concat(terms, full.error)
 
@@ -61,6 +63,9 @@ def analyse(study: Study) -> None:
         study.equal(statement, full.sel(error=kind), formulas(p).sel(error=kind))
     study.equal("With repeated columns the rank takes the place of p", deficient, formulas(p / 2))
 
+    added = ROWS / 2 * (full.sel(error="in-sample", drop=True) - full.sel(error="training"))
+    study.equal("So AIC is right: new responses add p to the negative log-likelihood", added, p)
+
     multiples = [0.1, 0.3, 1, 3, 10, 30, 100]
     faded = over(
         "σφ", [0.2, 0.1], lambda s: over("n / n*", multiples, lambda k: fading(study, s, k))
@@ -68,7 +73,9 @@ def analyse(study: Study) -> None:
     saved, lost = study.record("share of variance saved", faded.saved), faded.lost
     study.record("share of df lost", lost)
     study.equal("The penalty saves the share 1 − df/p of least squares' excess error", saved, lost)
-    study.below("That is under 1/(1 + n/n*), with n* = (σε/(σw σφ))²", lost, 1 / (1 + lost["n / n*"]))
+    study.below(
+        "That is under 1/(1 + n/n*), with n* = (σε/(σw σφ))²", lost, 1 / (1 + lost["n / n*"])
+    )
 
     caption = "Lines are formulas, and points are simulations with two Monte Carlo errors."
     left, middle, right = study.figure("least_squares", caption, 1, 3)

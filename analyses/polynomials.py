@@ -8,9 +8,11 @@ cross-validation, a data set is 30 rows, with one x at random in each thirtieth 
 each scheme scores degree 9 at 11 penalties.
 """
 
+from typing import Any
+
 import numpy as np
 import xarray as xr
-from kit.drawing import curve, level, points
+from kit.drawing import level, points
 from kit.estimates import array, axis, over
 from kit.study import Study, main
 from kit.worlds import SINE_NOISE, literal, powers, sine
@@ -24,11 +26,18 @@ PENALTIES = np.geomspace(1e-9, 10, 11)
 SCHEMES = {"hold-out": (3, 1), "3-fold": (3, 3), "10-fold": (10, 10), "LOO": (30, 30)}
 
 
-def responses(rng, x, count):
+def responses(rng: np.random.Generator, x: np.ndarray, count: int) -> np.ndarray:
     return sine(x)[:, None] + rng.normal(0, SINE_NOISE, (len(x), count))
 
 
-def errors(x, Y, degree, penalties, new_x=GRID, new_Y=None) -> xr.Dataset:
+def errors(
+    x: np.ndarray,
+    Y: np.ndarray,
+    degree: int,
+    penalties: Any,
+    new_x: np.ndarray = GRID,
+    new_Y: Any = None,
+) -> xr.Dataset:
     """Each column's fit, scored on the true function or, given `new_Y`, on those responses."""
     truth, noise = (sine(new_x), SINE_NOISE) if new_Y is None else (new_Y, 0)
     design, new = literal(powers(x, degree)), (powers(new_x, degree), truth)
@@ -39,38 +48,55 @@ def overfitting(study: Study) -> str:
     x = np.linspace(0, 1, 10)
     Y = responses(study.rng, x, study.size(10_000, quick=300))
     by_degree = over("degree", DEGREES, lambda d: errors(x, Y, d, 0).squeeze("penalty", drop=True))
-    by_penalty = errors(x, Y, 9, np.geomspace(1e-12, 100, 15))
+    by_penalty = errors(x, Y, 9, np.geomspace(1e-16, 100, 19))
     for name, found in {"degree": by_degree, "penalty at degree 9": by_penalty}.items():
         study.record(f"training error by {name}", found.training_error)
         study.record(f"generalisation error by {name}", found.new_error)
     training, new = by_degree.training_error, by_degree.new_error
     best = by_penalty.new_error.mean("replicate").idxmin().item()
-    study.below("Training error falls with each degree, on every data set", training.diff("degree").max(), 1e-12)
-    study.equal("Degree 9 passes through all 10 rows", training.sel(degree=9).max(), 0, within=1e-12)
+    study.below(
+        "Training error falls with each degree, on every data set",
+        training.diff("degree").max(),
+        1e-12,
+    )
+    study.equal(
+        "Degree 9 passes through all 10 rows", training.sel(degree=9).max(), 0, within=1e-12
+    )
     study.above("Degrees 0 and 1 underfit: degree 3 generalises better", new[:2] - new[3], 0)
     study.above("Degree 9 overfits: degree 3 generalises better", new[9] - new[3], 0)
     study.above("A penalty rescues degree 9", new[9] - by_penalty.new_error.sel(penalty=best), 0)
 
+    fine, first = np.linspace(0, 1, 300), literal(powers(x, 9), Y[:, 0])
     top, bottom = study.figure(
         "fits",
-        "One data set, with the truth dashed. Top: least squares. Bottom: degree 9 under a Gaussian "
-        "prior, with the 95% posterior band of the mean. σε is known; the last panel learns σw.",
+        "One data set, with the truth dashed. Top: least squares. Bottom: degree 9 under a "
+        "Gaussian prior, with the 95% posterior band of the mean. σε is known; in the last panel "
+        "REML picks σw.",
         2, 4, height=4.4, sharex=True, sharey=True,
     )  # fmt: skip
     for axes, degree in zip(top, [0, 1, 3, 9], strict=True):
         closed = br.ridge(literal(powers(x, degree), Y[:, 0]), penalty=0)
-        axes.plot(GRID, closed.predict(powers(GRID, degree)), color=RED)
+        axes.plot(fine, closed.predict(powers(fine, degree)), color=RED)
         axes.set_title(f"degree {degree}")
-    for axes, penalty in zip(bottom, [1e-10, 1e-4, 1, None], strict=True):
-        model = {"prior": br.priors.Ridge(penalty=penalty), "family": br.families.Gaussian(SINE_NOISE)}
-        band = br.fit(literal(powers(x, 9), Y[:, 0]), **model).predict(powers(GRID, 9))
-        axes.fill_between(GRID, band.mean_lower, band.mean_upper, color=BLUE, alpha=0.2, linewidth=0)
-        axes.plot(GRID, band["mean"], color=BLUE)
-        axes.set(title=f"penalty {penalty:g}" if penalty else "penalty learned", xlabel="x")
+    reml = br.ridge(first, penalty="reml", sigma_eps=SINE_NOISE).penalty
+    shown = {"10⁻¹⁰": 1e-10, "10⁻⁴": 1e-4, "1": 1, f"{reml:.1g} (REML)": reml}
+    for axes, (name, penalty) in zip(bottom, shown.items(), strict=True):
+        model = {
+            "prior": br.priors.Ridge(penalty=penalty),
+            "family": br.families.Gaussian(SINE_NOISE),
+        }
+        band = br.fit(first, **model).predict(powers(fine, 9))
+        axes.fill_between(
+            fine, band.mean_lower, band.mean_upper, color=BLUE, alpha=0.2, linewidth=0
+        )
+        axes.plot(fine, band["mean"], color=BLUE)
+        axes.set(title=f"λ² = {name}", xlabel="x")
     for axes in (*top, *bottom):
         axes.plot(GRID, sine(GRID), "--", color=GREY, linewidth=1)
         axes.plot(x, Y[:, 0], "o", color="black", markersize=3)
-        axes.set(ylim=(-2, 2), xticks=[0, 0.5, 1], ylabel="y" * axes.get_subplotspec().is_first_col())
+        axes.set(
+            ylim=(-2, 2), xticks=[0, 0.5, 1], ylabel="y" * axes.get_subplotspec().is_first_col()
+        )
 
     caption = "Means over data sets, with two Monte Carlo errors. The dashed line is the noise."
     left, right = study.figure("errors", caption, 1, 2, sharey=True)
@@ -84,14 +110,14 @@ def overfitting(study: Study) -> str:
     mean = new.mean("replicate")
     return (
         f"Generalisation error is least at degree {mean.idxmin().item()}, {mean.min():.3f}, and "
-        f"{mean[9]:.3f} at degree 9, where training error is 0. A penalty of {best:g} brings degree 9 "
-        f"to {by_penalty.new_error.sel(penalty=best).mean():.3f}."
+        f"{mean[9]:.3f} at degree 9, where training error is 0. A penalty of {best:g} brings "
+        f"degree 9 to {by_penalty.new_error.sel(penalty=best).mean():.3f}."
     )
 
 
-def validation(study: Study, axes) -> str:
+def validation(study: Study, axes: Any) -> str:
     rng, x, parts = study.rng, np.linspace(0, 1, 15), []
-    for _ in range(study.size(150, quick=8)):
+    for _ in range(study.size(100, quick=8)):
         Y, held = responses(rng, x, 40), rng.random(10)
         held_Y = responses(rng, held, 40)
         seen = np.array([errors(x, Y, d, 0, held, held_Y).new_error[0] for d in range(10)])
@@ -109,9 +135,9 @@ def validation(study: Study, axes) -> str:
     return f"Validation is unbiased for each degree, but off by {result.sel(model='best'):.3f} for its own pick."
 
 
-def cross_validation(study: Study, middle, right) -> str:
+def cross_validation(study: Study, middle: Any, right: Any) -> str:
     rng, parts = study.rng, []
-    for _ in range(study.size(150, quick=4)):
+    for _ in range(study.size(90, quick=3)):
         x = (rng.permutation(30) + rng.random(30)) / 30
         Y = responses(rng, x, 40)
         truth, row = errors(x, Y, 9, PENALTIES).new_error.values, []
@@ -127,15 +153,22 @@ def cross_validation(study: Study, middle, right) -> str:
     shown = study.record(f"bias at penalty {PENALTIES[6]:g}", bias)
     misses = study.record(f"mean absolute error of the estimate at penalty {PENALTIES[6]:g}", miss)
     regrets = study.record("median excess error of the penalty picked", regret)
-    study.above("3-fold CV, which trains on fewer rows, is more pessimistic than LOO", bias[:, 1] - bias[:, 3], 0)
-    study.above("A hold-out estimate misses by more than 10-fold CV or LOO", miss[:, 0] - miss[:, 2:], 0)
+    study.above(
+        "3-fold CV, which trains on fewer rows, is more pessimistic than LOO",
+        bias[:, 1] - bias[:, 3],
+        0,
+    )
+    study.above(
+        "A hold-out estimate misses by more than 10-fold CV or LOO", miss[:, 0] - miss[:, 2:], 0
+    )
     study.above("It also picks a worse penalty", regret[:, 0] - regret[:, 2:], 0)
-    points(middle, misses, 2, label="mean absolute error")
-    points(middle, shown, 3, label="bias")
+    points(middle, misses, 2, x=np.arange(4) - 0.1, label="mean absolute error")
+    points(middle, shown, 3, x=np.arange(4) + 0.1, label="bias")
+    middle.set_xticks(range(4), SCHEMES)
     middle.set(title="Estimating the error", ylabel="estimate less true error")
     middle.legend(loc="upper right", fontsize=8, handletextpad=0.2, borderaxespad=0)
     level(middle, 0)
-    points(right, 100 * regret, 6)
+    points(right, 100 * regret)
     right.set(title="Picking the penalty", ylabel="median excess over the best (%)", ylim=(0, None))
     for axes in (middle, right):
         axes.set_xlim(-0.4, 3.4)
@@ -145,7 +178,9 @@ def cross_validation(study: Study, middle, right) -> str:
 
 def analyse(study: Study) -> None:
     first = overfitting(study)
-    caption = "Means with two Monte Carlo errors. Hold-out keeps a third of the rows for validation."
+    caption = (
+        "Means with two Monte Carlo errors. Hold-out keeps a third of the rows for validation."
+    )
     left, middle, right = study.figure("validation", caption, 1, 3)
     study.conclusion = f"{first} {validation(study, left)} {cross_validation(study, middle, right)}"
 

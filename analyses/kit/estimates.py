@@ -71,4 +71,6 @@ def array(values: Any, **dims: Any) -> xr.DataArray:
 def over(name: str, labels: Any, compute: Any) -> Any:
     """The arrays or datasets `compute(label)`, stacked along a new dimension."""
     labels = list(np.asarray(labels).tolist() if isinstance(labels, xr.DataArray) else labels)
-    return xr.concat([compute(label) for label in labels], pd.Index(labels, name=name), join="exact")
+    return xr.concat(
+        [compute(label) for label in labels], pd.Index(labels, name=name), join="exact"
+    )

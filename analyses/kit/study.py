@@ -2,6 +2,8 @@
 
 import argparse
 import importlib
+import io
+import shlex
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -10,6 +12,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from PIL import Image
 from threadpoolctl import threadpool_limits
 
 import bayesreg as br
@@ -40,6 +43,8 @@ class Study:
     tables: list[Table] = field(default_factory=list)
 
     def __post_init__(self) -> None:
+        self.command = ["python", f"analyses/{self.name}.py", "--seed", str(self.seed)]
+        self.command += ["--quick"] * self.quick
         self.rng = np.random.default_rng(self.seed)
         self.question, *self.method = (
             " ".join(paragraph.split()) for paragraph in self.description.split("\n\n")
@@ -59,7 +64,17 @@ class Study:
             )
         source = self.data.name if self.data else "diabetes.csv (Efron and others, 2004)"
         self.method.append(f"The table is {source}, with {design.formula} on {design.n:,} rows.")
+        if self.data:
+            self.command += ["--data", self.data.name]
+        if self.formula:
+            self.command += ["--formula", self.formula]
         return design
+
+    def rows(self, table: br.Design, most: int) -> br.Design:
+        """Rows drawn at random, whose standardised columns stand as the predictors."""
+        part = table.subset(self.rng.permutation(table.n)[:most])
+        X = part.X[:, part.X.any(axis=0)]
+        return br.Design.from_arrays(X / X.std(axis=0, ddof=1), part.y)
 
     def record(self, quantity: str, values: Any) -> Estimate:
         """Put a quantity in the CSV, averaged over any replicates."""
@@ -90,41 +105,40 @@ class Study:
 
     @property
     def tally(self) -> str:
-        counts = pd.Series([claim.verdict for claim in self.claims]).value_counts()
-        words = {HOLDS: "hold", UNDECIDED: "undecided", FAILS: "fail"}
-        found = (f"{counts[verdict]} {word}" for verdict, word in words.items() if verdict in counts)
-        return f"Claims: {', '.join(found)}"
+        verdicts = [claim.verdict for claim in self.claims]
+        text = f"{verdicts.count(HOLDS)} of {len(verdicts)} claims hold"
+        for verdict, word in {UNDECIDED: "undecided", FAILS: "failed"}.items():
+            text += f", {verdicts.count(verdict)} {word}" * (verdict in verdicts)
+        return text
 
     def write(self, folder: Path) -> None:
         numbers = pd.concat(self.numbers, ignore_index=True)
         labels = numbers.columns.difference(["quantity", "value", "mc_error"], sort=False)
+        numbers[labels] = numbers[labels].convert_dtypes()
         verdicts = pd.DataFrame(self.claims).set_index("statement")
         numbers = numbers[["quantity", *labels, "value", "mc_error"]].set_index("quantity")
         for name, table in {"numbers": numbers, "claims": verdicts}.items():
             with replacing(folder / f"{name}.csv") as draft:
                 table.to_csv(draft, encoding="utf-8-sig")
         for name, picture in self.pictures.items():
-            if not self.quick:
-                with replacing(folder / f"{name}.pdf") as draft:
-                    picture.figure.savefig(draft)
+            _write_png(picture, folder / f"{name}.png")
+            with replacing(folder / f"{name}.pdf") as draft:
+                picture.figure.savefig(draft)
         reading = (
             "Each row shows the case that comes closest to refuting the claim. numbers.csv, beside "
             "this page, has every number with its Monte Carlo error."
         )
         formats = {"mc_error": ".2g"}
+        banner = Banner(self.conclusion, f"{self.tally}.", "bad" if self.failed else "good")
         sections = [
-            Section("", [self.banner(), *self.method]),
+            Section("", [banner, *self.method]),
             Section("Results", [*self.pictures.values(), *self.tables]),
             Section("Claims", [Table(verdicts, reading, formats)]),
         ]
-        command = f"python analyses/{self.name}.py --seed {self.seed}" + " --quick" * self.quick
-        Page(self.question, sections, footer=command).write(folder / "index.html")
+        page = Page(self.question, sections, footer=shlex.join(self.command))
+        page.write(folder / "index.html")
 
-    def banner(self) -> Banner:
-        return Banner(self.conclusion, self.tally, "bad" if self.failed else "good")
-
-    def report(self) -> None:
-        print(f"{self.question}\n{self.conclusion}\n{self.tally}.\n", flush=True)
+    def complain(self) -> None:
         for claim in self.failed:
             print(
                 f"{self.name}: {claim.verdict}: {claim.statement} (found {claim.found:.4g} ± "
@@ -133,23 +147,39 @@ class Study:
             )
 
 
-def perform(study: Study, analyse: Callable[[Study], None], out: Path) -> Study:
+def _write_png(picture: Picture, path: Path) -> None:
+    """With a palette, which makes the file a third of the size."""
+    picture.figure.savefig(buffer := io.BytesIO(), format="png", dpi=150)
+    image = Image.open(buffer).convert("RGB").quantize(256, Image.Quantize.MEDIANCUT)
+    with replacing(path) as draft:
+        image.save(draft)
+
+
+def perform(study: Study, analyse: Callable[[Study], None], out: Path) -> None:
     with threadpool_limits(1), styled():
         analyse(study)
-    study.write(out / study.name)
-    return study
+        study.write(out / study.name)
 
 
-def parser(description: str) -> argparse.ArgumentParser:
+def parser(description: str | None, *, table: bool) -> argparse.ArgumentParser:
     """The options that every analysis and the gallery have."""
     made = argparse.ArgumentParser(description=description)
     made.formatter_class = argparse.RawDescriptionHelpFormatter
-    made.add_argument("--quick", action="store_true", help="few replicates, and no PDF figures")
+    made.add_argument("--quick", action="store_true", help="few replicates, and nothing compiled")
     made.add_argument("--seed", type=_seed, default=SEED, help="default: %(default)s")
-    made.add_argument(
-        "--out", type=Path, default=FOLDER / "output", metavar="DIR", help="default: analyses/output"
-    )
+    where = "default: analyses/output, or analyses/output/quick"
+    made.add_argument("--out", type=Path, metavar="DIR", help=where)
+    if table:
+        made.add_argument("--data", type=Path, metavar="FILE", help="your own table")
+        made.add_argument("--formula", help='default: "y ~ ."')
     return made
+
+
+def parse(options: argparse.ArgumentParser, argv: Sequence[str] | None) -> dict[str, Any]:
+    """A quick run has its own folder, so that it does not replace a full one."""
+    given = vars(options.parse_args(argv))
+    usual = FOLDER / "output" / ("quick" if given["quick"] else "")
+    return given | {"out": (given["out"] or usual).expanduser()}
 
 
 def _seed(text: str) -> int:
@@ -163,17 +193,16 @@ def main(
 ) -> None:
     """Run an analysis as a command. Exit 1 if a claim does not hold, and 2 for bad input."""
     script = importlib.import_module(analyse.__module__)
-    options = parser(script.__doc__)
-    if table:
-        options.add_argument("--data", type=Path, metavar="FILE", help="your own table")
-        options.add_argument("--formula", help='default: "y ~ ."')
-    given = vars(options.parse_args(argv))
+    options = parser(script.__doc__, table=table)
+    given = parse(options, argv)
     out = given.pop("out")
+    study = Study(Path(str(script.__file__)).stem, str(script.__doc__), **given)
     try:
-        study = perform(Study(Path(script.__file__).stem, script.__doc__, **given), analyse, out)
+        perform(study, analyse, out)
     except br.InputError as error:
         options.exit(2, f"{error}\n")
-    study.report()
+    print(f"{study.question}\n{study.conclusion}\n{study.tally}.", flush=True)
+    study.complain()
     print(out / study.name / "index.html")
     if study.failed:
         sys.exit(1)
