@@ -21,11 +21,11 @@ def _scales(problem: Problem, values: Values) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _factor(G: np.ndarray) -> np.ndarray:
-    """The upper triangular C with CᵀC = K."""
-    K = blas.dsyrk(1.0, G.T, trans=1)
+    """The lower triangular C with CCᵀ = K."""
+    K = blas.dsyrk(1.0, G.T, trans=1, lower=True)
     K.flat[:: len(K) + 1] += 1
-    factor, failed = lapack.dpotrf(K, overwrite_a=True)
-    return np.linalg.qr(np.vstack([G.T, np.eye(len(G))]), mode="r") if failed else factor
+    factor, failed = lapack.dpotrf(K, lower=True, clean=False, overwrite_a=True)
+    return np.linalg.qr(np.vstack([G.T, np.eye(len(G))]), mode="r").T if failed else factor
 
 
 def draw_coefficients(
@@ -37,7 +37,7 @@ def draw_coefficients(
     misses = quadratic.z - w @ quadratic.root.T
     misses += noise[:, None] * rng.standard_normal(misses.shape)
     for miss, scale in zip(misses, ratio, strict=True):
-        miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss)[0]
+        miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss, lower=True)[0]
     w += misses @ quadratic.root * ratio**2
     errors = noise[:, None] * rng.standard_normal((len(w), problem.n_flat))
     flat = solve_triangular(quadratic.flat, (quadratic.target - w @ quadratic.cross.T + errors).T).T
@@ -92,7 +92,8 @@ def _lost_to_prior(
     e, d = np.empty((2, len(ratio), len(U)))
     stacked = np.asfortranarray(np.vstack([U, z]))
     for draw, scale in enumerate(ratio):
-        white = blas.dtrmm(1.0, lapack.dtrtri(_factor(root * scale))[0], stacked, side=1)
+        inverse = lapack.dtrtri(_factor(root * scale), lower=True)[0]
+        white = blas.dtrmm(1.0, inverse, stacked, side=1, lower=True, trans_a=True)
         e[draw] = white[:-1] @ white[-1]
         d[draw] = np.einsum("ij,ij->i", white[:-1], white[:-1])
     return e, d

@@ -117,7 +117,8 @@ def _compile(model: pm.Model, kept: list[str]) -> _Code:
     """Both functions take the data, where each free variable ends in the point, and the point."""
     values = [model.rvs_to_values[rv] for rv in _scalars_first(model)]
     rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
-    height = rewrite_graph(model.logp(), include=rewrites)
+    # `local_view_op` would strip the marks that keep a Cholesky factor from being differentiated.
+    height = rewrite_graph(model.logp(), include=rewrites, exclude=["local_view_op"])
     lists = pt.grad(height, values), model.replace_rvs_by_values([model[name] for name in kept])
     outputs = [height, *(pt.concatenate(list(map(pt.atleast_1d, parts))) for parts in lists)]
     point, ends = pt.dvector(), pt.lvector()
