@@ -63,7 +63,7 @@ def load_fit(path: Path, model: Path | None) -> "Fit":
     from bayesreg.results.storage import load
 
     with working("Loading the fit"):
-        return load(saved_fit(path), **({"model": model} if model else {}))
+        return load(saved_fit(path), model=model)
 
 
 def _is_input(path: Path, source: str | Path) -> bool:

@@ -33,16 +33,16 @@ if TYPE_CHECKING:
     from bayesreg.sampling.posterior import SampledPosterior
 
 _MOST_TABLE_ROWS, _MOST_RANKED = 2000, 250
-# Beyond this many rows times directions, LOO under each other prior would take seconds.
+# Beyond this many rows times directions and nodes, LOO under each other prior takes seconds.
 _MOST_REFITTED_CELLS = 5_000_000
 _SCALES = "The other parameters. σw and λ refer to the columns as the prior sees them. "
 # Titles at a fixed height, since Matplotlib would measure every tick again to place each one.
-_FIXED_TITLES: Any = {"axes.titley": 1.0, "axes.titlepad": 13}
+_LAYOUT: Any = {"axes.titley": 1.0, "axes.titlepad": 13, "figure.constrained_layout.wspace": 0.05}
 _EFFECTS = "Each weight is multiplied by the SD of its column, so that their sizes compare."
 
 
 @styled()
-@rc_context(_FIXED_TITLES)
+@rc_context(_LAYOUT)
 def fit_page(fit: Fit, prob: float) -> Page:
     findings = Findings(fit, prob)
     picks = penalty_choices(findings.ridge) if findings.ridge else None
@@ -65,7 +65,7 @@ def fit_page(fit: Fit, prob: float) -> Page:
 
 
 @styled()
-@rc_context(_FIXED_TITLES)
+@rc_context(_LAYOUT)
 def crosscheck_page(result: Crosscheck) -> Page:
     findings, sampled = Findings(result.fit), Findings(result.sampled)
     failures = " ".join(check.sentence for check in result.checks if not check.passed)
@@ -166,7 +166,7 @@ def _sensitivity(findings: Findings) -> list[Block]:
     if findings.ridge is None:
         return []
     design = findings.fit.design
-    quick = design.n * min(design.n, design.p) <= _MOST_REFITTED_CELLS
+    quick = design.n * (min(design.n, design.p) + 20) <= _MOST_REFITTED_CELLS
     found = prior_sensitivity(findings.fit, loo=quick)
     headings = {"sigma_ratio": RATIO, "elpd_loo": "LOO elpd", "shift": "largest shift"}
     table = found.table.dropna(axis=1, how="all").rename(columns=headings | {"clear": "clear of 0"})
