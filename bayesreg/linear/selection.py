@@ -40,8 +40,8 @@ def penalty_range(spectrum: Spectrum, sigma_eps: float | None = None) -> tuple[f
     """Bounds on log(penalty), outside which a score is as good as at its limit."""
     noise = spectrum.rss0 / spectrum.m if sigma_eps is None else sigma_eps**2
     # The less noise, the further below the smallest s² the best penalty can lie.
-    share = noise / (spectrum.z @ spectrum.z) if noise > 0 else 1e-3
-    return 2 * np.log(spectrum.s[-1]) + np.log(min(share, 1)) - 6, 2 * np.log(spectrum.s[0]) + 12
+    share = noise / max(spectrum.z @ spectrum.z, noise) if noise > 0 else 1e-3
+    return 2 * np.log(spectrum.s[-1]) + np.log(share) - 6, 2 * np.log(spectrum.s[0]) + 12
 
 
 def minimise(score: Callable[[np.ndarray], np.ndarray], low: float, high: float) -> float:
