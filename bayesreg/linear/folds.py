@@ -107,7 +107,7 @@ class CrossProducts:
         return prepared if self._live.all() else prepared[:, self._live]
 
     def _sums(self, rows: np.ndarray) -> np.ndarray:
-        width = np.count_nonzero(self._live) + 2
+        width = int(self._live.sum()) + 2
         sums = np.zeros((width, width))
         for part in row_blocks(len(rows), width, cells=max(1 << 17, 4 * width**2)):
             at = rows[part]

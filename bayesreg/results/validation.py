@@ -55,7 +55,7 @@ class Validation(Displayed):
         `mse` is a mean over the tested rows and `elpd` a sum. Differences are from each score's
         own best, with paired errors. A penalty chosen in each fold shows as its median.
         """
-        columns = {}
+        columns: dict[str, np.ndarray] = {}
         for score, terms, names in (
             ("mse", self.losses.squares / len(self.index), ("mse_se", "mse_diff", "mse_dse")),
             ("elpd", self.losses.densities, ("se", "elpd_diff", "dse")),

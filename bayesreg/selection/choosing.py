@@ -33,7 +33,7 @@ def select_model(
     The other arguments are those of `cross_validate`.
     """
     splitter, contest = as_splitter(folds), _contest(models, table, options)
-    separate = is_frame(test) or (isinstance(test, tuple) and np.ndim(test[0]) > 0)
+    separate = is_frame(test) or (isinstance(test, tuple) and any(map(np.ndim, test)))
     train, held = (contest.rows, contest.rows[:0]) if separate else _divide(contest, test, splitter)
     validation = announced(contest, contest.validate(splitter, train))
     fitted = contest.fit(validation.best, train)

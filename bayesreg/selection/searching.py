@@ -74,7 +74,8 @@ def forward_select(
         rows = full.select(found.design.terms).held_out(found.design, test)
         return steps["term"].iloc[1:].tolist(), steps["elpd_loo"].iloc[-1] / len(train), found, rows
 
-    return ForwardSelection(fitted, path, splitter and in_outer_folds(contest, splitter, choose))
+    outer = None if splitter is None else in_outer_folds(contest, splitter, choose)
+    return ForwardSelection(fitted, path, outer)
 
 
 @dataclass(frozen=True)
@@ -106,7 +107,7 @@ class _Search:
             if added is None:
                 break
             gain = _loo(best) - _loo(current)
-            steps.append((added, _loo(best).sum(), gain.sum(), sum_error(gain)))
+            steps.append((added, _loo(best).sum(), gain.sum(), float(sum_error(gain))))
             current, terms = best, [*terms, added]
         path = pd.DataFrame(steps, columns=["term", "elpd_loo", "gain", "dse"])
         return current, path.rename_axis("step")

@@ -116,7 +116,10 @@ def _penalties(design: Any, table: Any, penalty: Any, options: dict[str, Any]) -
         )
     if penalty is None:
         with quietly():
-            return ridge_path(as_design(design, table, **options))["penalty"].values.tolist()
+            path = ridge_path(as_design(design, table, **options))
+        if np.ptp(path["df"].values) == 0:
+            raise InputError("The model has no column that a penalty could shrink. Add one.")
+        return path["penalty"].values.tolist()
     if len(found := checked_rules(penalty)) < 2 or any(isinstance(a, str) for a in found):
         raise InputError(f"penalty={penalty!r}: give two or more numbers, or values= to sweep.")
     return list(found)

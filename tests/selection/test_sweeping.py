@@ -110,6 +110,7 @@ def test_the_vc_bound_covers_the_true_error_that_training_error_understates():
         (lambda t: br.sweep("y ~ x", t, penalty=3), "two or more numbers"),
         (lambda t: br.sweep("y ~ x", t, family=br.families.StudentT()), "Gaussian ridge"),
         (lambda t: br.sweep("I(y * {k}) ~ x", t, values=[2, 3]), "one response"),
+        (lambda t: br.sweep("y ~ 1", t), "no column that a penalty could shrink"),
         (lambda t: br.vc_bound(t), "result of ridge"),
         (lambda t: br.vc_bound(br.fit("y ~ x", t), dimension=0), "dimension=0"),
     ],

@@ -62,12 +62,15 @@ class Candidates:
 
         for given in (self.prior, self.family, self.model):
             _require_distinct(list(map(str, given or [])))
-        variants: list[tuple[Any, ...]] = [(None, None, path) for path in self.model or []]
+        variants: list[tuple[Any, Any, Path | None]] = [
+            (None, None, path) for path in self.model or []
+        ]
         if self.prior or self.family or not variants:
-            variants[:0] = product(self.prior or [None], self.family or [None], [None])
+            default: list[Any] = [None]
+            variants[:0] = product(self.prior or default, self.family or default, default)
         # NUTS's own settings are for the models that need it, and do not fail the exact ones.
         plain = options.Sampling(draws=sampling.draws, chains=sampling.chains)
-        settings = [model_keywords(*variant, engine, plain) for variant in variants]
+        settings = [model_keywords(p, f, path, engine, plain) for p, f, path in variants]
         exact = [type(own["engine"]).__name__ == "Exact" for own in settings]
         for own, is_exact in zip(settings, exact, strict=True):
             if all(exact) or not is_exact:
