@@ -350,10 +350,9 @@ class Decomposition:
 
     def _scores(self, scaled: Matrix) -> np.ndarray:
         """scaled·W. A wide design does without W if it is sparse, or if the rows are few."""
-        basis = self.design.basis
         if self.factors.W is not None:
             return scaled @ self.W
-        if isinstance(basis, np.ndarray):
+        if isinstance(basis := self.design.basis, np.ndarray):
             if self.q or not isinstance(scaled, np.ndarray) or 4 * len(scaled) > len(self.s):
                 return scaled @ self.W
             return self.design.scaling.product(basis, scaled.T).T @ self._row_weights
