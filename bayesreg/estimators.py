@@ -116,6 +116,8 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if return_std:
             results.append(outputs.shaped(outputs.predictive_sds(X)).T)
         if interval is not None:
+            if not isinstance(interval, float) or not 0 < interval < 1:
+                raise InputError(f"interval={interval!r}: give a probability, such as 0.95.")
             tables = [each.predict(X, prob=interval) for each in outputs.fits]
             results += [outputs.shaped([t[end] for t in tables]).T for end in ("lower", "upper")]
         return tuple(results) if len(results) > 1 else results[0]
@@ -203,6 +205,8 @@ class _Outputs:
 
     def means(self) -> np.ndarray:
         answers = self._plain
+        for caution in dict.fromkeys(answers.cautions.values()):
+            warn(caution)
         return self._filled(answers, answers.moments[0], _coefficient_means)
 
     @cached_property
@@ -279,7 +283,8 @@ def _without_repeats(design: Design) -> Design:
     _, first, group = np.unique(mixed + 1j * design.y, return_index=True, return_inverse=True)
     if len(first) == design.n:
         return design
-    return replace(design.subset(first), weights=np.bincount(group, design.weights).astype(float))
+    weights = np.bincount(group, design.weights)
+    return replace(design.subset(first), weights=weights / weights.mean())
 
 
 def _posterior(result: Fit) -> ExactPosterior:

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from scipy import sparse
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import RidgeCV
+from sklearn.linear_model import Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -54,9 +54,64 @@ def test_each_output_has_its_own_posterior(diabetes):
     mean, sd = model.predict(X[:4], return_std=True)
     for j in range(2):
         alone = BayesianRidgeRegressor().fit(X, Y[:, j])
-        np.testing.assert_allclose([mean[:, j], sd[:, j]], alone.predict(X[:4], True), rtol=1e-9)
+        np.testing.assert_allclose([mean[:, j], sd[:, j]], alone.predict(X[:4], True), rtol=5e-8)
         assert model.penalty_[j] == pytest.approx(alone.penalty_)
     assert len(model.fit_) == 2
+
+
+def test_intervals_are_those_of_the_fit_and_pass_through_a_pipeline(diabetes):
+    X, y = diabetes
+    pipeline = make_pipeline(StandardScaler(), BayesianRidgeRegressor()).fit(X, y)
+    expected = br.fit(br.Design.from_arrays(X, y)).predict(X[:6], prob=0.8)
+    results = pipeline.predict(X[:6], return_std=True, interval=0.8)
+    np.testing.assert_allclose(results, expected[["mean", "sd", "lower", "upper"]].T, rtol=1e-8)
+    with pytest.raises(br.InputError, match="interval=95"):
+        pipeline.predict(X[:6], interval=95)
+
+
+def test_an_output_with_no_noise_spoils_no_other(diabetes):
+    X, y = diabetes
+    with pytest.warns(br.BayesregWarning, match="no noise"):
+        model = BayesianRidgeRegressor().fit(X, np.column_stack([2 * X["bmi"], y]))
+    mean, sd, lower, upper = model.predict(X[:4], return_std=True, interval=0.95)
+    alone = BayesianRidgeRegressor().fit(X, y)
+    np.testing.assert_allclose(mean.T, [2 * X["bmi"][:4], alone.predict(X[:4])], rtol=1e-9)
+    np.testing.assert_allclose(model.coef_sd_[1], alone.coef_sd_, rtol=5e-8)
+    np.testing.assert_allclose(upper - lower, 2 * 1.96 * sd, rtol=0.01)
+    assert sd[:, 0].max() < 1e-6
+
+
+def test_a_column_of_one_output_keeps_its_shape(diabetes):
+    X, y = diabetes
+    model = BayesianRidgeRegressor().fit(X, y.to_frame())
+    assert model.coef_.shape == model.coef_sd_.shape == (1, 10)
+    assert np.shape(model.predict(X[:3], return_std=True, interval=0.5)) == (4, 3, 1)
+
+
+def test_the_fit_keeps_the_tables_row_labels(diabetes):
+    X, y = (each.iloc[100:140] for each in diabetes)
+    assert BayesianRidgeRegressor().fit(X, y).fit_.pointwise().index.equals(X.index)
+
+
+def test_a_formula_librarys_intercept_column_is_harmless(diabetes):
+    X, y = diabetes
+    model = BayesianRidgeRegressor().fit(X.assign(Intercept=1.0), y)
+    np.testing.assert_allclose(model.coef_, [*BayesianRidgeRegressor().fit(X, y).coef_, 0])
+
+
+def test_a_fixed_penalty_is_scikit_learns_alpha_with_more_columns_than_rows():
+    rng = np.random.default_rng(5)
+    X, y = rng.normal(size=(15, 40)) + 3, rng.normal(size=15)
+    ours = BayesianRidgeRegressor(prior=br.priors.Ridge(penalty=2.5), standardize=False).fit(X, y)
+    theirs = Ridge(alpha=2.5).fit(X, y)
+    np.testing.assert_allclose(ours.coef_, theirs.coef_, rtol=1e-9)
+    assert ours.intercept_ == pytest.approx(theirs.intercept_)
+
+
+@pytest.mark.parametrize(("weighting", "weight"), [("auto", 1e6), ("counts", 0.5)])
+def test_weights_that_cannot_be_counts_are_refused_with_the_remedy(diabetes, weighting, weight):
+    with pytest.raises(br.InputError, match='weighting="precisions"'):
+        BayesianRidgeRegressor(weighting=weighting).fit(*diabetes, weight)
 
 
 def test_whole_weights_repeat_rows_and_fractions_are_relative_precisions(diabetes):
@@ -80,7 +135,10 @@ def test_a_bootstrap_sample_with_more_columns_than_rows_keeps_its_noise():
     rng = np.random.default_rng(2)
     X = rng.normal(size=(40, 60))
     y, rows = X[:, 0] + rng.normal(size=40), rng.integers(0, 40, 40)
-    assert 0.3 < BayesianRidgeRegressor().fit(X[rows], y[rows]).sigma_eps_ < 3
+    model = BayesianRidgeRegressor().fit(X[rows], y[rows])
+    assert 0.3 < model.sigma_eps_ < 3
+    weighted = BayesianRidgeRegressor(weighting="precisions").fit(X, y, np.bincount(rows, None, 40))
+    np.testing.assert_allclose(model.predict(X, True), weighted.predict(X, True), atol=1e-9)
 
 
 @pytest.mark.parametrize("coef", [[2.0, -1.0], [0.0, 0.0]])

@@ -113,11 +113,8 @@ class Batch:
     def _stretch(self) -> Stretch:
         signal = self.squares[:, : self.model.spectrum.r].sum(axis=1)
         cleanest = (self.rss0 / (self.rss0 + signal)).argmin()
-        spectrum = replace(
-            self.model.spectrum, coordinates=np.sqrt(signal[[cleanest]]), rss0=self.rss0[cleanest]
-        )
-        # With no signal at all, the penalty is as high as where there is as much signal as noise.
-        spectrum = spectrum if signal[cleanest] else replace(spectrum, rss0=0.0)
+        own = self.coordinates[cleanest]
+        spectrum = replace(self.model.spectrum, coordinates=own, rss0=self.rss0[cleanest])
         return Stretch(penalty_range(spectrum)[0] / 2 + 1, math.log(np.linalg.norm(spectrum.s)) + 1)
 
     def _scan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -139,7 +136,7 @@ class Batch:
 def _resolved(grid: Grid) -> np.ndarray:
     """(k,) whether half of the nodes give the same integral as all."""
     quarters = grid.weights.reshape(len(grid.top), -1, 4).sum(axis=1)
-    # Where the mass is symmetric about a midpoint, even and odd nodes agree however coarse they are.
+    # Where the mass is symmetric about a midpoint, even and odd nodes agree at any step.
     coarse = np.abs(quarters @ [1, 1j, -1, -1j]) > 1e-2
     return (np.abs(quarters @ [1, -1, 1, -1]) <= 100 * grid.noise) & ~coarse
 

@@ -23,8 +23,8 @@ from bayesreg.priors import Prior
 
 SCALARS = ("penalty", "penalty_lower", "penalty_upper", "sigma_eps", "df", "log_evidence")
 CRITERIA = ("elpd_loo", "elpd_loo_se", "p_loo", "elpd_waic", "p_waic")
-# No variance is short by more than this share; most are right to a hundredth of it.
-_TOLERANCE = 1e-8
+# A covariance's roots stop once the rest could add no more than this share to any variance.
+_TOLERANCE = 1e-7
 # A block of responses has about this many numbers in each of its working arrays.
 _BLOCK_CELLS = 1 << 20
 
@@ -123,7 +123,7 @@ class SharedModel:
 
     def _spectra(self, y: np.ndarray) -> list[Spectrum]:
         offset, spectra = self.decomposition.design.offset, []
-        for start in range(0, y.shape[1], width := max(_BLOCK_CELLS // len(y), 64)):
+        for start in range(0, y.shape[1], width := max(8 * _BLOCK_CELLS // len(y), 64)):
             part = y[:, start : start + width]
             spectra += self.decomposition.project_many(
                 part if offset is None else part - offset[:, None]
@@ -140,7 +140,9 @@ class SharedModel:
         model = ScaleModel.of(spectra[usual[0]], self.prior, self.family)
         # These responses agree in all that decides whether a posterior exists.
         check_posterior(self.decomposition, model)
-        if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw))):
+        # A grid that covers the posterior covers its variances too, if fourth moments exist.
+        unseen = self.decomposition.deficient
+        if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * unseen))):
             return
         own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].level) for i in usual)
         coordinates, rss0, level = map(np.array, zip(*own, strict=True))

@@ -18,13 +18,15 @@ from bayesreg.priors import Prior
 from bayesreg.results.prediction import checked_prob
 from bayesreg.streaming.workers import workers_at
 from bayesreg.workflow.exact_models import exact_model
+from bayesreg.workflow.fitting import as_design
 
 if TYPE_CHECKING:
     import xarray as xr
 
 
 def fit_many(
-    design: Design,
+    design: Design | str,
+    table: Any = None,
     *,
     prior: Prior | None = None,
     family: Family | None = None,
@@ -36,6 +38,8 @@ def fit_many(
     **new_options: Any,
 ) -> "xr.Dataset":
     """What `fit` would give for each column of the design's y, over the dimension "response".
+
+    Make the design with `Design.from_arrays(X, Y)`. A formula on a table has one response.
 
     coef, coef_sd: posterior means and SDs, by "term".
     penalty, penalty_lower, penalty_upper: the median of λ² and its interval of probability `prob`.
@@ -50,10 +54,7 @@ def fit_many(
     """
     import xarray as xr
 
-    if not isinstance(design, Design):
-        raise InputError(
-            f"Expected a Design, not {type(design).__name__}. Use Design.from_arrays(X, Y)."
-        )
+    design = as_design(design, table)
     prior, family = exact_model(prior, family, "fit_many")
     chunks = _new_rows(design, new, new_options)
     request = Request(chunks, checked_prob(prob), bool(sd), bool(loo))

@@ -1,10 +1,13 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
+from distributed import Client, LocalCluster
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg.exact import many
+from bayesreg.exact import batches, many
 
 priors, Gaussian = br.priors, br.families.Gaussian
 
@@ -33,8 +36,8 @@ def assert_equals_a_loop(X, Y, new, design_options=None, new_options=None, **mod
         terms = summary.loc[list(design.coef_names)]
         assert np.all(abs(own.coef.values - terms["mean"]) <= 1e-7 * terms["sd"])
         assert np.all(abs(own.prediction.values - predicted["mean"]) <= 1e-7 * predicted["sd"])
-        np.testing.assert_allclose(own.coef_sd, terms["sd"], rtol=1e-8)
-        np.testing.assert_allclose(own.prediction_sd, predicted["sd"], rtol=1e-8)
+        np.testing.assert_allclose(own.coef_sd, terms["sd"], rtol=5e-8)
+        np.testing.assert_allclose(own.prediction_sd, predicted["sd"], rtol=5e-8)
         np.testing.assert_allclose(
             [own.penalty, own.penalty_lower, own.penalty_upper],
             summary.loc["penalty", ["median", "lower", "upper"]],
@@ -84,6 +87,12 @@ def test_weights_and_offsets_get_what_fit_gives(options):
     assert_equals_a_loop(*responses(50, 6, k=4), old | options, new)
 
 
+def test_far_offsets_and_tiny_units_get_what_fit_gives():
+    X, Y, new = responses(60, 5)
+    assert_equals_a_loop(X + 1e9, Y + 1e6, new + 1e9)
+    assert_equals_a_loop(X * 1e-12, Y * 1e-12, new * 1e-12, {"standardize": False})
+
+
 def test_a_badly_conditioned_basis_gets_what_fit_gives():
     rng = np.random.default_rng(2)
     x = np.linspace(-1, 1, 60)
@@ -119,6 +128,85 @@ def test_the_size_of_a_block_does_not_matter(monkeypatch):
     monkeypatch.setattr(many, "_BLOCK_CELLS", 1)
     for name, values in br.fit_many(design).items():
         np.testing.assert_allclose(values, whole[name], rtol=1e-7)
+
+
+def test_means_alone_are_the_same_means():
+    X, Y, new = responses(25, 70)
+    design = br.Design.from_arrays(X, Y)
+    full, means = br.fit_many(design, new=new), br.fit_many(design, new=new, sd=False)
+    assert set(full) - set(means) == {"coef_sd", "prediction_sd"}
+    assert np.all(abs(means.coef - full.coef) < 1e-7 * full.coef_sd)
+    assert np.all(abs(means.prediction - full.prediction) < 1e-7 * full.prediction_sd)
+
+
+def test_a_response_that_no_shared_grid_resolves_gets_its_own(monkeypatch):
+    monkeypatch.setattr(batches, "_MOST_NODES", 100)
+    assert_equals_a_loop(*responses(60, 5))
+
+
+def test_a_response_that_no_column_explains_at_all_gets_what_fit_gives():
+    x = np.tile([-1.0, 1.0], 6)[:, None]
+    assert_equals_a_loop(x, np.repeat(np.arange(12.0).reshape(6, 2) ** 2, 2, axis=0), x[:2])
+
+
+def test_with_few_rows_the_missing_sds_are_infinite_and_explained():
+    X, Y, _ = responses(3, 1, k=2)
+    with pytest.warns(br.BayesregWarning, match="y0, y1 need care.*SDs do not exist"):
+        result = br.fit_many(br.Design.from_arrays(X, Y))
+    assert np.isinf(result.coef_sd.sel(term="Intercept")).all()
+    assert np.isfinite(result.coef).all()
+
+
+def test_working_memory_does_not_grow_with_the_responses(monkeypatch):
+    monkeypatch.setattr(many, "_BLOCK_CELLS", 1)
+    rng, extra = np.random.default_rng(4), []
+    for k in (128, 256, 2048):
+        design = br.Design.from_arrays(rng.normal(size=(400, 30)), rng.normal(size=(400, k)))
+        tracemalloc.start()
+        result = br.fit_many(design)
+        extra.append(tracemalloc.get_traced_memory()[1] - result.nbytes)
+        tracemalloc.stop()
+    assert extra[2] < 1.5 * extra[1]
+
+
+def test_a_wide_sparse_design_is_never_made_dense():
+    X = sparse.random_array((200, 40_000), density=0.02, rng=5, format="csr")
+    X = X[:, X.count_nonzero(axis=0) > 0]
+    design = br.Design.from_arrays(X, np.random.default_rng(5).normal(size=(200, 3)))
+    br.fit_many(br.Design.from_arrays(X[:, :9], design.y))  # imports are not the fit's memory
+    tracemalloc.start()
+    br.fit_many(design, new=X[:4])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * design.n * design.p / 2
+
+
+def test_worker_processes_give_the_local_answer(tmp_path):
+    X, Y, new = responses(50, 6, k=40)
+    Y[:, 33] = 2.0
+    design = br.Design.from_arrays(X, Y, weights=np.linspace(1, 2, 50))
+
+    def fitted(scheduler):
+        with pytest.warns(br.BayesregWarning, match="y33 are NaN"):
+            return br.fit_many(design, new=new, loo=True, scheduler=scheduler)
+
+    with (
+        LocalCluster(
+            n_workers=2,
+            threads_per_worker=1,
+            host="127.0.0.1",
+            dashboard_address=None,
+            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+            local_directory=tmp_path,
+        ) as cluster,
+        Client(cluster, set_as_default=False) as client,
+    ):
+        results = fitted(client), fitted(cluster.scheduler_address)
+        tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
+    assert min(tasks.values()) > 0
+    for name, values in fitted(None).items():
+        for result in results:
+            np.testing.assert_allclose(result[name], values, rtol=1e-7)
 
 
 def test_a_constant_response_is_named_and_spoils_no_other():
@@ -163,3 +251,9 @@ def test_one_response_from_a_formula_is_a_batch_of_one(tmp_path):
 def test_what_cannot_be_done_is_refused(options, message):
     with pytest.raises(br.InputError, match=message):
         br.fit_many(br.Design.from_arrays(*responses(10, 20)[:2]), **options)
+
+
+def test_bare_arrays_are_refused_with_the_remedy():
+    X, Y, _ = responses(10, 2)
+    with pytest.raises(br.InputError, match="from_arrays"):
+        br.fit_many(X, Y)
