@@ -12,7 +12,7 @@ def exact_model(prior: Prior | None, family: Family | None, route: str) -> tuple
     if not has_exact_posterior(prior, family):
         raise InputError(
             f"{route} needs a Gaussian family with a Ridge or Flat prior, not {prior!r} and "
-            f"{family!r}. For other models use fit, with one response and a table in memory."
+            f"{family!r}. Other models need br.fit, one response and a table in memory."
         )
     assert isinstance(family, Gaussian)
     return prior, family
