@@ -67,6 +67,9 @@ def rows_figure(comparison: Comparison) -> Figure:
     rows = comparison.influential_rows(most=comparison.n)
     observed, difference = rows["observed"].to_numpy(), rows["difference"].to_numpy()
     drawn, (each, total) = figure(1, 2, height=3.3, width_ratios=[3, 2])
+    if comparison.discrete and set(observed) == {0, 1}:
+        each.set_xticks([0, 1], [label(level) for level in _levels(comparison)])
+        observed = observed + np.random.default_rng(0).uniform(-0.3, 0.3, len(observed))
     many = len(rows) > _VECTOR_POINTS
     for side, color, rank in ((difference >= 0, style.BLUE, 1), (difference < 0, style.RED, 2)):
         each.scatter(
@@ -90,6 +93,10 @@ def rows_figure(comparison: Comparison) -> Figure:
         axes.axhline(0, color=style.GREY, linewidth=0.7, zorder=0)
     drawn.legend(loc="outside lower left", ncols=2)
     return drawn
+
+
+def _levels(comparison: Comparison) -> tuple[object, ...]:
+    return next(iter(comparison.fits.values())).design.response.levels or (0, 1)
 
 
 def _name_points(axes: Any, names: Any, x: np.ndarray, y: np.ndarray) -> None:

@@ -57,7 +57,9 @@ def plot_sweep(sweep: Sweep) -> Figure:
         _draw_curves(axes, x, part, sweep)
         axes.set_title(title)
         axes.grid(axis="y")
-        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.17), ncols=1 + (part.shape[1] > 2))
+        slanted = axes.get_xticklabels()[0].get_rotation() > 0
+        below = (0.5, -0.32 if slanted else -0.17)
+        axes.legend(loc="upper center", bbox_to_anchor=below, ncols=1 + (part.shape[1] > 2))
     return drawn
 
 
