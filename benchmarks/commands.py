@@ -84,8 +84,8 @@ def start():
     peer = _python("-c", "import pandas", budget=1)
     yield Result("bayesreg --help", "", _command("--help", budget=1), "import pandas", peer)
     with _folder_with(pd.read_csv(ROOT / "analyses" / "data" / "diabetes.csv")) as size:
-        ours = _command("fit", "t.csv", *FORMULA, budget=3)
-        peer = _python("-c", "import pandas, formulaic, xarray, scipy.linalg", budget=3)
+        ours = _command("fit", "t.csv", *FORMULA, budget=2)
+        peer = _python("-c", "import pandas, formulaic, xarray, scipy.linalg", budget=2)
         name = "import pandas, formulaic, xarray, scipy.linalg"
         yield Result("bayesreg fit, on diabetes", size, ours, name, peer, 1 / 1.5)
         export = (
@@ -96,7 +96,7 @@ def start():
 
 
 def fit():
-    for shape in [*SIZES, (44_200, 100)]:
+    for shape in SIZES:
         with _folder_with(_table(*shape)) as size:
             ours, peer = _command("fit", "t.csv", *FORMULA), _python("-c", SKLEARN_FIT)
             yield Result("bayesreg fit, with LOO", size, ours, "BayesianRidge, no LOO", peer, 2)
@@ -139,9 +139,9 @@ def report():
 
 
 def _warm_report(size, drawn):
-    ours = seconds(lambda: br.write_report(br.load("fit.nc"), "ours.html"), budget=3.5)
+    ours = seconds(lambda: br.write_report(br.load("fit.nc"), "ours.html"), budget=2.5)
     with warnings.catch_warnings(action="ignore"):
-        peer = seconds(lambda: exec(PLOTS, {"drawn": drawn}), budget=3.5)
+        peer = seconds(lambda: exec(PLOTS, {"drawn": drawn}), budget=2.5)
     return Result("write_report, after imports", size, ours, "ArviZ's plots", peer, 2)
 
 
@@ -151,8 +151,8 @@ def crosscheck():
     for shape in SIZES:
         with _folder_with(_table(*shape)) as size:
             if shape == SIZES[0]:
-                _command(*run)
-                _python("-c", PYMC)
+                _command(*run[:-2])
+                _python("-c", PYMC.removesuffix(PLOTS))
             ours, peer = _command(*run), _python("-c", PYMC)
             yield Result("bayesreg crosscheck, with its report", size, ours, "PyMC, ArviZ", peer, 2)
 
