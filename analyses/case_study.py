@@ -1,6 +1,6 @@
 """How does a real analysis go, from the table to held-out predictions?
 
-A quarter of the rows, at most 1,000, are set aside. On the rest, at most 2,000, `build_model`
+At most 3,000 rows are used, and a quarter of them are set aside. On the rest, build_model
 gives a PyMC model, which is sampled, checked and used to predict with PyMC's and ArviZ's own
 functions. The exact engine then answers the same questions, as a check. Smaller models are compared
 by LOO, and only then are the held-out rows opened.
@@ -89,7 +89,8 @@ def compare_models(study: Study, design: br.Design, loo: Any) -> pd.DataFrame:
 
 def analyse(study: Study) -> None:
     table = study.design()
-    test, train = np.split(study.rng.permutation(table.n)[:3000], [min(table.n // 4, 1000)])
+    rows = study.rng.permutation(table.n)[:3000]
+    test, train = np.split(rows, [len(rows) // 4])
     design = table.subset(np.sort(train))
     new, exact = table.held_out(design, test), br.fit(design, seed=study.seed)
     logging.getLogger("pymc").setLevel(logging.WARNING)

@@ -152,7 +152,7 @@ def draw(study: Study, bias: Estimate, sd: Estimate, regret: Estimate) -> None:
         sharey="row",
         height_ratios=[1.6, 1, 1],
     )
-    names = ["bias (nats)\n← pessimistic      optimistic →", "spread (nats)", "regret (nats)"]
+    names = ["bias (nats)\n← pessimistic  ·  optimistic →", "spread (nats)", "regret (nats)"]
     for row, result, name in zip(panels, (bias, sd, regret), names, strict=True):
         for axes, world in zip(row, WORLDS, strict=True):
             axes.axvspan(ROWS, 120, color="#eef1f4", linewidth=0)

@@ -7,6 +7,7 @@ The exit status is 1 if a claim does not hold or an analysis stops, and 2 for ba
 import importlib
 import multiprocessing
 import shutil
+import signal
 import sys
 import time
 import traceback
@@ -31,12 +32,12 @@ ANALYSES = {
     "hat_matrix": 1,
     "bias_variance": 1,
     "no_penalty": 3,
-    "polynomials": 5,
+    "polynomials": 4,
     "vc_bound": 3,
-    "interval_coverage": 5,
+    "interval_coverage": 4,
     "priors": 30,
-    "outliers": 10,
-    "case_study": 9,
+    "outliers": 6,
+    "case_study": 8,
 }
 
 
@@ -67,35 +68,36 @@ def run(name: str, out: Path, **settings: Any) -> Entry:
     return Entry(name, study.question, study.conclusion, study.tally, not study.failed, figure)
 
 
-def write_index(entries: Sequence[Entry], out: Path, *, quick: bool) -> None:
+def run_all(jobs: int, **settings: Any) -> list[Entry]:
+    # Ctrl-C ends a worker outright, or it would go on to its next analysis.
+    interrupt = (signal.SIGINT, signal.SIG_DFL)
+    spawn = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(jobs, spawn, signal.signal, interrupt) as pool:
+        longest_first = sorted(ANALYSES, key=lambda name: -ANALYSES[name])
+        found = {entry.name: entry for entry in pool.map(partial(run, **settings), longest_first)}
+    return [found[name] for name in ANALYSES]
+
+
+def index(entries: Sequence[Entry], *, quick: bool) -> str:
     loaders = [jinja2.FileSystemLoader(FOLDER / "kit"), jinja2.PackageLoader("bayesreg.report")]
     environment = jinja2.Environment(loader=jinja2.ChoiceLoader(loaders), autoescape=True)
-    text = environment.get_template("gallery.html").render(entries=entries, quick=quick)
-    with replacing(out / "index.html") as draft:
-        draft.write_text(text, encoding="utf-8")
+    return environment.get_template("gallery.html").render(entries=entries, quick=quick)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
     options = parser(__doc__, table=True)
     options.add_argument(
-        "names", nargs="*", choices=list(ANALYSES), metavar="NAME", help="only these: %(choices)s"
-    )
-    options.add_argument(
         "--jobs", type=int, choices=range(1, 13), default=2, metavar="N", help="default: 2 at once"
     )
     options.add_argument("--images", type=Path, metavar="DIR", help="copy each main figure here")
     given = parse(options, argv)
-    wanted, jobs, images = (given.pop(key) for key in ("names", "jobs", "images"))
-    names, out = [name for name in ANALYSES if name in (wanted or ANALYSES)], given["out"]
+    jobs, images, out = given.pop("jobs"), given.pop("images"), given["out"]
     try:
         # A bad table or folder is refused now, and not after minutes.
         Study("gallery", __doc__, data=given["data"], formula=given["formula"]).design()
         with replacing(out / "index.html") as draft:
-            draft.write_text("The analyses are running, or were interrupted.")
-        with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
-            found = pool.map(partial(run, **given), sorted(names, key=lambda k: -ANALYSES[k]))
-            entries = sorted(found, key=lambda entry: names.index(entry.name))
-        write_index(entries, out, quick=given["quick"])
+            entries = run_all(jobs, **given)
+            draft.write_text(index(entries, quick=given["quick"]), encoding="utf-8")
         for figure in (out / entry.figure for entry in entries if images and entry.figure):
             with replacing(images / figure.name) as draft:
                 shutil.copyfile(figure, draft)

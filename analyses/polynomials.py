@@ -23,7 +23,7 @@ from bayesreg.report.style import BLUE, GREY, RED
 GRID = (np.arange(200) + 0.5) / 200
 DEGREES = axis("degree", range(10))
 PENALTIES = np.geomspace(1e-9, 10, 11)
-SCHEMES = {"hold-out": (3, 1), "3-fold": (3, 3), "10-fold": (10, 10), "LOO": (30, 30)}
+SCHEMES = ["hold-out", "3-fold", "10-fold", "LOO"]
 
 
 def responses(rng: np.random.Generator, x: np.ndarray, count: int) -> np.ndarray:
@@ -70,16 +70,14 @@ def overfitting(study: Study) -> str:
     top, bottom = study.figure(
         "fits",
         "One data set, with the truth dashed. Top: least squares. Bottom: degree 9 under a "
-        "Gaussian prior, with the 95% posterior band of the mean. σε is known; in the last panel "
-        "REML picks σw.",
+        "Gaussian prior, with the 95% posterior band of the mean. σε is known.",
         2, 4, height=4.4, sharex=True, sharey=True,
     )  # fmt: skip
     for axes, degree in zip(top, [0, 1, 3, 9], strict=True):
         closed = br.ridge(literal(powers(x, degree), Y[:, 0]), penalty=0)
         axes.plot(fine, closed.predict(powers(fine, degree)), color=RED)
         axes.set_title(f"degree {degree}")
-    reml = br.ridge(first, penalty="reml", sigma_eps=SINE_NOISE).penalty
-    shown = {"10⁻¹⁰": 1e-10, "10⁻⁴": 1e-4, "1": 1, f"{reml:.1g} (REML)": reml}
+    shown = {"10⁻¹⁰": 1e-10, "10⁻⁴": 1e-4, "10⁻²": 1e-2, "1": 1}
     for axes, (name, penalty) in zip(bottom, shown.items(), strict=True):
         model = {
             "prior": br.priors.Ridge(penalty=penalty),
@@ -132,20 +130,26 @@ def validation(study: Study, axes: Any) -> str:
     level(axes, 0)
     axes.set_xticks([*range(10), 10.8], gap.model.values)
     axes.set(xlabel="degree", ylabel="validation less true error", title="Choosing biases it")
-    return f"Validation is unbiased for each degree, but off by {result.sel(model='best'):.3f} for its own pick."
+    off = result.sel(model="best")
+    return f"Validation is unbiased for each degree, but off by {off:.3f} for its own pick."
+
+
+def fold_errors(x: np.ndarray, Y: np.ndarray, k: int) -> np.ndarray:
+    """(fold, penalty, replicate) for degree 9."""
+    folds = np.arange(len(x)) % k == np.arange(k)[:, None]
+    return np.array([errors(x[~f], Y[~f], 9, PENALTIES, x[f], Y[f]).new_error for f in folds])
 
 
 def cross_validation(study: Study, middle: Any, right: Any) -> str:
     rng, parts = study.rng, []
-    for _ in range(study.size(90, quick=3)):
+    for _ in range(study.size(150, quick=3)):
         x = (rng.permutation(30) + rng.random(30)) / 30
         Y = responses(rng, x, 40)
         truth, row = errors(x, Y, 9, PENALTIES).new_error.values, []
-        for k, used in SCHEMES.values():
-            folds = np.arange(30) % k == np.arange(used)[:, None]
-            scores = [errors(x[~f], Y[~f], 9, PENALTIES, x[f], Y[f]).new_error for f in folds]
-            score = np.mean(scores, axis=0)
-            gap, picked = score[6] - truth[6], truth[score.argmin(axis=0), range(40)]
+        thirds, *others = (fold_errors(x, Y, k) for k in (3, 10, 30))
+        # Each third in turn serves as a hold-out set, and is judged by itself.
+        for score in [thirds, *(each.mean(axis=0, keepdims=True) for each in (thirds, *others))]:
+            gap, picked = score[:, 6] - truth[6], truth[score.argmin(axis=1), range(40)]
             row.append([gap.mean(), np.abs(gap).mean(), np.median(picked / truth.min(axis=0) - 1)])
         parts.append(row)
     found = array(parts, replicate=range(len(parts)), scheme=SCHEMES, of=["bias", "miss", "regret"])

@@ -120,7 +120,7 @@ def analyse(study: Study) -> None:
     )
     curve(left, 1 - p / ROWS, 6, linewidth=0.8, label="1 − p/n")
     series(left, result, "estimator", linestyle="")
-    left.set(xlabel=f"columns p, on n = {ROWS} rows", ylabel="estimate of σε²", ylim=(0, 1.5))
+    left.set(xlabel=f"columns p, on n = {ROWS} rows", ylabel="estimate of σε²", ylim=(0, 1.6))
     left.set_title("The right σw")
     left.legend(loc="lower left", fontsize=8, handletextpad=0.3, borderaxespad=0)
     series(middle, assumed.expand_dims(estimator=ESTIMATORS[:1]), "estimator")

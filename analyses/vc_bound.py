@@ -50,8 +50,10 @@ def analyse(study: Study) -> None:
     truth, training = (found.sel(estimator=name, drop=True) for name in ("truth", "training"))
     estimates, finite = found.sel(estimator=ESTIMATORS), {"n": sizes[1:]}
     ratio = study.record("estimate / true error", estimates / truth)
-    held = study.record("share of data sets at or above the truth", ~(estimates < truth))
-    study.above("The bound holds on 95% of data sets or more", held.sel(estimator="VC bound"), 0.95)
+    held = (estimates >= truth).sel(finite)
+    study.record("share of data sets at or above the truth", held)
+    share = held.sel(estimator="VC bound").mean("n")
+    study.above("Where finite, it holds on 95% of data sets or more", share, 0.95)
     miss = abs(np.log(estimates / truth)).sel(finite)
     looser = miss.sel(estimator="VC bound", drop=True) - miss.sel(estimator=ESTIMATORS[1:])
     study.above("It is further from the truth than AIC and CV, at every n", looser, 0)

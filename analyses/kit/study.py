@@ -63,7 +63,8 @@ class Study:
                 "an intercept, at least one predictor, and no offset."
             )
         source = self.data.name if self.data else "diabetes.csv (Efron and others, 2004)"
-        self.method.append(f"The table is {source}, with {design.formula} on {design.n:,} rows.")
+        used = f"The table is {source}, with {design.formula} on {design.n:,} rows."
+        self.method.append(" ".join([used, *design.notes]))
         if self.data:
             self.command += ["--data", self.data.name]
         if self.formula:
@@ -125,8 +126,9 @@ class Study:
             with replacing(folder / f"{name}.pdf") as draft:
                 picture.figure.savefig(draft)
         reading = (
-            "Each row shows the case that comes closest to refuting the claim. numbers.csv, beside "
-            "this page, has every number with its Monte Carlo error."
+            "Each row shows the case that comes closest to refuting the claim. Where a value "
+            "should be at or near its target, about four Monte Carlo errors are allowed besides. "
+            "numbers.csv, beside this page, has every number."
         )
         formats = {"mc_error": ".2g"}
         banner = Banner(self.conclusion, f"{self.tally}.", "bad" if self.failed else "good")

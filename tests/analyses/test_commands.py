@@ -101,8 +101,7 @@ def test_bad_input_is_refused_before_anything_is_written(options, message, tmp_p
 def test_an_analysis_that_stops_is_listed_without_a_link(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("hat_matrix.analyse", lambda study: 1 / 0)
     entry = gallery.run("hat_matrix", tmp_path)
-    gallery.write_index([entry], tmp_path, quick=False)
-    index = (tmp_path / "index.html").read_text(encoding="utf-8")
+    index = gallery.index([entry], quick=False)
     assert not entry.passed
     assert "Stopped" in index
     assert "hat_matrix/" not in index
