@@ -156,6 +156,8 @@ class GivenResponse:
             self.columns = Columns(pd.DataFrame({self.name: self.values}, index))
             self.gaps = self.columns.gaps()
             return
+        if not self.values.shape[1]:
+            raise InputError("y has no columns. Give at least one response.")
         self.values = np.array(self.values, dtype=float, order="C")
         self.gaps = matrix_gaps(self.values, self.names or (self.name,), index)
         if self.values.shape[1] == 1:  # a column vector is one response

@@ -269,3 +269,8 @@ def test_names_stay_text_in_both_views():
     assert "<script>" not in design._repr_html_()
     assert "'<script>'" in repr(design)
     assert "\x1b" not in repr(design)
+
+
+def test_a_response_without_columns_is_refused():
+    with pytest.raises(InputError, match="y has no columns"):
+        Design.from_arrays(np.eye(3), np.empty((3, 0)))
