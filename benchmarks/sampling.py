@@ -1,7 +1,8 @@
 """Both engines beside plain PyMC and Bambi, in milliseconds for each effective draw.
 
 The effective draws are the least bulk ESS over the coefficients and learned scales. Both sides run
-4 chains of 1,000 draws with nutpie, once to warm the caches and once to be timed. On small data a
+4 chains of 1,000 draws with nutpie, once to warm the caches and once to be timed. (Our second
+run reuses its compiled code; the first in a process spends about a second more.) On small data a
 peer runs at both adaptations and the better counts. Two settings that are far worse are left out:
 `low_rank` on gasoline (minutes, with hundreds of divergences), and `diag` on the large set, whose
 correlated columns cost it several times the gradients.
@@ -74,8 +75,7 @@ def plain_model(design, prior, family):
             if isinstance(family.sigma_eps, priors.HalfNormal):
                 noise = pm.HalfNormal("sigma_eps", family.sigma_eps.sigma)
             else:
-                log_noise = pm.Flat("log_sigma_eps", initval=np.log(y.std()))
-                noise = pm.Deterministic("sigma_eps", pm.math.exp(log_noise))
+                noise = pm.Deterministic("sigma_eps", y.std() * pm.math.exp(pm.Flat("log_noise")))
         if isinstance(prior, priors.Horseshoe):
             spike = pm.HalfCauchy("tau", prior.global_scale * noise)
             spike *= pm.HalfCauchy("local", 1, shape=p)
@@ -97,7 +97,7 @@ def plain_model(design, prior, family):
             w = pm.Deterministic("w_std", sd * pm.Normal("z", shape=p))
         else:
             w = pm.Normal("w_std", 0, sd, shape=p)
-        eta = pm.Flat("intercept_std", initval=start) + design.X @ w
+        eta = start + pm.Flat("intercept_std") + design.X @ w
         match family:
             case families.Gaussian():
                 pm.Normal("y", eta, noise, observed=y)

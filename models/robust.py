@@ -1,4 +1,4 @@
-"""Ridge regression that outliers hardly move: `priors.Ridge()` and `families.StudentT()` in full."""
+"""Regression that outliers hardly move: `priors.Ridge()` and `families.StudentT()` in full."""
 
 import numpy as np
 import pymc as pm

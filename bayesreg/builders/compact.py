@@ -6,7 +6,6 @@ drawn exactly afterwards is left out. Every number enters as `pm.Data`, so probl
 """
 
 import dataclasses
-from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Any
 
@@ -63,7 +62,7 @@ class Compact:
         }
 
     @property
-    def structure(self) -> Hashable:
+    def structure(self) -> tuple[Any, ...]:
         problem = self.problem
         return (
             type(problem.prior),
@@ -121,7 +120,8 @@ def _add_joint(
     problem: Problem, quadratic: Quadratic, values: Values, sd: Tensor, rotated: bool
 ) -> None:
     noise, k = pt.as_tensor(noise_scale(values)), problem.n_flat
-    columns, terms, parts = problem.columns, [], []
+    columns, terms = problem.columns, []
+    parts: list[Tensor] = []
 
     def place(name: str, length: int | None, coordinates: Coordinates, *given: Tensor) -> Tensor:
         shape = () if length is None else (pm.Data(f"{name}_length", np.array(length)),)

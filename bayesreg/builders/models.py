@@ -140,7 +140,7 @@ def _transformed(
         name,
         *given,
         dist=dist,
-        logp=lambda value, *given: pm.logp(dist(*given, size=value.shape), value),
+        logp=lambda value, first, second: pm.logp(dist(first, second, value.shape), value),
         support_point=lambda rv, size, *given: coordinates.place(pt.zeros(rv.shape), *given)[0],
         default_transform=coordinates,
         class_name=f"Whitened{law(given[0])[0].__name__}",

@@ -8,7 +8,7 @@ addresses, so what PyTensor has once cached on disk serves every problem of the 
 import hashlib
 import itertools
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -69,7 +69,7 @@ class _Code:
     variables: Any
 
 
-_COMPILED: dict[Hashable, _Code] = {}
+_COMPILED: dict[tuple[Any, ...], _Code] = {}
 
 
 def compile_compact(compact: Compact, start: Mapping[str, np.ndarray]) -> CompiledPyMCModel:

@@ -14,7 +14,7 @@ from bayesreg.answers import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointw
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
 from bayesreg.descriptions import Description
-from bayesreg.distributions import Beta
+from bayesreg.distributions import Beta, ScaleDistribution
 from bayesreg.engines import Exact
 from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
@@ -132,7 +132,7 @@ class SampledPosterior:
         spread = (table - table[:, :1]).std(axis=1, ddof=1)
         values = np.vstack([table.mean(axis=1), spread, quantiles]).T
         law = isinstance(self.prior, Ridge) and (self.prior.sigma_w or self.prior.r2_prior)
-        if hasattr(law, "decay"):
+        if isinstance(law, Beta | ScaleDistribution):
             # The data never rule out σw = 0, so λ has only the moments that its prior has.
             moments = law.decay[isinstance(law, Beta)]
             for row in range(len(self._coefficients), len(names)):

@@ -116,6 +116,6 @@ def repaired_loo(
     if len(left):
         notes.append(
             f"LOO is unreliable, and probably too high, for rows {listing(index[np.sort(left)])}: "
-            f"their Pareto k is above {limit:.2g}. Fit with NUTS(refits={len(worst)}) to refit them."
+            f"their Pareto k is above {limit:.2g}. Refit them with NUTS(refits={len(worst)})."
         )
     return Pointwise(elpd, lppd - elpd, k, " ".join(notes))

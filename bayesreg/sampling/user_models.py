@@ -54,8 +54,6 @@ def sample_user_model(
 
 def with_model(posterior: SampledPosterior, source: ModelSource) -> SampledPosterior:
     """A loaded posterior that can predict again, given the model from which it was sampled."""
-    if posterior.prior is not None:
-        raise InputError("This fit is of a built-in model, so it needs no model=. Leave it out.")
     observed = Observed(checked_model(source, posterior.design), posterior.design)
     same = observed.stored.keys() == posterior.variables.keys()
     if not same or not np.allclose(

@@ -117,7 +117,8 @@ def _is_improper(law: object) -> bool:
 def _closed_form(design: Design, prior: Prior, family: Gaussian) -> MapEstimate | None:
     """Gaussian ridge, from the decomposition. None for priors that need a general search."""
     decomposition = decompose(design)
-    spectrum, noise, notes = decomposition.spectrum, family.sigma_eps, []
+    spectrum, noise = decomposition.spectrum, family.sigma_eps
+    notes: list[str] = []
     known = None if isinstance(noise, ScaleDistribution) else noise
     sigma_w = prior.sigma_w if isinstance(prior, Ridge) and spectrum.r else None
     if isinstance(sigma_w, float) and known is None:
