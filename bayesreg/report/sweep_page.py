@@ -51,15 +51,14 @@ def plot_sweep(sweep: Sweep) -> Figure:
     }
     panels = {title: part for title, part in panels.items() if not part.empty}
     widths = [4, 4, 3][: len(panels)]
-    drawn, (row,) = figure(1, len(panels), height=4.4, squeeze=False, width_ratios=widths)
-    for axes, (title, part) in zip(row, panels.items(), strict=True):
-        x = _place_values(axes, sweep)
-        _draw_curves(axes, x, part, sweep)
+    ratios = {"width_ratios": widths, "height_ratios": [5, 1]}
+    drawn, grid = figure(2, len(panels), height=4.6, squeeze=False, gridspec_kw=ratios)
+    for axes, key, (title, part) in zip(*grid, panels.items(), strict=True):
+        _draw_curves(axes, _place_values(axes, sweep), part, sweep)
         axes.set_title(title)
         axes.grid(axis="y")
-        slanted = axes.get_xticklabels()[0].get_rotation() > 0
-        below = (0.5, -0.32 if slanted else -0.17)
-        axes.legend(loc="upper center", bbox_to_anchor=below, ncols=1 + (part.shape[1] > 2))
+        key.axis("off")
+        key.legend(handles=axes.lines, loc="upper center", ncols=1 + (part.shape[1] > 2))
     return drawn
 
 

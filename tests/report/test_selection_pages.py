@@ -60,7 +60,7 @@ def test_a_page_copes_with_undefined_and_with_equal_models(table):
 )
 def test_a_sweeps_plot_marks_each_choice_within_view(table, options):
     result = br.sweep(table=table, folds=3, seed=0, **options)
-    errors, densities, _ = br.plot_sweep(result).axes
+    errors, densities, *_ = br.plot_sweep(result).axes
     for axes, name, best in (
         (errors, "LOO", result.table["loo_mse"].min()),
         (errors, "cross-validation", result.table["cv_mse"].min()),
