@@ -74,7 +74,8 @@ class Batch:
         for label in range(labels.max() + 1):
             which = np.flatnonzero(labels == label)
             low, high = left[which].min(), right[which].max()
-            count = 16 * math.ceil((high - low) / step[which].min() / 16)
+            # The first grid suits most of the group. The rest go on to finer ones.
+            count = 16 * math.ceil((high - low) / np.quantile(step[which], 0.3) / 16)
             while len(which) and count <= _MOST_NODES:
                 grid, Q = self._grid(np.linspace(low, high, count), which)
                 if (done := _resolved(grid)).any():
@@ -123,7 +124,7 @@ class Batch:
         The scan is close enough that no mode can slip through.
         """
         curvature, reach = 2.0 * self.model.likelihood.r + 8, math.log(LIMIT)
-        step = min(math.sqrt(2 * DEPTH / curvature), 0.4)
+        step = min(math.sqrt(DEPTH / 2 / curvature), 0.4)
         v = np.arange(self._stretch.low - reach, self._stretch.high + reach, step)
         grid, _ = self._grid(v, slice(None))
         around = grid.log_density.argmax(axis=1).clip(1, len(v) - 2)[:, None] + [-1, 0, 1]
