@@ -17,6 +17,7 @@ from pathlib import Path
 
 import arviz as az
 import numpy as np
+import nutpie
 import pandas as pd
 import pymc as pm
 
@@ -218,7 +219,21 @@ def large_priors():
 
 
 def large_horseshoe():
-    yield beside_pymc(LARGE, priors.Horseshoe(), GAUSSIAN, 3)
+    """Plain PyMC is slow here. If stopped, it is credited with 4,000 effective draws."""
+    prior = priors.Horseshoe()
+    compiled = nutpie.compile_pymc_model(plain_model(source(LARGE, GAUSSIAN)(), prior, GAUSSIAN))
+    start = time.perf_counter()
+    sampler = nutpie.sample(
+        compiled, chains=4, seed=1, adaptation="low_rank", progress_bar=False, blocking=False
+    )
+    try:
+        tree = sampler.wait(timeout=40)
+        spent, name, ess = time.perf_counter() - start, "PyMC, low_rank", least_ess(tree)
+    except TimeoutError:
+        spent, name, ess = time.perf_counter() - start, "PyMC, stopped unfinished", 4000
+        sampler.abort()
+    ours = nuts_cost(LARGE, prior, GAUSSIAN)
+    yield Result(job_name(prior, GAUSSIAN), LARGE, ours, name, 1e3 * spent / ess, 3, UNIT)
 
 
 def bambi():
@@ -229,7 +244,7 @@ def bambi():
     for data, family, target in available(
         ("pima", families.Bernoulli(), 1),
         ("quine", families.Poisson(), 1),
-        (LARGE, families.Poisson(), 3),
+        (LARGE, families.Bernoulli(), 3),
     ):
         design = source(data, family)()
         table = pd.DataFrame(design.X).add_prefix("x").assign(y=design.y.astype(int))
