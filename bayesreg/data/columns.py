@@ -180,7 +180,8 @@ def as_numbers(values: Any) -> np.ndarray:
             f"Column {show(values.name)} should hold numbers, but row {show(values.index[rows[0]])}"
             f" holds {show(values.iloc[rows[0]])}"
             + (f" ({rows.size:,} such cells)" if rows.size > 1 else "")
-            + ". Correct or empty such cells; or, if they are categories, write C(...) around it."
+            + f". Correct such cells, or read the table with missing=[{show(values.iloc[rows[0]])}]"
+            " to leave them out. If they are categories, fit with C(...) around the column."
         )
     return np.append(numbers, np.nan)[codes]
 
@@ -232,7 +233,11 @@ def level_codes(values: Any, levels: Sequence[Level], name: str, index: pd.Index
     codes, labels = factorize(values)
     known: dict[Level, int] = {str(level): k for k, level in enumerate(levels)}
     known |= {level: k for k, level in enumerate(levels)}
-    positions = np.array([known.get(x, known.get(str(x), -1)) for x in labels] + [-1])[codes]
+    found = [known.get(x, known.get(str(x), -1)) for x in labels]
+    if -1 in found and all(str(level) == str(level).lower() for level in levels):
+        # The training table may have been read with `lowercase`, which a fit does not record.
+        found = [known.get(x, known.get(str(x).lower(), -1)) for x in labels]
+    positions = np.array([*found, -1])[codes]
     if positions.size and positions.min() < 0:
         row = int(positions.argmin())
         label = labels[codes[row]] if codes[row] >= 0 else np.nan

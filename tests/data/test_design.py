@@ -178,6 +178,17 @@ def test_an_unseen_level_is_refused_unless_it_was_declared():
     np.testing.assert_array_equal(next(design.new_rows(new)).basis[0], design.basis[0])
 
 
+def test_levels_that_are_all_in_lower_case_match_new_rows_in_any_case():
+    table = pd.DataFrame({"y": [1, 2, 6], "g": ["yes", "no", "yes"]})
+    design = Design.from_formula("y ~ g", table)
+    np.testing.assert_array_equal(
+        next(design.new_rows({"g": ["Yes", "NO"]})).basis, design.basis[:2]
+    )
+    apart = Design.from_formula("y ~ C(g)", table.assign(g=["Yes", "no", "yes"]))
+    with pytest.raises(InputError, match="'YES'"):
+        next(apart.new_rows({"g": ["YES"]}))
+
+
 def test_a_numeric_level_is_recognised_as_a_float_or_as_text():
     design = Design.from_formula("y ~ C(k)", TABLE.assign(k=[1, 2, 10] * 8), standardize=False)
     assert design.features == ("C(k)[T.2]", "C(k)[T.10]")
