@@ -21,7 +21,9 @@ TOPICS = {
     "commands": "The command line",
 }
 PAGE, MARK = ROOT / "docs" / "speed.md", "## Figures\n"
-HEADER = "| Job | Input | bayesreg | Peer | Its cost | Ratio | Target |\n|---|---|--:|---|--:|--:|--:|"
+HEADER = (
+    "| Job | Input | bayesreg | Peer | Its cost | Ratio | Target |\n|---|---|--:|---|--:|--:|--:|"
+)
 
 
 def section(topic: str) -> str:

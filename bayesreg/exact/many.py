@@ -16,7 +16,8 @@ from bayesreg.exact.existence import check_posterior
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
-from bayesreg.linear.decomposition import Decomposition, Functionals
+from bayesreg.linear.decomposition import Decomposition
+from bayesreg.linear.directions import Functionals
 from bayesreg.linear.factors import Factors
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Prior

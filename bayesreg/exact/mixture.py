@@ -11,7 +11,7 @@ from bayesreg.distributions import Normal
 from bayesreg.exact.quadrature import log_sum_exp
 from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import cdf, log_density, mixture_quantiles
-from bayesreg.linear.decomposition import Functionals
+from bayesreg.linear.directions import Functionals
 from bayesreg.linear.spectrum import Spectrum
 
 

@@ -23,7 +23,8 @@ from bayesreg.exact.quadrature import Line
 from bayesreg.exact.scales import ScalePosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
+from bayesreg.linear.decomposition import Decomposition, decompose
+from bayesreg.linear.directions import Functionals
 from bayesreg.priors import Prior
 
 if TYPE_CHECKING:

@@ -1,47 +1,20 @@
-"""A design in the coordinates where ridge regression is diagonal."""
+"""The response and the training rows, in the coordinates where ridge regression is diagonal."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from bayesreg.data.design import Design
-from bayesreg.data.rows import Matrix, row_blocks
+from bayesreg.data.rows import row_blocks
 from bayesreg.errors import InputError
-from bayesreg.linear.factors import EPS, Factors, factorize, root_weights
+from bayesreg.linear.directions import Directions
+from bayesreg.linear.factors import EPS, factorize
 from bayesreg.linear.spectrum import Spectrum
 
 # A difference below this share of its terms is computed by another route.
 CANCELS = 1e-4
-
-
-@dataclass(frozen=True)
-class Functionals:
-    """k linear functions of the coefficients, such as predictions or the coefficients themselves.
-
-    level: (k,) multiple of the intercept of `Design.X`.
-    scores: (k, r + q) multiples of each direction's coordinate.
-    null: (k,) squared length in the directions that the data never see.
-    """
-
-    level: np.ndarray
-    scores: np.ndarray
-    null: np.ndarray
-
-    @cached_property
-    def squares(self) -> np.ndarray:
-        return self.scores * self.scores
-
-    @classmethod
-    def joined(cls, parts: Sequence["Functionals"]) -> "Functionals":
-        if len(parts) == 1:
-            return parts[0]
-        fields = zip(*((part.level, part.scores, part.null) for part in parts), strict=True)
-        return cls(*(np.concatenate(field) for field in fields))
-
-    def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
-        return Functionals(self.level[which], self.scores[which], self.null[which])
 
 
 @dataclass(frozen=True)
@@ -79,61 +52,12 @@ def decompose(design: Design) -> "Decomposition":
 
 
 @dataclass(frozen=True, eq=False)
-class Decomposition:
-    design: Design
-    factors: Factors
-
-    @property
-    def s(self) -> np.ndarray:
-        return self.factors.s
-
-    @property
-    def q(self) -> int:
-        """Unpenalised directions, the intercept aside."""
-        return len(self.factors.on_flat)
+class Decomposition(Directions):
+    """The directions, with the response and the training rows in their coordinates."""
 
     @property
     def m(self) -> int:
         return self.design.n - self.design.intercept - self.q
-
-    @cached_property
-    def shrinkable(self) -> np.ndarray:
-        """(p,) True for the columns that are penalised and vary."""
-        return self.design.penalized & ~self.design.scaling.constant
-
-    @cached_property
-    def _flat(self) -> np.ndarray:
-        """(q,) positions of the columns that are unpenalised and vary."""
-        return np.flatnonzero(~self.design.penalized & ~self.design.scaling.constant)
-
-    @property
-    def deficient(self) -> bool:
-        """Whether some directions of the weights are never seen by the data."""
-        return len(self.s) < int(self.shrinkable.sum())
-
-    @cached_property
-    def root_weights(self) -> np.ndarray:
-        return root_weights(self.design)
-
-    @property
-    def W(self) -> np.ndarray:
-        """(p, r + q) weights of `Design.X` that produce each column of U."""
-        if self.factors.W is None:
-            W = self._dual(None)
-            self.design.cache["factors"] = factors = replace(self.factors, W=W)
-            object.__setattr__(self, "factors", factors)
-        assert self.factors.W is not None
-        return self.factors.W
-
-    @property
-    def V(self) -> np.ndarray:
-        """(p, r) orthonormal principal directions, with rows of 0 for unpenalised columns."""
-        return self.W[:, : len(self.s)] * self.s * self.shrinkable[:, None]
-
-    def weights(self, coordinates: np.ndarray) -> np.ndarray:
-        """W·coordinates, for (r + q, K) coordinates."""
-        W = self.factors.W
-        return self._dual(coordinates) if W is None else W @ coordinates
 
     def seen(self, w: np.ndarray) -> np.ndarray:
         """(r, K) the coordinates of penalised weights (p, K): s·Vᵀ·w."""
@@ -141,21 +65,6 @@ class Decomposition:
             return self.s[:, None] * (self.V.T @ w)
         fitted = self.design.scaling.product(self.design.basis, w) * self.root_weights[:, None]
         return self.coordinates(fitted)[: len(self.s)]
-
-    @cached_property
-    def _row_weights(self) -> np.ndarray:
-        """(n, r + q) the multiples of the prepared rows that make up W's penalised rows."""
-        assert self.factors.U is not None
-        inverse = np.concatenate([self.s**-2, np.zeros(self.q)])
-        return self.factors.U * np.outer(self.root_weights, inverse)
-
-    def _dual(self, coordinates: np.ndarray | None) -> np.ndarray:
-        dual = self._row_weights if coordinates is None else self._row_weights @ coordinates
-        w = self.design.scaling.transposed_product(self.design.basis, dual)
-        if self.q:
-            own = np.eye(dual.shape[1]) if coordinates is None else coordinates
-            self.complete(w)[self._flat] += self.factors.to_flat @ own[len(self.s) :]
-        return w
 
     def coordinates(self, vectors: np.ndarray) -> np.ndarray:
         """Uᵀ·vectors, for (n, K) vectors."""
@@ -278,100 +187,6 @@ class Decomposition:
             slack = self.slack(rows, U)
             residuals = (y[rows] - U @ spectrum.coordinates) * ((slack > 0) & (spectrum.rss0 > 0))
             yield TrainingBlock(rows, self.root_weights[rows], U, residuals, slack)
-
-    def at(self, basis: Matrix) -> Functionals:
-        """The mean response at new rows of the basis."""
-        scaling = self.design.scaling
-        level = np.full(basis.shape[0], float(self.design.intercept))
-        if not isinstance(basis, np.ndarray):
-            return self._functionals(level, basis * scaling.factor)
-        if not self.deficient:
-            return Functionals(level, scaling.product(basis, self.W), np.zeros(len(level)))
-        return replace(self._functionals(0 * level, scaling.apply(basis)), level=level)
-
-    def coefficient_blocks(self) -> Iterator[Functionals]:
-        """The reported coefficients, in the order of `Design.coef_names`, a run at a time."""
-        design = self.design
-        to_coef, first = design.to_coef, 1 - design.intercept
-        if to_coef is None and design.p < 64:
-            to_coef = np.eye(design.p + 1)
-        elif to_coef is None:
-            from scipy import sparse
-
-            to_coef = sparse.eye_array(design.p + 1, format="csr")
-        scaled = to_coef[first:, 1:] * design.scaling.factor
-        scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
-        level = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
-        for rows in row_blocks(len(level), len(self.s), cells=1 << 19):
-            yield self._functionals(level[rows], scaled[rows])
-
-    @cached_property
-    def coefficients(self) -> Functionals:
-        """`coefficient_blocks` in one piece, which is as large as W."""
-        none = Functionals(np.zeros(0), np.zeros((0, len(self.s) + self.q)), np.zeros(0))
-        return Functionals.joined(list(self.coefficient_blocks()) or [none])
-
-    def complete(self, w: np.ndarray) -> np.ndarray:
-        """Penalised weights (p, K), with the unpenalised ones set to undo what they can of them."""
-        w[self._flat] = -self.factors.on_flat @ w
-        return w
-
-    def _functionals(self, level: np.ndarray, scaled: Matrix) -> Functionals:
-        """Of `scaled` less `level` times the column means. Left uncentred, it may be sparse."""
-        scores = self._scores(scaled)
-        if level.any():
-            (which,) = np.nonzero(level)
-            scores[which] -= np.outer(level[which], self._mean_scores)
-        if not self.deficient:
-            return Functionals(level, scores, np.zeros(len(level)))
-        # A row's penalised part is `scaled` less a few vectors, so its length needs only those.
-        vectors, products = self._removed
-        free = scaled[:, self._flat] - np.outer(level, self.design.scaling.mean[self._flat])
-        shares = np.column_stack([level, free])
-        size = (scaled * scaled) @ self.shrinkable.astype(float)
-        size += np.einsum("ij,ij->i", shares @ products, shares)
-        seen = scores[:, : len(self.s)]
-        null = size - 2 * np.einsum("ij,ij->i", scaled @ vectors, shares)
-        null -= np.einsum("ij,ij,j->i", seen, seen, self.s**2)
-        null[null <= min(1e3 * self.factors.accuracy, 1e-9) * size] = 0
-        return Functionals(level, scores, null)
-
-    @cached_property
-    def _removed(self) -> tuple[np.ndarray, np.ndarray]:
-        """(p, 1 + q) what the intercept and each unpenalised column take up, and its products."""
-        vectors = np.column_stack(
-            [self.design.scaling.mean * self.shrinkable, self.factors.on_flat.T]
-        )
-        return vectors, vectors.T @ vectors
-
-    @cached_property
-    def _mean_scores(self) -> np.ndarray:
-        return self._scores(self.design.scaling.mean[None])[0]
-
-    def _scores(self, scaled: Matrix) -> np.ndarray:
-        """scaled·W. A wide design does without W if it is sparse, or if the rows are few."""
-        if self.factors.W is not None:
-            return scaled @ self.W
-        if isinstance(basis := self.design.basis, np.ndarray):
-            if self.q or not isinstance(scaled, np.ndarray) or 4 * len(scaled) > len(self.s):
-                return scaled @ self.W
-            return self.design.scaling.product(basis, scaled.T).T @ self._row_weights
-        columns, flat_rows = self._sparse_parts
-        scores = (scaled @ columns) @ self._row_weights
-        if self.q:
-            scores += scaled[:, self._flat] @ flat_rows
-        return scores
-
-    @cached_property
-    def _sparse_parts(self) -> tuple[Matrix, np.ndarray]:
-        """The penalised columns, scaled and transposed, and W's unpenalised rows.
-
-        The columns need no centring, because `_row_weights` sum to 0.
-        """
-        columns = (self.design.basis * (self.design.scaling.factor * self.shrinkable)).T.tocsr()
-        flat_rows = -(self.factors.on_flat @ columns) @ self._row_weights
-        flat_rows[:, len(self.s) :] = self.factors.to_flat
-        return columns, flat_rows
 
 
 def _squares(columns: np.ndarray) -> np.ndarray:

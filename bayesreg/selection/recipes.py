@@ -20,7 +20,8 @@ from bayesreg.exact.student import log_density
 from bayesreg.families import Family, Gaussian
 from bayesreg.glm.defaults import resolve
 from bayesreg.linear.closed_form import RidgeFit, ridge
-from bayesreg.linear.decomposition import Functionals, decompose
+from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.directions import Functionals
 from bayesreg.linear.folds import CrossProducts
 from bayesreg.linear.scores import gcv, reml
 from bayesreg.linear.selection import best_penalty, minimise, penalty_range

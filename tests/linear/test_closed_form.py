@@ -80,6 +80,7 @@ def test_least_squares_equals_statsmodels():
     assert ours.bic == pytest.approx(theirs.bic + np.log(40), rel=1e-12)
     assert ours.aicc == pytest.approx(ours.aic + 2 * 5 * 6 / (40 - 5 - 1), rel=1e-12)
     assert ours.cp == pytest.approx((theirs.ssr + 2 * theirs.scale * 4) / 40, rel=1e-12)
+    assert ours.cp_variance == pytest.approx(theirs.scale, rel=1e-12)
 
 
 def test_converted_penalties_give_the_same_fit_in_other_tools():
