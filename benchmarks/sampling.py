@@ -12,7 +12,7 @@ import logging
 import os
 import time
 import warnings
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import arviz as az
@@ -253,7 +253,8 @@ def bambi():
         term = f"c({', '.join(columns)})"
         laws = {term: bmb.Prior("Normal", mu=0, sigma=0.5), "Intercept": bmb.Prior("Flat")}
         model = bmb.Model(f"y ~ {term}", table, family=type(family).__name__.lower(), priors=laws)
-        _, spent, ess, adaptation = best_run(data, model.fit, {term, "Intercept"})
+        sample = partial(model.fit, inference_method="nutpie", tune=400)
+        _, spent, ess, adaptation = best_run(data, sample, {term, "Intercept"})
         ours, name = nuts_cost(data, prior, family), f"Bambi, {adaptation}"
         yield Result(job_name(prior, family), data, ours, name, 1e3 * spent / ess, target, UNIT)
 
