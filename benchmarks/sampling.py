@@ -249,12 +249,11 @@ def bambi():
         design = source(data, family)()
         table = pd.DataFrame(design.X).add_prefix("x").assign(y=design.y.astype(int))
         columns = list(table.columns[:-1])
-        # One term of many columns is one matrix product, which is Bambi's fastest form.
-        term = f"c({', '.join(columns)})"
-        laws = {term: bmb.Prior("Normal", mu=0, sigma=0.5), "Intercept": bmb.Prior("Flat")}
-        model = bmb.Model(f"y ~ {term}", table, family=type(family).__name__.lower(), priors=laws)
+        laws = {"common": bmb.Prior("Normal", mu=0, sigma=0.5), "Intercept": bmb.Prior("Flat")}
+        formula = f"y ~ {' + '.join(columns)}"
+        model = bmb.Model(formula, table, family=type(family).__name__.lower(), priors=laws)
         sample = partial(model.fit, inference_method="nutpie", tune=400)
-        _, spent, ess, adaptation = best_run(data, sample, {term, "Intercept"})
+        _, spent, ess, adaptation = best_run(data, sample, {*columns, "Intercept"})
         ours, name = nuts_cost(data, prior, family), f"Bambi, {adaptation}"
         yield Result(job_name(prior, family), data, ours, name, 1e3 * spent / ess, target, UNIT)
 
