@@ -16,7 +16,7 @@ def build(design):
     slab_scale = 2 * design.y.std()
     with pm.Model(coords=design.coords) as model:
         X = pm.Data("X", design.X, dims=("obs", "feature"))
-        log_sigma_eps = pm.Flat("log_sigma_eps", initval=np.log(design.y.std()))
+        log_sigma_eps = pm.Flat("log_sigma_eps")
         sigma_eps = pm.Deterministic("sigma_eps", pm.math.exp(log_sigma_eps))
         tau = pm.HalfCauchy("tau", global_scale * sigma_eps)
         local = pm.HalfCauchy("local", 1.0, dims="feature")
@@ -24,6 +24,6 @@ def build(design):
         sd = (1 / (tau * local) ** 2 + 1 / slab_variance) ** -0.5
         z = pm.Normal("z", 0.0, 1.0, dims="feature")
         w = pm.Deterministic("w", sd * z, dims="feature")
-        intercept = pm.Flat("intercept", initval=design.y.mean())
+        intercept = pm.Flat("intercept")
         pm.Normal("y", intercept + X @ w, sigma_eps, observed=design.y, dims="obs")
     return model

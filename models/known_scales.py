@@ -13,7 +13,7 @@ SIGMA_W = 15.0
 def build(design):
     with pm.Model(coords=design.coords) as model:
         X = pm.Data("X", design.X, dims=("obs", "feature"))
-        intercept = pm.Flat("intercept", initval=design.y.mean())
+        intercept = pm.Flat("intercept")
         w = pm.Normal("w", 0.0, SIGMA_W, dims="feature")
         pm.Normal("y", intercept + X @ w, SIGMA_EPS, observed=design.y, dims="obs")
     return model

@@ -9,12 +9,12 @@ def build(design):
     c = np.sum(design.X**2) / (design.n - 1)
     with pm.Model(coords=design.coords) as model:
         X = pm.Data("X", design.X, dims=("obs", "feature"))
-        log_sigma_eps = pm.Flat("log_sigma_eps", initval=np.log(design.y.std()))
+        log_sigma_eps = pm.Flat("log_sigma_eps")
         r2 = pm.Beta("r2", 1.0, 1.0)
         sigma_eps = pm.Deterministic("sigma_eps", pm.math.exp(log_sigma_eps))
         sigma_w = pm.Deterministic("sigma_w", sigma_eps * pm.math.sqrt(r2 / (1 - r2) / c))
         pm.Deterministic("sigma_ratio", sigma_eps / sigma_w)
-        intercept = pm.Flat("intercept", initval=design.y.mean())
+        intercept = pm.Flat("intercept")
         w = pm.Normal("w", 0.0, sigma_w, dims="feature")
         pm.Normal("y", intercept + X @ w, sigma_eps, observed=design.y, dims="obs")
     return model
