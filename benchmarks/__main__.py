@@ -19,6 +19,7 @@ TOPICS = {
     "tables": "Files",
     "streaming": "Tables larger than memory",
     "commands": "The command line",
+    "others": "Other functions",
 }
 PAGE, MARK = ROOT / "docs" / "speed.md", "## Figures\n"
 HEADER = (

@@ -114,7 +114,7 @@ class FormulaEncoder:
     def dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
         """The columns that a factor brings to the products of a block."""
         if factor.name in self.levels:
-            return block.coding(factor, len(self.levels[factor.name])).dense()[value]
+            return block.coding(factor, len(self.levels[factor.name])).dense().take(value, axis=0)
         if factor in block.centred:
             value = value - self.moments[factor.name][0]
         return value / self.moments[factor.name][1] if factor in block.scaled else value

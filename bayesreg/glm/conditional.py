@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
+from threadpoolctl import threadpool_limits
 
 from bayesreg.data.rows import row_blocks
 from bayesreg.glm.problem import Problem, Values
@@ -36,8 +37,10 @@ def draw_coefficients(
     w = rng.standard_normal(ratio.shape) * ratio * noise[:, None]
     misses = quadratic.z - w @ quadratic.root.T
     misses += noise[:, None] * rng.standard_normal(misses.shape)
-    for miss, scale in zip(misses, ratio, strict=True):
-        miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss, lower=True)[0]
+    # Waking BLAS's threads takes longer than each of these small factorisations.
+    with threadpool_limits(1):
+        for miss, scale in zip(misses, ratio, strict=True):
+            miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss, lower=True)[0]
     w += misses @ quadratic.root * ratio**2
     errors = noise[:, None] * rng.standard_normal((len(w), problem.n_flat))
     flat = solve_triangular(quadratic.flat, (quadratic.target - w @ quadratic.cross.T + errors).T).T

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.summaries.roots import cholesky_root
 from bayesreg.errors import InputError
 from bayesreg.glm.problem import Problem
 
@@ -74,12 +75,11 @@ def least_squares(
     *,
     intercept_row: tuple[float, float] | None = None,
 ) -> Quadratic:
-    """Σ precision·(response − columns θ)², by one QR factorisation.
+    """Σ precision·(response − columns θ)², by the R of a QR factorisation.
 
     `intercept_row` adds the term precision·(value − intercept)², given as (precision, value).
     """
-    matrix = np.empty((len(response), problem.columns.shape[1] + 1), order="F")
-    matrix[:, :-1], matrix[:, -1] = problem.columns, response
+    matrix = np.column_stack([problem.columns, response])
     if precision is not None:
         matrix *= np.sqrt(precision)[:, None]
     if intercept_row is not None:
@@ -87,7 +87,9 @@ def least_squares(
         row[0], row[-1] = 1, intercept_row[1]
         matrix = np.vstack([matrix, np.sqrt(intercept_row[0]) * row])
     n, k = len(matrix), problem.n_flat
-    R = np.linalg.qr(matrix, mode="r")
+    R = cholesky_root(matrix.T @ matrix) if n > max(1000, matrix.shape[1]) else None
+    if R is None or len(R) < matrix.shape[1]:
+        R = np.linalg.qr(matrix, mode="r")
     _require_identified(problem, R[:k, :k])
     end = min(n, matrix.shape[1] - 1)
     rss0 = float(np.sum(R[end:, -1] ** 2))

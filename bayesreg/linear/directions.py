@@ -123,7 +123,7 @@ class Directions:
         """The reported coefficients, in the order of `Design.coef_names`, a run at a time."""
         design = self.design
         to_coef, first = design.to_coef, 1 - design.intercept
-        if to_coef is None and design.p < 64:
+        if to_coef is None and design.p < 200:
             to_coef = np.eye(design.p + 1)
         elif to_coef is None:
             from scipy import sparse

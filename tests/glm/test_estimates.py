@@ -151,3 +151,13 @@ def test_a_level_with_only_zeros_is_separation_too(family):
     table = {"g": list("aaaabbbbcccc"), "y": [0, 0, 0, 0, 1, 0, 1, 1, 0, 1, 0, 0]}
     with pytest.raises(br.InputError, match="separate"):
         br.penalized_estimate(br.Design.from_formula("y ~ g", table), priors.Flat(), family)
+
+
+@pytest.mark.parametrize("apart", [1, 0.03, 1e-4], ids=["distinct", "close", "nearly aliased"])
+def test_many_rows_give_statsmodels_estimate_however_alike_the_columns(apart):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(3000, 1)) + apart * rng.normal(size=(3000, 3))
+    y = rng.poisson(np.exp(X[:, 0] / 2))
+    ours = br.penalized_estimate(br.Design.from_arrays(X, y), priors.Flat(), families.Poisson())
+    theirs = sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit(tol=1e-12)
+    np.testing.assert_allclose(ours.coef, theirs.params, rtol=1e-8)

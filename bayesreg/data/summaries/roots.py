@@ -31,7 +31,7 @@ class Root:
         """A sparse matrix must have no column far from 0."""
         moments = column_moments(matrix, weights, intercept=True, products=True)
         assert moments.products is not None
-        if (factor := _by_cholesky(moments.products)) is not None:
+        if (factor := cholesky_root(moments.products)) is not None:
             return cls(moments.total_weight, moments.center, moments.center_error, factor)
         n, p = matrix.shape
         factor = np.zeros((0, p))
@@ -87,7 +87,7 @@ def merge_roots(roots: Iterable[Root | None]) -> Root | None:
     return first and reduce(Root.merged, present, first)
 
 
-def _by_cholesky(products: np.ndarray) -> np.ndarray | None:
+def cholesky_root(products: np.ndarray) -> np.ndarray | None:
     """Householder's R at a fraction of the cost, if the columns are far from aliased."""
     live = np.diagonal(products) > 0
     lengths = np.sqrt(np.diagonal(products)[live])

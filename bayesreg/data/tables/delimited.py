@@ -215,6 +215,9 @@ class _Body:
     def _refuse_swallowed_rows(self, cells: Cells) -> None:
         """A quotation mark that is never closed makes one cell of all the rows up to the next."""
         for name, levels in cells.levels.items():
+            text = bytes(levels.buffers()[2] or b"")
+            if b"\n" not in text and b"\r" not in text:
+                continue
             broken = pc.or_(pc.match_substring(levels, "\n"), pc.match_substring(levels, "\r"))
             for cell in levels.filter(broken)[:1000].to_pylist():
                 opening, *lines = cell.splitlines()

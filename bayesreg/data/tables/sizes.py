@@ -13,6 +13,7 @@ from bayesreg.errors import InputError
 
 # From this size on, streaming is about as fast as a fit in memory.
 _WORTH_STREAMING = 500_000_000
+_GLANCE = 1 << 18
 
 
 def is_large(source: Any) -> bool:
@@ -59,15 +60,17 @@ def _bytes_needed(path: Any, columns: tuple[str, ...]) -> float:
         with pa.OSFile(str(path)) as packed:
             text = pa.CompressedInputStream(packed, pa.Codec.detect(str(path)).name)
             size *= max(1, len(text.read(4 * len(source.head))) / max(packed.tell(), 1))
-    return size * max(1, 8 * cells_in_a_row(source) * _lines(source) / max(len(source.head), 1))
+    return size * max(
+        1, 8 * sum(_separators_and_lines(source)) / min(len(source.head) or 1, _GLANCE)
+    )
 
 
 def cells_in_a_row(source: Source) -> float:
     """Only roughly, for a text file."""
     if source.is_parquet:
         return _footer(source).num_columns
-    separators = max(source.head.count(mark) for mark in b",;\t|") or source.head.count(b" ")
-    return 1 + separators / _lines(source)
+    separators, lines = _separators_and_lines(source)
+    return 1 + separators / lines
 
 
 def _footer(source: Source) -> Any:
@@ -76,5 +79,7 @@ def _footer(source: Source) -> Any:
     return footer_of(source)
 
 
-def _lines(source: Source) -> int:
-    return max(source.head.count(b"\n"), source.head.count(b"\r"), 1)
+def _separators_and_lines(source: Source) -> tuple[int, int]:
+    start = source.head[:_GLANCE]
+    separators = max(start.count(mark) for mark in b",;\t|") or start.count(b" ")
+    return separators, max(start.count(b"\n"), start.count(b"\r"), 1)
