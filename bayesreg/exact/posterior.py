@@ -85,7 +85,9 @@ class ExactPosterior:
         describe, parts = Describer(self.scales, self.mixture, levels.tolist()), []
         for terms in self.decomposition.coefficient_blocks():
             mean = self.mixture.mean(terms)
-            sd, *quantiles = describe(terms)
+            described = describe(terms)
+            # A constant column's weight is exactly 0, though its variance was kept above that.
+            sd, *quantiles = np.where(np.abs(described) < 1e-140, 0, described)
             parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
         table = np.concatenate([*parts, self.scale_rows(levels)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")

@@ -15,11 +15,11 @@ ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper")
 
 
 def checked_prob(prob: float) -> float:
-    if not isinstance(prob, float) or not 0 < prob < 1:
+    if not isinstance(prob, float | np.floating) or not 0 < prob < 1:
         raise InputError(
             f"prob={prob!r}: give an interval's probability between 0 and 1, like 0.95."
         )
-    return prob
+    return float(prob)
 
 
 def by_row(

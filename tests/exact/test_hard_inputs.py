@@ -42,7 +42,7 @@ def test_a_column_constant_up_to_rounding_changes_nothing(shape):
     with pytest.warns(br.BayesregWarning, match=f"x{shape[1]}"):
         padded = br.fit(arrays(np.column_stack([X, almost]), y), seed=1)
     clean, summary = br.fit(arrays(X, y)), padded.summary()
-    np.testing.assert_allclose(summary.loc[f"x{shape[1]}"], 0, atol=1e-100)
+    assert not summary.loc[f"x{shape[1]}"].any()
     np.testing.assert_allclose(summary.drop(f"x{shape[1]}"), clean.summary(), rtol=1e-7, atol=1e-9)
     np.testing.assert_allclose(padded.pointwise(), clean.pointwise(), rtol=1e-9)
     assert not padded.idata.posterior["w"][..., -1].any()
