@@ -117,12 +117,16 @@ def categories(values: pd.Series, *, asked: bool) -> tuple[np.ndarray, list[Leve
 def refuse_lookalikes(name: str, labels: Sequence[Level]) -> None:
     spellings: dict[str, list[Level]] = {}
     for label in labels:
-        plain = " ".join(unicodedata.normalize("NFC", str(label)).split()).casefold()
-        spellings.setdefault(plain, []).append(label)
+        plain = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+        spellings.setdefault(plain.removesuffix("."), []).append(label)
     for alike in spellings.values():
-        if len(alike) > 1:
-            raise InputError(
-                f"Column {show(name)} has labels that differ only in case or spacing: "
-                f"{quoted(alike)}. To merge them write lower({quote(name)}), or read the file with "
-                f"lowercase=[{show(name)}]; to keep them apart write C({quote(name)})."
-            )
+        if len(alike) == 1:
+            continue
+        how, merge = "in a full stop or the form of a character", "correct the table"
+        if len({" ".join(str(label).split()).casefold() for label in alike}) == 1:
+            how = "in case or spacing"
+            merge = f"write lower({quote(name)}), or read the file with lowercase=[{show(name)}]"
+        raise InputError(
+            f"Column {show(name)} has labels that differ only {how}: {quoted(alike)}. "
+            f"To merge them {merge}; to keep them apart write C({quote(name)})."
+        )

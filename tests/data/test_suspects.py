@@ -95,6 +95,14 @@ def test_ordinary_columns_are_not_suspected():
     assert Design.from_formula("y ~ .", table).p == 5
 
 
+@pytest.mark.parametrize("slip", ["north.", "ｎｏｒｔｈ"])
+def test_a_label_with_a_full_stop_or_wide_letters_needs_a_decision(slip):
+    table = TABLE.assign(g=["north", "south", "north", "south", slip] * 6)
+    with pytest.raises(InputError, match=f"'north', '{slip}'.*correct the table"):
+        Design.from_formula("y ~ g", table)
+    assert Design.from_formula("y ~ C(g)", table).p == 2
+
+
 def test_labels_that_differ_in_case_or_spacing_need_a_decision():
     table = TABLE.assign(g=["Yes", "yes", "yes ", "No", "No"] * 6)
     with pytest.raises(InputError, match=r"'Yes', 'yes', 'yes '.*lower\(g\).*C\(g\)"):
