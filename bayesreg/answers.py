@@ -13,6 +13,13 @@ if TYPE_CHECKING:
 
 SUMMARY_COLUMNS = ("mean", "sd", "median", "lower", "upper")
 PREDICTION_COLUMNS = ("mean", "mean_lower", "mean_upper", "sd", "lower", "upper")
+# WAIC is not to be trusted on a row whose p_waic is above this.
+DOUBTFUL = 0.4
+
+
+def waic_caution(flagged: int, n: int) -> str:
+    """The note on WAIC when so many of n rows are above `DOUBTFUL`."""
+    return f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO." * bool(flagged)
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 
@@ -16,6 +17,11 @@ class BayesregWarning(UserWarning):
 def warn(message: str) -> None:
     """Issue a `BayesregWarning`, attributed to the first caller outside this package."""
     warnings.warn(message, BayesregWarning, skip_file_prefixes=(str(Path(__file__).parent),))
+
+
+def quietly() -> AbstractContextManager[object]:
+    """Silence our warnings, for a fold or a pass whose notes are reported once elsewhere."""
+    return warnings.catch_warnings(action="ignore", category=BayesregWarning)
 
 
 def listing(items: Iterable[object], most: int = 8) -> str:

@@ -1,6 +1,5 @@
 """A scikit-learn regressor over the exact posterior."""
 
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,7 +11,7 @@ import pandas as pd
 from bayesreg.data.design import Design
 from bayesreg.data.limits import MAX_CELLS, MAX_REPEATED_ROWS
 from bayesreg.data.rows import row_blocks
-from bayesreg.errors import BayesregWarning, InputError, warn
+from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.posterior import ExactPosterior
@@ -253,7 +252,7 @@ class _Outputs:
 
 def _quiet_design(X: Any, y: np.ndarray, intercept: bool, standardize: bool, **rows: Any) -> Design:
     """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
-    with warnings.catch_warnings(action="ignore", category=BayesregWarning):
+    with quietly():
         return Design.from_arrays(X, y, intercept=intercept, standardize=standardize, **rows)
 
 

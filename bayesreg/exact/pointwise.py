@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import polygamma
 
-from bayesreg.answers import Pointwise
+from bayesreg.answers import DOUBTFUL, Pointwise, waic_caution
 from bayesreg.errors import listing
 from bayesreg.exact.marginal import LOG_2PI, Likelihood, ScaleModel, Terms
 from bayesreg.exact.mixture import intercept_lost
@@ -15,9 +15,6 @@ from bayesreg.exact.quadrature import DEPTH, log_sum_exp
 from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import log_density, log_peak
 from bayesreg.linear.decomposition import Decomposition, TrainingBlock
-
-# WAIC is not to be trusted on a row whose p_waic is above this.
-DOUBTFUL = 0.4
 
 
 def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[str, Pointwise]:
@@ -57,7 +54,7 @@ def criteria_notes(
     model: ScaleModel, n: int, flagged: int, undefined: Iterable[object]
 ) -> tuple[str, str]:
     """The notes on LOO and WAIC, from the rows with no LOO and the count of doubtful p_waic."""
-    loo_note = waic_note = ""
+    loo_note, waic_note = "", waic_caution(flagged, n)
     if rows := list(undefined):
         loo_note = (
             f"LOO is undefined: without row {listing(rows)} the posterior is improper. "
@@ -65,8 +62,6 @@ def criteria_notes(
         )
     if not has_waic(model):
         waic_note = "WAIC is undefined: the posterior lets σε reach 0, so its lppd is infinite."
-    elif flagged:
-        waic_note = f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO."
     return loo_note, waic_note
 
 

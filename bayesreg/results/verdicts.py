@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from bayesreg.answers import DOUBTFUL
 from bayesreg.data.columns import quoted
 from bayesreg.results.criteria import KINDS
 from bayesreg.results.fit import Fit
@@ -80,7 +81,7 @@ def verdict(comparison: "Comparison") -> str:
     return " ".join([opening, *rest])
 
 
-_SHAKY_WAIC = "Some p_waic terms exceed 0.4, which makes WAIC unreliable. Prefer LOO."
+_SHAKY_WAIC = f"Some p_waic terms exceed {DOUBTFUL}, which makes WAIC unreliable. Prefer LOO."
 _AGREED = "No other criterion prefers another model."
 _OTHER_AIM = "that answers which model is most probable, not which predicts best"
 
@@ -101,9 +102,11 @@ def _reasons(comparison: "Comparison", best: str, rival: str, kinds: Sequence[st
     if kinds != ["waic"] and n < ROWS_PER_PARAMETER * (count := pair["p_aic"].max()):
         reasons.append(f"{n:,} rows are few for {count:.1f} effective parameters")
     waic = comparison.terms("waic")
-    flagged = np.count_nonzero((waic[best].p_eff > 0.4) | (waic[rival].p_eff > 0.4))
+    flagged = np.count_nonzero(np.fmax(waic[best].p_eff, waic[rival].p_eff) > DOUBTFUL)
     if "waic" in kinds and flagged:
-        reasons.append(f"p_waic exceeds 0.4 in {flagged:,} of the rows, where WAIC is unreliable")
+        reasons.append(
+            f"p_waic exceeds {DOUBTFUL} in {flagged:,} of the rows, where WAIC is unreliable"
+        )
     loo, other = (comparison.pointwise(kind) for kind in ("loo", kinds[0]))
     missed = ((loo[best] - loo[rival]) - (other[best] - other[rival])).to_numpy()
     rows = np.argsort(-missed)[:3]

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
+from bayesreg.answers import (
+    DOUBTFUL,
+    PREDICTION_COLUMNS,
+    SUMMARY_COLUMNS,
+    PlugIn,
+    Pointwise,
+    waic_caution,
+)
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
 from bayesreg.descriptions import Description
@@ -24,7 +31,7 @@ from bayesreg.glm.estimates import penalized_estimate
 from bayesreg.glm.problem import Problem, pose
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.sampling.diagnostics import Diagnostics, diagnose
-from bayesreg.sampling.psis import log_mean_exp, psis_terms, reliable_k, waic_caution, waic_terms
+from bayesreg.sampling.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.sampling.repair import Refitter, has_closed_form, integrated_loo, repaired_loo
 from bayesreg.sampling.responses import (
     Blocks,
@@ -173,7 +180,7 @@ class SampledPosterior:
         if kind == "loo":
             return self.known.get("loo") or self._loo
         elpd, p_eff = self._waic
-        return Pointwise(elpd, p_eff, note=waic_caution(p_eff))
+        return Pointwise(elpd, p_eff, note=waic_caution(int(np.sum(p_eff > DOUBTFUL)), len(p_eff)))
 
     @cached_property
     def _loo(self) -> Pointwise:

@@ -19,11 +19,6 @@ def waic_terms(log_likelihood: np.ndarray) -> np.ndarray:
     return np.stack([log_mean_exp(log_likelihood) - variance, variance])
 
 
-def waic_caution(p_eff: np.ndarray) -> str:
-    flagged = np.count_nonzero(p_eff > 0.4)
-    return f"p_waic exceeds 0.4 in {flagged:,} of {len(p_eff):,} rows; prefer LOO." * bool(flagged)
-
-
 def reliable_k(draws: int) -> float:
     """The largest Pareto k at which this many draws give a usable estimate."""
     return min(1 - 1 / math.log10(max(draws, 20)), 0.7)

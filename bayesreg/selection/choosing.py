@@ -8,13 +8,12 @@ import pandas as pd
 
 from bayesreg.data.columns import is_frame
 from bayesreg.data.rows import Rows
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, quietly
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import NestedValidation, OuterFolds, Selection, score_of
 from bayesreg.results.validation import Losses, Validation
 from bayesreg.selection.contests import Contest
-from bayesreg.selection.recipes import quietly
 from bayesreg.selection.splits import Split, Splitter, as_splitter
 from bayesreg.selection.validating import announced
 

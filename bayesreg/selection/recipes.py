@@ -1,8 +1,5 @@
 """How a model is fitted to some of its rows, and what it then predicts of others."""
 
-import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,7 +9,7 @@ import numpy as np
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
 from bayesreg.engines import NUTS, Engine
-from bayesreg.errors import BayesregWarning
+from bayesreg.errors import quietly
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.scales import ScalePosterior
@@ -44,13 +41,6 @@ class Forecast:
     density: np.ndarray
     penalties: np.ndarray
     notes: tuple[str, ...] = ()
-
-
-@contextmanager
-def quietly() -> Iterator[None]:
-    """For fits whose notes are gathered and reported once, not for every fold."""
-    with warnings.catch_warnings(action="ignore", category=BayesregWarning):
-        yield
 
 
 @dataclass(frozen=True)

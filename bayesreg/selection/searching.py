@@ -14,7 +14,7 @@ from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.formulas import term_name
 from bayesreg.data.rows import Rows
 from bayesreg.engines import Engine
-from bayesreg.errors import InputError, warn
+from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.priors import Prior, Ridge
@@ -24,7 +24,7 @@ from bayesreg.results.selections import ForwardSelection
 from bayesreg.selection.ceilings import loo_ceilings
 from bayesreg.selection.choosing import in_outer_folds
 from bayesreg.selection.contests import Contest
-from bayesreg.selection.recipes import BayesRecipe, quietly
+from bayesreg.selection.recipes import BayesRecipe
 from bayesreg.selection.splits import as_splitter, require_count
 from bayesreg.workflow.fitting import as_design
 

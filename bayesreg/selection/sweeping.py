@@ -11,7 +11,7 @@ import pandas as pd
 
 from bayesreg.data.columns import show
 from bayesreg.data.design import Design
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, quietly
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.bounds import vc_factor
@@ -27,7 +27,7 @@ from bayesreg.results.verdicts import criterion_notes, gathered
 from bayesreg.selection.candidates import blaming
 from bayesreg.selection.contests import Contest
 from bayesreg.selection.entries import checked_rules
-from bayesreg.selection.recipes import forecast_of, quietly
+from bayesreg.selection.recipes import forecast_of
 from bayesreg.selection.splits import as_splitter
 from bayesreg.selection.validating import announced
 from bayesreg.workflow.fitting import as_design, fit

@@ -13,13 +13,14 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from bayesreg.answers import DOUBTFUL
 from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.rows import Matrix, row_blocks
 from bayesreg.data.summaries.design import StreamedDesign
 from bayesreg.data.summaries.plans import CHUNK_CELLS, sift
 from bayesreg.data.summaries.roots import Root, merge_roots
 from bayesreg.errors import InputError
-from bayesreg.exact.pointwise import DOUBTFUL, RowRule, criteria_notes, has_waic, refitted_loo
+from bayesreg.exact.pointwise import RowRule, criteria_notes, has_waic, refitted_loo
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.linear.condensed import Condensed
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose

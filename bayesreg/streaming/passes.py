@@ -1,8 +1,6 @@
 """A pass over a table: one function of each piece's chunks, wherever the work runs."""
 
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from functools import reduce
 from typing import Any
@@ -11,7 +9,6 @@ import pandas as pd
 
 from bayesreg.data.summaries.plans import Plan
 from bayesreg.data.summaries.summary import Summary
-from bayesreg.errors import BayesregWarning
 from bayesreg.streaming.pieces import Reader, Stream
 from bayesreg.streaming.workers import Workers
 
@@ -41,11 +38,6 @@ class Passes:
     def summary(self, plan: Plan) -> Summary:
         """Pieces are merged in order, so the answer does not depend on which worker had which."""
         return reduce(Summary.merge, self.map(Summary.of, plan, plan.columns), Summary(plan))
-
-
-def quietly() -> AbstractContextManager[Any]:
-    """For every pass but the summary's, so that a file's oddities are reported once."""
-    return warnings.catch_warnings(action="ignore", category=BayesregWarning)
 
 
 def _on_piece[S, T](work: tuple[Callable[[S, Chunks], T], S, Reader], piece: Any) -> T:

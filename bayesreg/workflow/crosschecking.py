@@ -140,8 +140,8 @@ def _point_estimates(built_in: Fit, summary: pd.DataFrame) -> tuple[dict[str, pd
 
 def _distances(reference: Fit, summary: pd.DataFrame, sampled: Fit) -> pd.DataFrame:
     draws = draws_by_name(sampled)
-    # Not a fixed scale, nor the weight of a constant column, whose interval is 0 but for rounding.
-    varies = summary["upper"] - summary["lower"] > 1e-12 * summary["median"].abs() + 1e-100
+    # Not a fixed scale, nor the weight of a constant column, whose interval has no width.
+    varies = summary["upper"] - summary["lower"] > 1e-12 * summary["median"].abs()
     # The penalty is λ², whose quantiles would only repeat those of λ.
     compared = summary[varies & summary.index.isin(draws.keys() - {"penalty"})]
     theirs = None

@@ -12,14 +12,14 @@ from bayesreg.data.summaries.summary import Summary
 from bayesreg.data.tables.options import Options
 from bayesreg.data.tables.reading import checked_rows
 from bayesreg.engines import Engine, Exact
-from bayesreg.errors import InputError, warn
+from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.linear.condensed import prepare
 from bayesreg.priors import Prior
 from bayesreg.results.streamed import StreamedFit, Totals
 from bayesreg.streaming.criteria import second_pass
-from bayesreg.streaming.passes import Passes, quietly
+from bayesreg.streaming.passes import Passes
 from bayesreg.streaming.pieces import Stream
 from bayesreg.streaming.planning import make_plan
 from bayesreg.streaming.workers import current_client, workers_at
