@@ -17,6 +17,11 @@ PREDICTION_COLUMNS = ("mean", "mean_lower", "mean_upper", "sd", "lower", "upper"
 DOUBTFUL = 0.4
 
 
+def sum_error(terms: np.ndarray) -> np.ndarray:
+    """Standard error of a sum over the last axis, with the divisor n that ArviZ uses."""
+    return np.sqrt(terms.shape[-1] * terms.var(axis=-1))
+
+
 def waic_caution(flagged: int, n: int) -> str:
     """The note on WAIC when so many of n rows are above `DOUBTFUL`."""
     return f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO." * bool(flagged)

@@ -7,7 +7,7 @@ import shlex
 _FLAGS = (
     "chains|counts|decimal|draws|encoding|engine|family|folds|footer|groups|header|levels|"
     "lowercase|missing|model|numeric|offset|original_scale|prior|prob|quote|refits|repeats|"
-    "scheduler|seed|separator|sheet|short_rows|skip|standardize|target_accept|test_size|text|"
+    "scheduler|seed|separator|sheet|short_rows|skip|standardize|target_accept|text|"
     "thousands|time|tune|unpenalized|weights"
 )
 _STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
@@ -25,7 +25,6 @@ _PHRASES = {
     "draws and tune in NUTS()": "--draws and --tune",
     "draws in NUTS()": "--draws",
     "Convert it with pandas.to_numeric, or read": "Read",
-    "load(..., model=) or --model": "--model",
     "ridge(penalty=0)": "least squares",
 }
 

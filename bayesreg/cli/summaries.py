@@ -4,6 +4,7 @@ from typing import Any
 
 from bayesreg.display import Part
 from bayesreg.report.findings import Findings, circumstances, subject_of
+from bayesreg.results.criteria import criteria_parts
 from bayesreg.results.fit import Fit
 
 
@@ -17,9 +18,7 @@ def fit_parts(findings: Findings) -> list[Part]:
         f"Fit of {subject_of(fit)} on {circumstances(fit)}",
         f"The posterior, with {findings.interval}s:",
         findings.summary.dropna(how="all"),
-        "Expected log predictive density (higher is better), with effective parameters:",
-        criteria.drop(columns="note").round(2),
-        *dict.fromkeys(filter(None, criteria["note"])),
+        *criteria_parts(criteria),
         *answer_parts(findings),
     ]
 

@@ -9,10 +9,9 @@ import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-if TYPE_CHECKING:
-    from bayesreg.display import Part
+from bayesreg.display import Part, number, printable
 
 # Work is announced once it has lasted this many seconds, and again after this many.
 _PATIENCE, _REMINDER = 1.5, 15.0
@@ -20,7 +19,7 @@ _MOST_ROWS = 60
 
 
 def tell(message: str) -> None:
-    print("".join(c if c.isprintable() else "?" for c in message), file=sys.stderr, flush=True)
+    print(printable(message), file=sys.stderr, flush=True)
 
 
 @contextmanager
@@ -41,10 +40,9 @@ def working(step: str) -> Iterator[None]:
         done.set()
 
 
-def show(parts: "Iterable[Part]") -> None:
+def show(parts: Iterable[Part]) -> None:
     """Print paragraphs and tables. A paragraph is wrapped only for a terminal."""
     from bayesreg.cli.spelling import respell
-    from bayesreg.display import number, printable
 
     width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
     texts = []

@@ -19,6 +19,7 @@ from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix, Rows
 from bayesreg.data.samples import NO_ROWS, Sources
 from bayesreg.data.scaling import Moments, Scaling, column_moments, learn_scaling
+from bayesreg.display import printable
 from bayesreg.errors import InputError, warn
 
 
@@ -249,8 +250,7 @@ class Design:
             *self._row_facts(),
             *(("note", note) for note in self.notes),
         ]
-        printable = ("".join(c if c.isprintable() else "?" for c in text) for _, text in facts)
-        return [(key, text) for (key, _), text in zip(facts, printable, strict=True) if text]
+        return [(key, printable(text)) for key, text in facts if text]
 
     def _row_facts(self) -> list[tuple[str, str]]:
         return [

@@ -10,6 +10,8 @@ MAX_MAP_ENTRIES = 6_000_000  # in the map from contrasts to reported coefficient
 MAX_BASIS = 2_000  # columns of one spline, radial or Fourier basis
 MAX_DEGREE = 100
 MAX_REPEATED_ROWS = 20_000_000
+# The decomposition needs time in the cube of this, and memory in its square: minutes, and 9 GB.
+MAX_DIRECTIONS = 15_000
 MAX_STREAMED_COLUMNS = 3_000  # a summary holds their square
 
 
@@ -21,4 +23,13 @@ def check_size(rows: int, columns: int, *, stored: int | None = None) -> None:
             f"The design would have {rows:,} rows and {columns:,} columns "
             f"({cells * 8 / 1e9:,.1f} GB). The limits are {MAX_COLUMNS:,} columns and "
             f"{MAX_CELLS:,} cells. Use fewer interactions, levels, basis functions or rows."
+        )
+
+
+def check_directions(n: int, p: int) -> None:
+    """Refuse a design that is too large both ways to decompose."""
+    if min(n, p) > MAX_DIRECTIONS:
+        raise InputError(
+            f"The design has {n:,} rows and {p:,} columns, and one of the two must be at most "
+            f"{MAX_DIRECTIONS:,}. Merge rare levels, drop columns, or fit a sample of the rows."
         )

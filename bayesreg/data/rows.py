@@ -26,6 +26,11 @@ class Rows:
     offset: np.ndarray | None = None
     table: pd.DataFrame | None = None
 
+    @property
+    def noise(self) -> np.ndarray:
+        """Each complete row's noise variance over σε²."""
+        return np.ones(self.basis.shape[0]) if self.weights is None else 1 / self.weights
+
 
 def row_blocks(n: int, width: int, *, cells: int = 1 << 17) -> Iterator[slice]:
     """Slices of range(n) with about `cells` cells of `width` columns, and at least 256 rows."""

@@ -7,11 +7,9 @@ from functools import reduce
 
 import numpy as np
 
+from bayesreg.data.limits import check_directions
 from bayesreg.data.rows import Matrix, row_blocks
-from bayesreg.errors import InputError
 
-# The decomposition needs time in the cube of this, and memory in its square: minutes, and 9 GB.
-MOST_DIRECTIONS = 15_000
 # A column whose SD is below this share of its mean differs from a constant by rounding alone.
 CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
 # Columns whose means are within this many SDs of 0 can be centred after a product, for a digit.
@@ -116,11 +114,7 @@ def column_moments(
 ) -> Moments:
     """Two passes: a rough mean, then sums about it, which also correct that mean."""
     n, p = basis.shape
-    if min(n, p) > MOST_DIRECTIONS:
-        raise InputError(
-            f"The design has {n:,} rows and {p:,} columns, and one of the two must be at most "
-            f"{MOST_DIRECTIONS:,}. Merge rare levels, drop columns, or fit a sample of the rows."
-        )
+    check_directions(n, p)
     v = np.ones(n) if weights is None else weights
     total = float(v.sum())
     center = v @ basis / total if intercept else np.zeros(p)

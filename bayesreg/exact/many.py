@@ -1,6 +1,5 @@
 """Posterior means and SDs for a block of responses on one decomposition."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -8,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.special import poch
 
+from bayesreg.answers import sum_error
 from bayesreg.data.rows import Rows, row_blocks
 from bayesreg.engines import Exact
 from bayesreg.errors import InputError
@@ -118,7 +118,7 @@ class SharedModel:
             for run in row_blocks(len(f.level), 1, cells=512):
                 yield f[run], None
         for rows in self.request.new:
-            noise = np.ones(rows.basis.shape[0]) if rows.weights is None else 1 / rows.weights
+            noise = rows.noise
             for run in row_blocks(len(noise), 1, cells=512):
                 yield self.decomposition.at(rows.basis[run]), noise[run]
 
@@ -239,7 +239,7 @@ def scalars_of(posterior: ExactPosterior, prob: float) -> list[float]:
 
 def _criteria(posterior: ExactPosterior) -> list[float]:
     loo, waic = posterior.pointwise("loo"), posterior.pointwise("waic")
-    se = math.sqrt(len(loo.elpd) * loo.elpd.var())
+    se = float(sum_error(loo.elpd))
     return [loo.elpd.sum(), se, loo.p_eff.sum(), waic.elpd.sum(), waic.p_eff.sum()]
 
 

@@ -164,11 +164,10 @@ class ExactPosterior:
 
     def plug_in(self) -> PlugIn:
         closed, spectrum, note = self.closed_form, self.model.spectrum, self.plug_in_note
-        n_parameters = closed.df + (closed.known_sigma_eps is None)
+        n_parameters = closed.n_parameters
         if math.isnan(closed.log_likelihood):
             return PlugIn(np.full(spectrum.n, np.nan), closed.df, n_parameters, note)
-        variance = closed.train_mse if closed.known_sigma_eps is None else closed.sigma_eps**2
-        precision = self.decomposition.root_weights**2 / variance
+        precision = self.decomposition.root_weights**2 / closed.likelihood_variance
         squares = closed.residuals.to_numpy() ** 2 * precision
         return PlugIn((np.log(precision) - LOG_2PI - squares) / 2, closed.df, n_parameters, note)
 
@@ -194,7 +193,7 @@ class ExactPosterior:
                 Describer(self.scales, self.mixture, levels) for _ in range(2)
             ]
         of_mean, of_observation = self._describers[prob]
-        noise = _noise(rows)
+        noise = rows.noise
         mean, described = np.empty(len(noise)), np.empty((6, len(noise)))
         for block, f in self._blocks(rows, 16, 1 << 19):
             mean[block] = self.mixture.mean(f)
@@ -222,7 +221,7 @@ class ExactPosterior:
     def _at_values(
         self, function: Callable[..., np.ndarray], rows: Rows, values: np.ndarray
     ) -> np.ndarray:
-        noise, result = _noise(rows), np.empty(len(values))
+        noise, result = rows.noise, np.empty(len(values))
         values = values if rows.offset is None else values - rows.offset
         for block, f in self._blocks(rows, len(self.mixture.nodes.weights), 1 << 17):
             result[block] = function(f, noise[block], values[block])
@@ -270,7 +269,3 @@ class ExactPosterior:
 
 
 _SUMMARY_COLUMNS = pd.Index(SUMMARY_COLUMNS)
-
-
-def _noise(rows: Rows) -> np.ndarray:
-    return np.ones(rows.basis.shape[0]) if rows.weights is None else 1 / rows.weights

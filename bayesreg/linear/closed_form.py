@@ -16,6 +16,7 @@ from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.refinement import least_squares
 from bayesreg.linear.scores import loo_mse, noise_variance, reml, scores
 from bayesreg.linear.selection import best_penalty
+from bayesreg.linear.spectrum import Spectrum
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -52,10 +53,11 @@ def ridge_path(
 
     decomposition = _checked(design, sigma_eps)
     spectrum = decomposition.spectrum
-    if penalties is None:
-        small, large = spectrum.s[[-1, 0]] ** 2 if spectrum.r else (1.0, 1.0)
-        penalties = np.geomspace(small / max(100, spectrum.n), large * 100, 50)
-    a = checked_penalties(penalties, "penalties")
+    a = (
+        default_penalties(spectrum)
+        if penalties is None
+        else checked_penalties(penalties, "penalties")
+    )
     columns = scores(spectrum, a, sigma_eps) | {
         "loo_mse": loo_mse(decomposition, a),
         "reml": np.where(a > 0, reml(spectrum, a, sigma_eps), np.nan),
@@ -67,6 +69,12 @@ def ridge_path(
         coords={"penalty": a, "term": pd.Index(design.coef_names, dtype=object)},
         attrs={"cp_variance": noise_variance(spectrum, sigma_eps)},
     )
+
+
+def default_penalties(spectrum: Spectrum) -> np.ndarray:
+    """50 penalties that span the spectrum."""
+    small, large = spectrum.s[[-1, 0]] ** 2 if spectrum.r else (1.0, 1.0)
+    return np.geomspace(small / max(100, spectrum.n), large * 100, 50)
 
 
 def _checked(design: Design, sigma_eps: float | None) -> Decomposition:
@@ -131,6 +139,16 @@ class RidgeFit(Displayed):
         """Whether the rule chose a penalty of 0 or infinity."""
         chosen = self.rule is not None and self.decomposition.spectrum.r > 0
         return chosen and self.penalty in (0, np.inf)
+
+    @property
+    def n_parameters(self) -> float:
+        """AIC's K: df, plus 1 if σε is estimated."""
+        return self.df + (self.known_sigma_eps is None)
+
+    @property
+    def likelihood_variance(self) -> float:
+        """The σε² of `log_likelihood`: the known one, or else RSS/n."""
+        return self.train_mse if self.known_sigma_eps is None else self.known_sigma_eps**2
 
     @property
     def cp_variance(self) -> float:

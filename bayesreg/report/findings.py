@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import Pointwise
+from bayesreg.answers import Pointwise, sum_error
 from bayesreg.data.columns import quoted
 from bayesreg.engines import NUTS, Exact
 from bayesreg.errors import InputError
@@ -27,7 +27,7 @@ from bayesreg.report.held_out import (
 )
 from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.alignment import is_discrete
-from bayesreg.results.criteria import plug_in_terms, sum_error
+from bayesreg.results.criteria import plug_in_terms
 from bayesreg.results.fit import Fit
 from bayesreg.results.verdicts import is_decisive
 from bayesreg.workflow.sensitivity import exact_posterior

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesreg.display import Displayed, Part
 from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.results.criteria import criteria_table
+from bayesreg.results.criteria import criteria_parts, criteria_table
 from bayesreg.results.fit import Fit
 
 if TYPE_CHECKING:
@@ -169,12 +169,7 @@ class Crosscheck(Displayed):
         parts: list[Part] = ["Point estimates and posterior means:", self.headed(shown)]
         if self.penalties is not None:
             parts += ["The penalty that each rule picks:", self.headed(self.penalties)]
-        return [
-            *parts,
-            "Expected log predictive density (higher is better), with effective parameters:",
-            criteria.drop(columns="note").round(2),
-            *dict.fromkeys(filter(None, criteria["note"])),
-        ]
+        return parts + criteria_parts(criteria)
 
     def _parts(self) -> list[Part]:
         return [*self.conclusion(), *self.details(), *self.notes]

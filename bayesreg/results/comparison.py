@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesreg.answers import Pointwise
+from bayesreg.answers import Pointwise, sum_error
 from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError
 from bayesreg.results import verdicts
 from bayesreg.results.alignment import Alignment
-from bayesreg.results.criteria import KINDS, sum_error
+from bayesreg.results.criteria import KINDS
 from bayesreg.results.evidence import evidence_table
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PlugIn, Pointwise
+from bayesreg.answers import PlugIn, Pointwise, sum_error
+from bayesreg.display import Part
 from bayesreg.linear.scores import information_criteria
 
 KINDS = ("aic", "aicc", "waic", "loo")
@@ -24,9 +25,13 @@ def plug_in_terms(plug_in: PlugIn, kind: str) -> Pointwise:
     return Pointwise(plug_in.log_likelihood - charge / n, np.full(n, charge / n), note=note)
 
 
-def sum_error(terms: np.ndarray) -> np.ndarray:
-    """Standard error of a sum over the last axis, with the divisor n that ArviZ uses."""
-    return np.sqrt(terms.shape[-1] * terms.var(axis=-1))
+def criteria_parts(table: pd.DataFrame) -> list[Part]:
+    """A `criteria_table` for reading, with each of its notes once."""
+    return [
+        "Expected log predictive density (higher is better), with effective parameters:",
+        table.drop(columns="note").round(2),
+        *dict.fromkeys(filter(None, table["note"])),
+    ]
 
 
 def criteria_table(terms: dict[str, Pointwise]) -> pd.DataFrame:

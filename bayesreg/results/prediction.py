@@ -5,11 +5,10 @@ from collections.abc import Callable, Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PREDICTION_COLUMNS, Posterior
+from bayesreg.answers import PREDICTION_COLUMNS, Posterior, sum_error
 from bayesreg.data.response import Response
 from bayesreg.data.rows import Rows
 from bayesreg.errors import InputError
-from bayesreg.results.criteria import sum_error
 
 ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper")
 

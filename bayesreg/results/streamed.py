@@ -53,7 +53,7 @@ class StreamedFit(Fit):
 
     def criteria(self) -> pd.DataFrame:
         closed, rows = self.posterior.closed_form, {}
-        count = closed.df + (closed.known_sigma_eps is None)
+        count = closed.n_parameters
         for kind in ("aic", "aicc"):
             charge, note = parameter_charge(count, self.design.n, kind, self.posterior.plug_in_note)
             elpd = closed.log_likelihood - charge

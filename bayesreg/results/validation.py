@@ -6,11 +6,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers import sum_error
 from bayesreg.data.columns import show
 from bayesreg.display import Displayed, Part, number
 from bayesreg.errors import InputError
 from bayesreg.results import verdicts
-from bayesreg.results.criteria import sum_error
 
 SCORES = ("mse", "elpd")
 

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers import sum_error
 from bayesreg.data.assembly import find_terms
 from bayesreg.data.design import Design
 from bayesreg.data.encoders import FormulaEncoder
@@ -18,7 +19,6 @@ from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.priors import Prior, Ridge
-from bayesreg.results.criteria import sum_error
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import ForwardSelection
 from bayesreg.selection.ceilings import loo_ceilings

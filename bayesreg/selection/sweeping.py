@@ -9,16 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from bayesreg.answers import sum_error
 from bayesreg.data.columns import show
 from bayesreg.data.design import Design
 from bayesreg.errors import InputError, quietly
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.bounds import vc_factor
-from bayesreg.linear.closed_form import RidgeFit, ridge_path
+from bayesreg.linear.closed_form import RidgeFit, default_penalties
+from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.results.alignment import Alignment
-from bayesreg.results.criteria import sum_error
 from bayesreg.results.evidence import comparable_evidence
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
@@ -116,10 +117,10 @@ def _penalties(design: Any, table: Any, penalty: Any, options: dict[str, Any]) -
         )
     if penalty is None:
         with quietly():
-            path = ridge_path(as_design(design, table, **options))
-        if np.ptp(path["df"].values) == 0:
+            spectrum = decompose(as_design(design, table, **options)).spectrum
+        if not spectrum.r:
             raise InputError("The model has no column that a penalty could shrink. Add one.")
-        return path["penalty"].values.tolist()
+        return default_penalties(spectrum).tolist()
     if len(found := checked_rules(penalty)) < 2 or any(isinstance(a, str) for a in found):
         raise InputError(f"penalty={penalty!r}: give two or more numbers, or values= to sweep.")
     return list(found)

@@ -69,7 +69,7 @@ class Judge:
     def of(cls, posterior: ExactPosterior, keep_terms: bool = False) -> "Judge":
         assert isinstance(posterior.design, StreamedDesign)
         closed = posterior.closed_form
-        variance = closed.train_mse if closed.known_sigma_eps is None else closed.sigma_eps**2
+        variance = closed.likelihood_variance
         lost = posterior.model.spectrum.lost(np.array([closed.penalty]))[0]
         return cls(posterior.design, RowRule.of(posterior.scales), lost, variance or 1, keep_terms)
 
