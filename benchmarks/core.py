@@ -26,8 +26,6 @@ def fastest(**peers):
 
 def bayesian_peers(X, y, sample_weight=None):
     peers = {"BayesianRidge": lambda: BayesianRidge().fit(X, y, sample_weight)}
-    if X.shape[1] > 5000:
-        peers = {}  # it forms a p × p covariance, and is the slower by far
     if sample_weight is None:
         peers["RidgeEM"] = lambda: RidgeEM().fit(X, y)
     return fastest(**peers)

@@ -140,7 +140,9 @@ def best_run(data, sample, names=SCORED):
 @cache
 def plain_run(data, prior, family):
     model = plain_model(source(data, family)(), prior, family)
-    return model, *best_run(data, lambda **options: pm.sample(model=model, **options))
+    # From jittered starts, the chains of a large Poisson model do not converge.
+    start = {"compile_kwargs": {"jitter_rvs": set()}} if family == families.Poisson() else {}
+    return model, *best_run(data, lambda **options: pm.sample(model=model, **start, **options))
 
 
 def nuts_cost(data, prior, family):
@@ -209,8 +211,13 @@ def small():
 
 
 def large_families():
-    for family in (families.Bernoulli(), families.NegativeBinomial(), families.StudentT()):
-        yield beside_pymc(LARGE, RIDGE, family, 3)
+    for kind in (
+        families.Bernoulli,
+        families.Poisson,
+        families.NegativeBinomial,
+        families.StudentT,
+    ):
+        yield beside_pymc(LARGE, RIDGE, kind(), 3)
 
 
 def large_priors():
