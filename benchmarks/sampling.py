@@ -28,6 +28,7 @@ from benchmarks.harness import Result, main, seconds, simulate
 
 UNIT = "ms/draw"
 LARGE = "5,000×100"
+IDLE = "5,000×100, one group idle"
 FORMULAS = {
     "diabetes": "y ~ .",
     "gasoline": "octane ~ .",
@@ -35,7 +36,7 @@ FORMULAS = {
     "quine": "Days ~ .",
     "stackloss": "stack_loss ~ .",
 }
-ADAPTATIONS = {"gasoline": ["diag"], LARGE: ["low_rank"]}
+ADAPTATIONS = {"gasoline": ["diag"], LARGE: ["low_rank"], IDLE: ["low_rank"]}
 SCORED = {"w_std", "intercept_std", "sigma_eps", "sigma_w", "phi", "tau"}
 GAUSSIAN, RIDGE = families.Gaussian(), priors.Ridge()
 QUARTERS = priors.GroupedRidge({str(j): range(25 * j, 25 * j + 25) for j in range(4)})
@@ -50,11 +51,13 @@ def available(*cases):
 @cache
 def source(data, family):
     """A function that makes the design, so that our times include making it."""
-    if data != LARGE:
+    if data in FORMULAS:
         table = br.read_table(Path(os.environ["BAYESREG_REFERENCE_DIR"], "data", f"{data}.csv"))
         return lambda: br.Design.from_formula(FORMULAS[data], table)
     X, y = simulate(5000, 100, correlation=0.7)
     eta, rng = (y - y.mean()) / y.std(), np.random.default_rng(1)
+    if data == IDLE:
+        X[:, 75:] = rng.permutation(X[:, 75:])
     match family:
         case families.StudentT():
             y = y + rng.standard_t(4, len(y))
@@ -145,10 +148,9 @@ def plain_run(data, prior, family):
     return model, *best_run(data, lambda **options: pm.sample(model=model, **start, **options))
 
 
-def nuts_cost(data, prior, family):
+def nuts_cost(make_design, prior, family):
     def run(**settings):
-        design = source(data, family)()
-        return br.fit(design, prior=prior, family=family, engine=br.NUTS(**settings), seed=1)
+        return br.fit(make_design(), prior=prior, family=family, engine=br.NUTS(**settings), seed=1)
 
     run(draws=20, tune=20, chains=1, target_accept=0.8)
     fit, spent = timed(run)
@@ -161,7 +163,7 @@ def job_name(prior, family):
 
 def beside_pymc(data, prior, family, target):
     _, _, spent, ess, adaptation = plain_run(data, prior, family)
-    ours, name = nuts_cost(data, prior, family), f"PyMC, {adaptation}"
+    ours, name = nuts_cost(source(data, family), prior, family), f"PyMC, {adaptation}"
     return Result(job_name(prior, family), data, ours, name, 1e3 * spent / ess, target, UNIT)
 
 
@@ -222,7 +224,25 @@ def large_families():
 
 def large_priors():
     yield beside_pymc(LARGE, QUARTERS, GAUSSIAN, 10)
+    yield beside_pymc(IDLE, QUARTERS, GAUSSIAN, 10)
     yield beside_pymc(LARGE, priors.Lasso(), GAUSSIAN, 3)
+
+
+def varying_intercepts():
+    """The peer indexes its weights by level, and so needs no matrix of dummies."""
+    rng = np.random.default_rng(2)
+    level, x = rng.integers(300, size=5000), rng.normal(size=5000)
+    y = x + 0.5 * rng.normal(size=300)[level] + rng.normal(size=5000)
+    table = pd.DataFrame({"g": pd.Series(level).map("level {}".format), "x": x, "y": y})
+    with pm.Model() as model:
+        w = pm.Normal("w_std", 0, pm.HalfNormal("sigma_w"), shape=300)
+        eta = pm.Flat("intercept_std") + pm.Normal("slope") * x + w[level]
+        pm.Normal("y", eta, pm.HalfNormal("sigma_eps", 2), observed=y)
+    size, prior = "5,000 rows, 300 levels", priors.GroupedRidge()
+    _, spent, ess, adaptation = best_run(size, partial(pm.sample, model=model))
+    ours = nuts_cost(lambda: br.Design.from_formula("y ~ x + g", table), prior, GAUSSIAN)
+    name = f"PyMC, {adaptation}"
+    yield Result(job_name(prior, GAUSSIAN), size, ours, name, 1e3 * spent / ess, 2, UNIT)
 
 
 def large_horseshoe():
@@ -239,7 +259,7 @@ def large_horseshoe():
     except TimeoutError:
         spent, name, ess = time.perf_counter() - start, "PyMC, stopped unfinished", 4000
         sampler.abort()
-    ours = nuts_cost(LARGE, prior, GAUSSIAN)
+    ours = nuts_cost(source(LARGE, GAUSSIAN), prior, GAUSSIAN)
     yield Result(job_name(prior, GAUSSIAN), LARGE, ours, name, 1e3 * spent / ess, 3, UNIT)
 
 
@@ -261,11 +281,20 @@ def bambi():
         model = bmb.Model(formula, table, family=type(family).__name__.lower(), priors=laws)
         sample = partial(model.fit, inference_method="nutpie", tune=400)
         _, spent, ess, adaptation = best_run(data, sample, {*columns, "Intercept"})
-        ours, name = nuts_cost(data, prior, family), f"Bambi, {adaptation}"
+        ours, name = nuts_cost(source(data, family), prior, family), f"Bambi, {adaptation}"
         yield Result(job_name(prior, family), data, ours, name, 1e3 * spent / ess, target, UNIT)
 
 
-JOBS = [ridge, quadrature, small, large_families, large_priors, large_horseshoe, bambi]
+JOBS = [
+    ridge,
+    quadrature,
+    small,
+    large_families,
+    large_priors,
+    varying_intercepts,
+    large_horseshoe,
+    bambi,
+]
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")  # the warm-up runs are too short to converge

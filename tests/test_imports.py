@@ -19,6 +19,7 @@ LAYERS = [
         "engines",
         "display",
         "files",
+        "threads",
     },
     {"data"},
     {"answers"},

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
 
 from bayesreg import families
 from bayesreg.builders.coordinates import (
@@ -23,12 +22,13 @@ from bayesreg.builders.coordinates import (
     intercept_moments,
     shrunk_coordinates,
 )
+from bayesreg.builders.evidence import log_evidence, worth_integrating
 from bayesreg.builders.models import shrunk_distribution
-from bayesreg.builders.scales import Tensor, add_scales
+from bayesreg.builders.scales import Tensor, add_scales, as_data
 from bayesreg.glm.conditional import draw_coefficients
 from bayesreg.glm.problem import Problem, Values, noise_scale
 from bayesreg.glm.quadratic import Quadratic
-from bayesreg.priors import GroupedRidge, Horseshoe, Ridge
+from bayesreg.priors import GroupedRidge, Ridge
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,23 +97,19 @@ def build_compact(problem: Problem, quadratic: Quadratic) -> Compact:
     apart = problem.prior.intercept is None or (gaussian and len(problem.y) == problem.design.n)
     rotated = isinstance(problem.prior, Ridge) and q > 0 and (apart or len(quadratic.z) == q)
     with pm.Model(check_bounds=False) as model:
-        values = add_scales(problem, _hold)
+        values = add_scales(problem, as_data)
         sd = None
         if q:
             symbolic = problem
             if isinstance(problem.prior, GroupedRidge):
                 symbolic = dataclasses.replace(problem, groups=pm.Data("groups", problem.groups))
             penalty = getattr(problem.prior, "penalty", None)
-            sd = pt.as_tensor(symbolic.prior_sd(values, penalty and _hold("penalty", penalty)))
-        if gaussian and q and apart and isinstance(problem.prior, GroupedRidge | Horseshoe):
-            pm.Potential("evidence", _log_evidence(problem, quadratic, sd, values["sigma_eps"]))
+            sd = pt.as_tensor(symbolic.prior_sd(values, penalty and as_data("penalty", penalty)))
+        if gaussian and q and apart and worth_integrating(problem, quadratic):
+            pm.Potential("evidence", log_evidence(problem, quadratic, sd, values["sigma_eps"]))
         else:
             _add_joint(problem, quadratic, values, sd, rotated)
     return Compact(model, problem, quadratic, rotated)
-
-
-def _hold(name: str, value: Any) -> Tensor:
-    return pm.Data(name, np.asarray(value, dtype=float))
 
 
 def _add_joint(
@@ -136,43 +132,45 @@ def _add_joint(
         quadratic = dataclasses.replace(quadratic, cross=quadratic.cross @ V, z=quadratic.z @ U)
         if not isinstance(problem.family, families.Gaussian):
             columns = np.hstack([columns[:, :k], columns[:, k:] @ V])
-        along = Rotated(_hold("s", s), _hold("z", quadratic.z))
+        along = Rotated(as_data("s", s), as_data("z", quadratic.z))
         shrunk = place("xi_shrunk", len(s), along, sd, noise)
     elif sd is not None:
-        coordinates = shrunk_coordinates(problem, quadratic, _hold)
+        coordinates = shrunk_coordinates(problem, quadratic, as_data)
         shrunk = place("xi_shrunk", len(problem.shrunk), coordinates, sd, noise)
     if shrunk is not None:
         kind, parameters = shrunk_distribution(problem.prior, sd)
         terms.append(pm.logp(kind.dist(*parameters), shrunk).sum())
     if len(problem.free):
-        shifted, center = free_coordinates(problem, quadratic, shrunk, _hold)
+        shifted, center = free_coordinates(problem, quadratic, shrunk, as_data)
         place("xi_free", len(problem.free), shifted, center, noise)
     if problem.design.intercept:
         law = problem.prior.intercept
-        moments = intercept_moments(quadratic, law, parts, noise, _hold)
+        moments = intercept_moments(quadratic, law, parts, noise, as_data)
         intercept = place("xi_intercept", None, Shifted(), *moments)
         if law is not None:
-            mu, sigma = _hold("intercept_mu", law.mu), _hold("intercept_sigma", law.sigma)
+            mu, sigma = as_data("intercept_mu", law.mu), as_data("intercept_sigma", law.sigma)
             terms.append(-(((intercept - mu) / sigma) ** 2) / 2)
     theta = pm.Deterministic("theta", pt.concatenate(parts))
     if isinstance(problem.family, families.Gaussian):
-        rss = _hold("rss0", quadratic.rss0)
+        rss = as_data("rss0", quadratic.rss0)
         if k:
-            top = _hold("top", np.hstack([quadratic.flat, quadratic.cross]))
-            rss += pt.sum((_hold("target", quadratic.target) - top @ theta) ** 2)
+            top = as_data("top", np.hstack([quadratic.flat, quadratic.cross]))
+            rss += pt.sum((as_data("target", quadratic.target) - top @ theta) ** 2)
         if rotated:
             rss += pt.sum((along.z - along.s * shrunk) ** 2)
         elif shrunk is not None:
-            rss += pt.sum((_hold("z", quadratic.z) - _hold("root", quadratic.root) @ shrunk) ** 2)
-        terms.append(-rss / (2 * noise**2) - _hold("n", len(problem.y)) * pt.log(noise))
+            rss += pt.sum(
+                (as_data("z", quadratic.z) - as_data("root", quadratic.root) @ shrunk) ** 2
+            )
+        terms.append(-rss / (2 * noise**2) - as_data("n", len(problem.y)) * pt.log(noise))
     else:
-        eta = _hold("offset", problem.offset) + _hold("columns", columns) @ theta
+        eta = as_data("offset", problem.offset) + as_data("columns", columns) @ theta
         terms.append(_log_likelihood(problem, eta, values))
     pm.Potential("density", sum(terms))
 
 
 def _log_likelihood(problem: Problem, eta: Tensor, values: Values) -> Tensor:
-    y = _hold("y", problem.y)
+    y = as_data("y", problem.y)
     if isinstance(problem.family, families.Bernoulli):
         return pt.sum(y * eta - pt.softplus(eta))
     if isinstance(problem.family, families.Poisson):
@@ -180,59 +178,14 @@ def _log_likelihood(problem: Problem, eta: Tensor, values: Values) -> Tensor:
     if isinstance(problem.family, families.NegativeBinomial):
         counts, repeats = np.unique(problem.y, return_counts=True)
         phi = values["phi"]
-        ways = pt.gammaln(_hold("counts", counts) + phi) - pt.gammaln(phi)
+        ways = pt.gammaln(as_data("counts", counts) + phi) - pt.gammaln(phi)
         log_odds = eta - pt.log(phi)
-        return _hold("repeats", repeats) @ ways + pt.sum(
+        return as_data("repeats", repeats) @ ways + pt.sum(
             y * log_odds - (y + phi) * pt.softplus(log_odds)
         )
     nu, noise = values["nu"], values["sigma_eps"]
     squares = (y - eta) ** 2
     if problem.weights is not None:
-        squares *= _hold("weights", problem.weights)
+        squares *= as_data("weights", problem.weights)
     each = pt.gammaln((nu + 1) / 2) - pt.gammaln(nu / 2) - pt.log(nu * noise**2) / 2
     return y.size * each - (nu + 1) / 2 * pt.log1p(squares / (nu * noise**2)).sum()
-
-
-def _log_evidence(problem: Problem, quadratic: Quadratic, sd: Tensor, noise: Tensor) -> Tensor:
-    """log p(y | scales), with every coefficient integrated out: z ~ Normal(0, σε²(I + GGᵀ)).
-
-    G is `quadratic.root` with each column times its prior SD over σε.
-    """
-    log_ratio = pt.log(sd / noise)
-    ratio = pt.exp(disconnected_grad(log_ratio))
-    marginalize = _by_rows if len(quadratic.z) < len(problem.shrunk) else _by_columns
-    factor, misfit, mean, leverage = marginalize(quadratic, ratio)
-    rss = _hold("rss0", quadratic.rss0) + misfit
-    total = -pt.log(pt.diagonal(factor)).sum() - rss / (2 * noise**2)
-    total -= _hold("m", quadratic.m) * pt.log(noise)
-    # The slope by log ratio is known, and several times cheaper than differentiating a Cholesky
-    # factorisation. This term is zero, and has that slope.
-    slope = (mean / noise) ** 2 - leverage
-    total += disconnected_grad(slope) @ (log_ratio - disconnected_grad(log_ratio))
-    if (law := problem.prior.intercept) is not None:
-        level, spread = intercept_moments(quadratic, None, [], noise, _hold)
-        spread = pt.sqrt(spread**2 + _hold("intercept_sigma", law.sigma) ** 2)
-        total += pm.logp(pm.Normal.dist(_hold("intercept_mu", law.mu), spread), level)
-    return total
-
-
-def _by_rows(quadratic: Quadratic, ratio: Tensor) -> tuple[Tensor, ...]:
-    """The Cholesky factor of K = I + GGᵀ, zᵀK⁻¹z, GᵀK⁻¹z and the diagonal of GᵀK⁻¹G."""
-    G = _hold("root", quadratic.root) * ratio
-    factor = pt.linalg.cholesky(pt.eye(G.shape[0]) + G @ G.T)
-    white_z = pt.linalg.solve_triangular(factor, _hold("z", quadratic.z), lower=True)
-    white_G = pt.linalg.solve_triangular(factor, G, lower=True)
-    return factor, white_z @ white_z, white_z @ white_G, (white_G**2).sum(axis=0)
-
-
-def _by_columns(quadratic: Quadratic, ratio: Tensor) -> tuple[Tensor, ...]:
-    """The same from I + GᵀG, which has the same determinant and needs no matrix product."""
-    root, z = _hold("root", quadratic.root), _hold("z", quadratic.z)
-    identity = _hold("identity", np.eye(len(quadratic.z)))
-    gram = _hold("gram", quadratic.root.T @ quadratic.root)
-    # Transposing a symmetric matrix gives LAPACK the order that it wants, without a copy.
-    factor = pt.linalg.cholesky((identity + ratio[:, None] * gram * ratio).T)
-    inverse = pt.linalg.solve_triangular(factor, identity.T, lower=True)
-    mean = inverse @ (ratio * (z @ root)) @ inverse
-    misfit = pt.sum((z - root @ (ratio * mean)) ** 2) + mean @ mean
-    return factor, misfit, mean, 1 - (inverse**2).sum(axis=0)

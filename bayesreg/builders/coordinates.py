@@ -13,6 +13,7 @@ from pymc.logprob.transforms import Transform
 
 from bayesreg.builders.scales import Hold, Tensor
 from bayesreg.distributions import Normal
+from bayesreg.families import Gaussian
 from bayesreg.glm.problem import Problem
 from bayesreg.glm.quadratic import Quadratic
 from bayesreg.priors import GroupedRidge, Horseshoe
@@ -94,6 +95,13 @@ class Rotated(Coordinates):
         return value / sd + self.V @ (xi - along / sd) if self.wide else xi
 
 
+class Pooled(Rotated):
+    """For weights whose several prior SDs matter little beside the data: as if they were one."""
+
+    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
+        return super()._moments(sd.mean(), noise)
+
+
 @dataclass(eq=False)
 class Coupled(Coordinates):
     """For weights with prior SDs of their own: a Cholesky factor of the conditional precision."""
@@ -132,11 +140,32 @@ class Separate(Coordinates):
         return value / self._spread(sd, noise)
 
 
+def data_outweigh_prior(problem: Problem, quadratic: Quadratic) -> bool:
+    """Whether many grouped weights have priors wider than their errors, at any plausible scales.
+
+    That holds if no group's σw can be as small as the largest least-squares error in any direction.
+    """
+    prior, sizes, q = problem.prior, np.bincount(problem.groups), len(problem.shrunk)
+    usual = isinstance(prior, GroupedRidge) and prior.sigma_w is None and prior.r2 is None
+    if not usual or problem.family != Gaussian() or q - sizes.max() < 32 or quadratic.m < 2 * q:
+        return False
+    U, s, V = quadratic.spectrum
+    if not s[-1] > 1e-8 * s[0]:
+        return False
+    w = V @ (quadratic.z @ U / s)
+    error = quadratic.rss0 / (quadratic.m - q) / s[-1] ** 2
+    excess = np.maximum(np.bincount(problem.groups, w * w) / (2 * error * sizes), 1)
+    # The log of how much likelier each group's best σw is than that one.
+    return bool(np.min(sizes * (excess - 1 - np.log(excess)) / 2) > 10)
+
+
 def shrunk_coordinates(problem: Problem, quadratic: Quadratic, hold: Hold) -> Coordinates:
     root = quadratic.root
-    if not isinstance(problem.prior, GroupedRidge | Horseshoe):
+    shared = not isinstance(problem.prior, GroupedRidge | Horseshoe)
+    if shared or data_outweigh_prior(problem, quadratic):
         U, s, V = quadratic.spectrum
-        return Rotated(hold("s", s), hold("Uz", quadratic.z @ U), hold("V", V), len(s) < len(V))
+        kind = Rotated if shared else Pooled
+        return kind(hold("s", s), hold("Uz", quadratic.z @ U), hold("V", V), len(s) < len(V))
     if root.shape[1] <= MOST_COUPLED:
         return Coupled(hold("gram", root.T @ root), hold("slopes", quadratic.z @ root))
     # Only as many weights as there are rows can be pinned down by the data.

@@ -22,6 +22,10 @@ def constant(name: str, value: Any) -> Tensor:
     return pt.as_tensor(np.asarray(value, dtype=float), name=name)
 
 
+def as_data(name: str, value: Any) -> Tensor:
+    return pm.Data(name, np.asarray(value, dtype=float))
+
+
 def add_scales(problem: Problem, hold: Hold) -> dict[str, Tensor]:
     """Add the learned scales to the model in context. Return them and the fixed ones by name."""
     values: dict[str, Tensor] = {}

@@ -32,8 +32,11 @@ class Rows:
         return np.ones(self.basis.shape[0]) if self.weights is None else 1 / self.weights
 
 
-def row_blocks(n: int, width: int, *, cells: int = 1 << 17) -> Iterator[slice]:
-    """Slices of range(n) with about `cells` cells of `width` columns, and at least 256 rows."""
-    size = max(256, cells // max(width, 1))
-    for start in range(0, n, size):
-        yield slice(start, min(start + size, n))
+def row_blocks(
+    rows: int | slice, width: int, *, cells: int = 1 << 17, least: int = 256
+) -> Iterator[slice]:
+    """Slices of `rows`, a count or a run, with about `cells` cells and at least `least` rows."""
+    first, end = (rows.start, rows.stop) if isinstance(rows, slice) else (0, rows)
+    size = max(least, cells // max(width, 1))
+    for start in range(first, end, size):
+        yield slice(start, min(start + size, end))

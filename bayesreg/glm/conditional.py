@@ -4,12 +4,14 @@ Both work with K = I + GGᵀ, where G is `Quadratic.root` times the prior SDs ov
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
 from threadpoolctl import threadpool_limits
 
 from bayesreg.data.rows import row_blocks
+from bayesreg.glm.peeling import peel
 from bayesreg.glm.problem import Problem, Values
 from bayesreg.glm.quadratic import Quadratic
 
@@ -37,11 +39,8 @@ def draw_coefficients(
     w = rng.standard_normal(ratio.shape) * ratio * noise[:, None]
     misses = quadratic.z - w @ quadratic.root.T
     misses += noise[:, None] * rng.standard_normal(misses.shape)
-    # Waking BLAS's threads takes longer than each of these small factorisations.
-    with threadpool_limits(1):
-        for miss, scale in zip(misses, ratio, strict=True):
-            miss[:] = lapack.dpotrs(_factor(quadratic.root * scale), miss, lower=True)[0]
-    w += misses @ quadratic.root * ratio**2
+    peeled = peel(problem, quadratic.root)
+    w += peeled.shrunk(misses, ratio) if peeled else _shrunk(quadratic.root, misses, ratio)
     errors = noise[:, None] * rng.standard_normal((len(w), problem.n_flat))
     flat = solve_triangular(quadratic.flat, (quadratic.target - w @ quadratic.cross.T + errors).T).T
     if (law := problem.prior.intercept) is not None:
@@ -51,6 +50,15 @@ def draw_coefficients(
         center = share * quadratic.target[0] / quadratic.flat[0, 0] + (1 - share) * law.mu
         flat[:, 0] = rng.normal(center, spread * np.sqrt(share))
     return np.hstack([flat, w])
+
+
+def _shrunk(root: np.ndarray, responses: np.ndarray, ratio: np.ndarray) -> np.ndarray:
+    """As `Peeled.shrunk`, with a factor of all of K for each draw. It overwrites `responses`."""
+    # Waking BLAS's threads takes longer than each of these small factorisations.
+    with threadpool_limits(1):
+        for z, scale in zip(responses, ratio, strict=True):
+            z[:] = lapack.dpotrs(_factor(root * scale), z, lower=True)[0]
+    return responses @ root * ratio**2
 
 
 def left_out_log_density(
@@ -69,9 +77,11 @@ def left_out_log_density(
     residuals, slack = y - Q @ z, 1 - np.einsum("ij,ij->i", Q, Q)
     residuals[slack < 1e-12], slack[slack < 1e-12] = 0, 0
     noise, ratio = _scales(problem, values)
+    peeled = peel(problem, R[k:, k:])
+    lost_to_prior = peeled.lost_to_prior if peeled else partial(_lost_to_prior, R[k:, k:])
     for block in row_blocks(len(rows), len(noise), cells=1 << 21):
         some = rows[block]
-        e, d = _lost_to_prior(Q[some, k:], R[k:, k:], z[k:], ratio)
+        e, d = lost_to_prior(Q[some, k:], z[k:], ratio)
         e += residuals[some]
         d += slack[some]
         if (law := problem.prior.intercept) is not None:
@@ -85,13 +95,9 @@ def left_out_log_density(
 
 
 def _lost_to_prior(
-    U: np.ndarray, root: np.ndarray, z: np.ndarray, ratio: np.ndarray
+    root: np.ndarray, U: np.ndarray, z: np.ndarray, ratio: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """What shrinkage adds to e and d: U K⁻¹ z and the diagonal of U K⁻¹ Uᵀ, both (draws, rows)."""
-    if ratio.shape[1] <= 1:
-        rotation, s, _ = np.linalg.svd(root, full_matrices=False)
-        U, lost = U @ rotation, 1 / (1 + (s * ratio) ** 2)
-        return (lost * (z @ rotation)) @ U.T, lost @ (U * U).T
     e, d = np.empty((2, len(ratio), len(U)))
     stacked = np.asfortranarray(np.vstack([U, z]))
     for draw, scale in enumerate(ratio):

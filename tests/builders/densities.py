@@ -54,6 +54,8 @@ CASES = {
         GAUSSIAN,
         {"weights": WEIGHTS, "unpenalized": [3]},
     ),
+    "grouped, wide": (priors.GroupedRidge(GROUPS), GAUSSIAN, WIDE),
+    "horseshoe": (priors.Horseshoe(), GAUSSIAN, {}),
     "horseshoe, wide": (priors.Horseshoe(), GAUSSIAN, WIDE),
 }
 

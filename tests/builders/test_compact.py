@@ -19,7 +19,7 @@ from tests.builders.densities import (
 )
 from tests.oracles import precisions, with_ones
 
-INTEGRATED = ["grouped", "horseshoe, wide"]
+INTEGRATED = ["grouped", "grouped, wide", "horseshoe", "horseshoe, wide"]
 
 
 def compact_case(name):

@@ -9,7 +9,9 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg import families, priors
 from bayesreg.builders import build_model
+from bayesreg.builders.evidence import worth_integrating
 from bayesreg.glm.conditional import left_out_log_density
+from bayesreg.glm.laplace import working_quadratic
 from bayesreg.glm.problem import pose
 from bayesreg.sampling.chains import interpreted
 from bayesreg.sampling.repair import bridge
@@ -170,3 +172,29 @@ def test_the_horseshoe_converges_on_diabetes_and_shrinks_the_idle_weights_more(r
     assert fit.coef["bmi"] > ridge.coef["bmi"]
     assert fit.summary().loc["age", "sd"] < 0.8 * ridge.summary().loc["age", "sd"]
     assert br.compare({"horseshoe": fit, "ridge": ridge}).table["elpd_diff"].abs().max() < 3
+
+
+def four_groups(sds):
+    rng = np.random.default_rng(2)
+    X = rng.normal(size=(1000, 48)) + rng.normal(size=(1000, 1))
+    y = X @ (rng.normal(size=48) * np.repeat(sds, 12)) + rng.normal(size=1000)
+    return br.Design.from_arrays(X, y), {str(j): range(12 * j, 12 * j + 12) for j in range(4)}
+
+
+@pytest.mark.parametrize(("last", "integrated"), [(0.4, False), (0, True)], ids=["firm", "idle"])
+def test_grouped_weights_are_integrated_out_unless_the_data_outweigh_every_prior(last, integrated):
+    design, groups = four_groups([0.4, 1, 5, last])
+    problem = pose(design, priors.GroupedRidge(groups))
+    assert worth_integrating(problem, working_quadratic(problem)) is integrated
+
+
+def test_grouped_weights_sampled_with_their_scales_are_those_integrated_out():
+    design, groups = four_groups([0.4, 1, 5, 0.4])
+    joint = br.fit(design, prior=priors.GroupedRidge(groups), seed=1)
+    # A prior on R² that is given, even the default one, is never assumed to be wide.
+    apart = br.fit(design, prior=priors.GroupedRidge(groups, r2=priors.Beta(1, 1)), seed=2)
+    assert_converged(joint)
+    first, second = (fit.idata["posterior"].dataset for fit in (joint, apart))
+    for name in ("sigma_w", "w_std"):
+        gaps = (first[name] - second[name]).to_numpy()
+        assert max(errors_off(gap, 0) for gap in np.moveaxis(gaps, -1, 0)) < 4
