@@ -134,11 +134,10 @@ def _missing(values: pd.Series) -> np.ndarray:
 
 
 def all_finite(values: np.ndarray) -> bool:
-    """One pass of BLAS and no temporary, unless the sum of squares overflows."""
+    """One pass and no temporary, unless the sum overflows. BLAS would leave a thread spinning."""
     if values.flags.forc:
-        flat = values.ravel(order="K")
         with np.errstate(all="ignore"):
-            if np.isfinite(flat @ flat):
+            if np.isfinite(np.einsum("i->", values.ravel(order="K"))):
                 return True
     return bool(np.isfinite(values).all())
 

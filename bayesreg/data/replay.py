@@ -18,7 +18,7 @@ from bayesreg.errors import InputError, warn
 if TYPE_CHECKING:
     from bayesreg.data.design import Design
 
-_MOST_ROWS = 1 << 15
+_MOST_ROWS = 1 << 18
 _MOST_CELLS = 1 << 22
 
 

@@ -55,7 +55,8 @@ class Scaling:
         """`apply(basis) @ matrix` for a (p, k) matrix, without making a sparse basis dense."""
         matrix = self.factor[:, None] * matrix
         basis, remainder = self._shifted(basis)
-        result = basis @ matrix
+        # With few columns, NumPy's loops over the result are far faster along the rows.
+        result = (matrix.T @ basis.T).T if isinstance(basis, np.ndarray) else basis @ matrix
         result -= remainder @ matrix
         return result
 
@@ -121,7 +122,7 @@ def column_moments(
     error = np.zeros(p)
     if isinstance(basis, np.ndarray):
         sums = np.zeros((p, p) if products else p)
-        blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products)))
+        blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products), least=8))
         buffer = np.empty_like(basis[blocks[0]])
         for rows in blocks:
             block = np.subtract(basis[rows], center, out=buffer[: rows.stop - rows.start])

@@ -1,6 +1,5 @@
 """The posterior of linear functions of the coefficients: a mixture over the scales' nodes."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,8 +8,9 @@ import numpy as np
 from bayesreg.data.rows import row_blocks
 from bayesreg.distributions import Normal
 from bayesreg.exact.quadrature import log_sum_exp
+from bayesreg.exact.quantiles import mixture_quantiles
 from bayesreg.exact.scales import Nodes, ScalePosterior
-from bayesreg.exact.student import cdf, log_density, mixture_quantiles
+from bayesreg.exact.student import cdf, log_density
 from bayesreg.linear.directions import Functionals
 from bayesreg.linear.spectrum import Spectrum
 
@@ -111,22 +111,19 @@ class Mixture:
         self,
         loc: np.ndarray,
         variance: np.ndarray,
-        probabilities: Sequence[float],
+        probabilities: tuple[float, ...],
         noise: np.ndarray | None,
     ) -> np.ndarray:
         """From `components`: a row of SDs, then rows of quantiles less the mean.
 
         With `noise` they are those of a new observation, whose noise variance is σε²·noise.
+        `variance` is overwritten.
         """
         weights = self.nodes.weights
-        variance = variance + (
-            1e-300 if noise is None else self.nodes.variance.reshape(-1, 1) * noise
-        )
+        variance += 1e-300 if noise is None else self.nodes.variance.reshape(-1, 1) * noise
         sd = np.sqrt(weights @ (loc * loc) + self._inflation * (weights @ variance))
-        scale = np.sqrt(variance, out=variance)
-        return np.array(
-            [sd, *mixture_quantiles(weights, loc, scale, self.nodes.dof, probabilities)]
-        )
+        quantiles = mixture_quantiles(weights, loc, variance, self.nodes.dof, probabilities)
+        return np.concatenate([sd[None], quantiles])
 
     def _standardised(
         self, f: Functionals, noise: np.ndarray, values: np.ndarray
@@ -159,7 +156,7 @@ class Describer:
 
     MOST_NODES = 40
 
-    def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: Sequence[float]):
+    def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: tuple[float, ...]):
         self._scales, self._full, self._probabilities = scales, full, probabilities
         self._size, self._checked_to = 0, -1.0
         self._rule = full
@@ -175,9 +172,9 @@ class Describer:
         width = max(f.scores.shape[1] // 8, len(self._rule.nodes.weights))
         parts = [
             self._describe_block(f[block], None if noise is None else noise[block])
-            for block in row_blocks(len(f.level), width, cells=1 << 15)
+            for block in row_blocks(len(f.level), width, cells=1 << 18)
         ]
-        return np.concatenate(parts, axis=1)
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def _describe_block(self, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
         loc, variance = self._checked(f, noise)

@@ -15,6 +15,7 @@ from bayesreg.exact.quadrature import DEPTH, log_sum_exp
 from bayesreg.exact.scales import Nodes, ScalePosterior
 from bayesreg.exact.student import log_density, log_peak
 from bayesreg.linear.decomposition import Decomposition, TrainingBlock
+from bayesreg.threads import in_threads
 
 
 def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[str, Pointwise]:
@@ -22,8 +23,13 @@ def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[s
     model, design = scales.model, decomposition.design
     rule = RowRule.of(scales)
     loo, lppd, p_waic = values = np.empty((3, design.n))
-    for block in decomposition.blocks(rule.nodes.variance.size):
-        values[:, block.rows] = rule.evaluate(block)
+    nodes = rule.nodes.variance.size
+
+    def fill(thread: int, run: slice) -> None:
+        for block in decomposition.blocks(nodes, run):
+            values[:, block.rows] = rule.evaluate(block)
+
+    in_threads(fill, design.n, least=max((1 << 20) // nodes, 4 * design.p))
     for row in np.flatnonzero(np.isnan(loo)):
         loo[row] = refitted_loo(decomposition, scales, int(row))
     return as_pointwise(model, loo, lppd, p_waic, design.index[np.isnan(loo)])

@@ -1,7 +1,7 @@
 """The exact engine's answers, in the form that `Fit` takes from either engine."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import SUMMARY_COLUMNS, PlugIn, Pointwise
+from bayesreg.answers import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
 from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows, row_blocks
 from bayesreg.distributions import ScaleDistribution
@@ -26,6 +26,7 @@ from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.directions import Functionals
 from bayesreg.priors import Prior
+from bayesreg.threads import MOST_THREADS, in_threads
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -42,7 +43,9 @@ class ExactPosterior:
     family: Gaussian
     engine: Engine
     seed: int
-    _describers: dict[float, list[Describer]] = field(default_factory=dict, init=False, repr=False)
+    _describers: dict[float, list[list[Describer]]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return ExactPosterior, (self.design, self.prior, self.family, self.engine, self.seed)
@@ -82,7 +85,7 @@ class ExactPosterior:
 
     def summary(self, prob: float) -> pd.DataFrame:
         levels = np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
-        describe, parts = Describer(self.scales, self.mixture, levels.tolist()), []
+        describe, parts = Describer(self.scales, self.mixture, tuple(levels.tolist())), []
         for terms in self.decomposition.coefficient_blocks():
             mean = self.mixture.mean(terms)
             described = describe(terms)
@@ -178,38 +181,50 @@ class ExactPosterior:
             return math.nan
         return self.scales.log_integral + self.model.constant
 
-    def _blocks(self, rows: Rows, width: int, cells: int) -> Iterator[tuple[slice, Functionals]]:
+    def _by_rows(
+        self, rows: Rows, width: int, fill: Callable[[int, slice, Functionals], None]
+    ) -> None:
+        """Call `fill` with a thread's number and each block, of about `width` numbers a row."""
         n, p = rows.basis.shape
         if not isinstance(rows.basis, np.ndarray):
             p = len(self.model.spectrum.coordinates)
-        for block in row_blocks(n, max(p, width), cells=cells):
-            yield block, self.decomposition.at(rows.basis[block])
+        width = max(p, width)
+
+        def work(thread: int, run: slice) -> None:
+            for block in row_blocks(run, width, cells=1 << 20):
+                fill(thread, block, self.decomposition.at(rows.basis[block]))
+
+        in_threads(work, n, least=max(256, (1 << 17) // width))
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
         if prob not in self._describers:
-            levels = [(1 - prob) / 2, (1 + prob) / 2]
+            levels = (1 - prob) / 2, (1 + prob) / 2
             # Noise hides most of what the scales do, so a new observation needs fewer nodes.
             self._describers[prob] = [
-                Describer(self.scales, self.mixture, levels) for _ in range(2)
+                [Describer(self.scales, self.mixture, levels) for _ in range(2)]
+                for _ in range(MOST_THREADS)
             ]
-        of_mean, of_observation = self._describers[prob]
         noise = rows.noise
-        mean, described = np.empty(len(noise)), np.empty((6, len(noise)))
-        for block, f in self._blocks(rows, 16, 1 << 19):
-            mean[block] = self.mixture.mean(f)
-            described[:3, block], described[3:, block] = of_mean(f), of_observation(f, noise[block])
-        if rows.offset is not None:
-            mean += rows.offset
-        _, mean_lower, mean_upper, sd, lower, upper = described
-        finite = self.model.finite
-        return {
-            "mean": mean if finite(lambda dt, dw: dt) else mean * np.nan,
-            "mean_lower": mean + mean_lower,
-            "mean_upper": mean + mean_upper,
-            "sd": sd if finite(lambda dt, dw: 2 * dt) else np.full_like(sd, np.inf),
-            "lower": mean + lower,
-            "upper": mean + upper,
-        }
+        table = np.empty((len(PREDICTION_COLUMNS), len(noise)))
+
+        def fill(thread: int, block: slice, f: Functionals) -> None:
+            of_mean, of_observation = self._describers[prob][thread]
+            _ = f.squares  # once for both
+            table[0, block] = mean = self.mixture.mean(f) + (
+                0.0 if rows.offset is None else rows.offset[block]
+            )
+            np.add(mean, of_mean(f)[1:], out=table[1:3, block])
+            described = of_observation(f, noise[block])
+            table[3, block] = described[0]
+            np.add(mean, described[1:], out=table[4:, block])
+
+        self._by_rows(rows, 16, fill)
+        columns = dict(zip(PREDICTION_COLUMNS, table, strict=True))
+        if not self.model.finite(lambda dt, dw: dt):
+            columns["mean"][:] = np.nan
+        if not self.model.finite(lambda dt, dw: 2 * dt):
+            columns["sd"][:] = np.inf
+        return columns
 
     def log_predictive(self, rows: Rows) -> np.ndarray:
         assert rows.y is not None
@@ -223,8 +238,11 @@ class ExactPosterior:
     ) -> np.ndarray:
         noise, result = rows.noise, np.empty(len(values))
         values = values if rows.offset is None else values - rows.offset
-        for block, f in self._blocks(rows, len(self.mixture.nodes.weights), 1 << 17):
+
+        def fill(thread: int, block: slice, f: Functionals) -> None:
             result[block] = function(f, noise[block], values[block])
+
+        self._by_rows(rows, 4 * len(self.mixture.nodes.weights), fill)
         return result
 
     @cached_property

@@ -177,12 +177,12 @@ class Decomposition(Directions):
             slack[which] = np.where(direct > noise, direct, 0)
         return slack
 
-    def blocks(self, width: int = 0) -> Iterator[TrainingBlock]:
-        """The training rows, in blocks that stay in cache beside `width` numbers a row."""
+    def blocks(self, width: int = 0, run: slice | None = None) -> Iterator[TrainingBlock]:
+        """All rows, or a `run`, in blocks that stay in cache beside `width` numbers a row."""
         spectrum = self.spectrum
         y = self.centred(self.response[:, None])[1][:, 0]
         p = len(spectrum.coordinates)
-        for rows in row_blocks(self.design.n, max(p, width), cells=max(1 << 17, p * p)):
+        for rows in row_blocks(run or self.design.n, max(p, width), cells=max(1 << 17, p * p)):
             U = self.U(rows)
             slack = self.slack(rows, U)
             residuals = (y[rows] - U @ spectrum.coordinates) * ((slack > 0) & (spectrum.rss0 > 0))

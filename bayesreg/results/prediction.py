@@ -1,6 +1,7 @@
 """Predictions and test scores on a user's new rows, from any posterior."""
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -27,14 +28,16 @@ def by_row(
     """A table with a row for each row given, and NaN in those that have a gap."""
     parts, indexes = [], []
     for rows in chunks:
-        part = np.asarray(compute(rows)) if rows.basis.shape[0] else np.empty((len(columns), 0))
-        if part.shape[1] < len(rows.index):
+        part: Any = compute(rows) if rows.basis.shape[0] else np.empty((len(columns), 0))
+        if rows.basis.shape[0] < len(rows.index):
             part, values = np.full((len(columns), len(rows.index)), np.nan), part
             part[:, rows.complete] = values
         parts.append(part)
         indexes.append(rows.index)
-    values = np.concatenate(parts, axis=1).T
-    return pd.DataFrame(values, indexes[0].append(indexes[1:]), list(columns), copy=False)
+    table = np.empty((len(columns), sum(map(len, indexes))))
+    for column, *pieces in zip(table, *parts, strict=True):
+        np.concatenate(pieces, out=column)
+    return pd.DataFrame(table.T, indexes[0].append(indexes[1:]), list(columns), copy=False)
 
 
 def predictions(posterior: Posterior, chunks: Iterable[Rows], prob: float) -> pd.DataFrame:

@@ -198,8 +198,8 @@ def test_a_numeric_level_is_recognised_as_a_float_or_as_text():
 
 def test_new_rows_come_in_order_in_chunks_with_one_warning_for_all_gaps():
     design = Design.from_formula("log(y) ~ poly(x, 2) * g", TABLE)
-    new = pd.concat([with_gaps(TABLE, x=1, g=2, y=3)] * 3_000, ignore_index=True)
-    with pytest.warns(BayesregWarning, match="9,000 of 72,000 new rows") as caught:
+    new = pd.concat([with_gaps(TABLE, x=1, g=2, y=3)] * 12_000, ignore_index=True)
+    with pytest.warns(BayesregWarning, match="36,000 of 288,000 new rows") as caught:
         chunks = list(design.new_rows(new, labelled=True))
     assert len(caught) == 1 < len(chunks)
     assert np.concatenate([rows.index for rows in chunks]).tolist() == new.index.tolist()

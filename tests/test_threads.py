@@ -1,0 +1,47 @@
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import bayesreg as br
+from bayesreg.threads import in_threads
+
+
+def blas_threads():
+    return [library["num_threads"] for library in threadpool_info()]
+
+
+def test_the_runs_cover_every_row_once_and_in_order():
+    with threadpool_limits(3):
+        runs = in_threads(lambda thread, run: range(100)[run], 100, least=10)
+    assert len(runs) == 3
+    assert [row for run in runs for row in run] == list(range(100))
+
+
+def test_a_limit_on_blas_is_a_limit_on_these_threads():
+    with threadpool_limits(1):
+        assert in_threads(lambda thread, run: run, 100, least=10) == [slice(0, 100)]
+
+
+def test_an_error_in_a_thread_is_raised_and_blas_gets_its_threads_back():
+    with threadpool_limits(2):
+        before = blas_threads()
+        with pytest.raises(ZeroDivisionError):
+            in_threads(lambda thread, run: 1 / thread, 100, least=10)
+        assert blas_threads() == before
+
+
+@pytest.mark.parametrize("n", [40, 2000])
+def test_rows_shared_among_threads_get_what_they_get_a_few_at_a_time(n):
+    rng = np.random.default_rng(n)
+    X = rng.normal(size=(n + 40_000, 4))
+    y, offset = X @ [1, -0.5, 0.2, 0] + rng.normal(size=len(X)), rng.normal(size=len(X))
+    fit = br.fit(br.Design.from_arrays(X[:n], y[:n] + offset[:n], offset=offset[:n]))
+    few = np.arange(0, len(X), 997)
+    with threadpool_limits(2):
+        together, scores = fit.predict(X, offset=offset), fit.score_rows((X, y), offset=offset)
+    np.testing.assert_allclose(
+        together.iloc[few], fit.predict(X[few], offset=offset[few]), rtol=0, atol=2e-7
+    )
+    np.testing.assert_allclose(
+        scores.iloc[few], fit.score_rows((X[few], y[few]), offset=offset[few]), atol=1e-10
+    )
