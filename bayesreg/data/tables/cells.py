@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -40,6 +41,9 @@ class Cells:
 
         def tidy_column(name: str) -> pa.Array:
             found = _distinct(columns[name])
+            codes = np.frombuffer(found.buffers()[2] or b"", np.int8)
+            if codes.min(initial=127) > ord(" "):  # no space, and nothing beyond ASCII
+                return found
             if not (tidied := _tidy(found)).equals(found):
                 columns[name] = _tidy(columns[name])
             return tidied

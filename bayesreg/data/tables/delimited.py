@@ -18,6 +18,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv as arrow_csv
 
+from bayesreg.data.rows import row_blocks
 from bayesreg.data.tables.cells import TAIL_ROWS, Cells, in_runs
 from bayesreg.data.tables.dialects import Dialect, find_dialect, lines_of
 from bayesreg.data.tables.gaps import GAPS
@@ -28,6 +29,7 @@ from bayesreg.data.tables.options import Options
 from bayesreg.data.tables.ragged import even_rows
 from bayesreg.data.tables.sources import Source
 from bayesreg.errors import InputError
+from bayesreg.threads import in_threads
 
 _BLOCK_BYTES = 1 << 20
 _PLAIN = re.compile(r"-?[0-9]+(?P<fraction>[.,][0-9]+)?(?:[eE][-+]?[0-9]+)?")
@@ -155,19 +157,24 @@ class _Body:
         content = self.source.content
         if isinstance(content, Path) or self.dialect.encoding not in ("utf-8", "cp1252"):
             return True
-        data = np.frombuffer(content, np.uint8)
-        for start in range(0, len(data), 1 << 17):
-            block = data[start : start + (1 << 17) + 2]
-            before, after = block[:-2], block[2:]
-            opens = before <= ord('"')  # line ends, tabs and spaces too
-            opens |= before == ord(self.dialect.separator)
-            opens &= block[1:-1] == ord("0")
-            opens &= after >= ord("0")
-            if self.dialect.separator > "9":
-                opens &= after != ord(self.dialect.separator)
-            if opens.any():
-                return True
-        return False
+        data, separator = np.frombuffer(content, np.uint8), ord(self.dialect.separator)
+        starts = [separator, *b'\n\r\t "']
+
+        def scan(thread: int, run: slice) -> bool:
+            for part in row_blocks(run, 1, cells=1 << 19):
+                block = data[part.start : part.stop + 2]
+                before, after = block[:-2], block[2:]
+                opens = before <= ord(",")
+                if separator > ord(","):
+                    opens |= before == separator
+                    opens &= after != separator
+                opens &= block[1:-1] == ord("0")
+                opens &= after >= ord("0")
+                if opens.any() and np.isin(before[opens], starts).any():
+                    return True
+            return False
+
+        return any(in_threads(scan, len(data), least=1 << 22))
 
     def _arrow_batches(self, types: dict[str, pa.DataType]) -> Iterator[pa.RecordBatch]:
         longest = max(map(len, self.dialect.lines))
