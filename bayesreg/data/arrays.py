@@ -144,7 +144,7 @@ class GivenResponse:
         elif isinstance(y, pd.Series | pd.Categorical) and y.dtype.kind not in "fiuc":
             self.values = pd.Series(y).array
         elif _is_labels(y):
-            self.values = pd.Series(list(y)).array
+            self.values = pd.Series(y if getattr(y, "dtype", None) == np.bool_ else list(y)).array
         else:
             self.values = as_matrix(y.toarray() if is_sparse(y) else y, "y")
             self.names = numbered("y", self.values.shape[1]) if np.ndim(y) == 2 else None

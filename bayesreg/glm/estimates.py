@@ -13,7 +13,7 @@ from bayesreg.answers import PlugIn
 from bayesreg.data.design import Design
 from bayesreg.display import Displayed, Part
 from bayesreg.families import Family
-from bayesreg.glm.laplace import REACH, approximate, coefficient_mode, marginal_mode
+from bayesreg.glm.laplace import REACH, approximate, coefficient_mode, first_guess, marginal_mode
 from bayesreg.glm.likelihoods import likelihood
 from bayesreg.glm.problem import Problem, Values, noise_scale, pose
 from bayesreg.priors import Lasso, Prior, Ridge
@@ -103,6 +103,9 @@ class Estimate(Displayed):
 
 def mode_estimate(problem: Problem) -> Estimate:
     """The mode of the coefficients, at the marginal mode of any scales that are learned."""
+    if not problem.learned:
+        theta, values = first_guess(problem)
+        return Estimate(problem, values, _refit(problem, values, theta))
     mode = marginal_mode(problem)
     return Estimate(problem, mode.values, _refit(problem, mode.values, mode.theta), mode.unbounded)
 

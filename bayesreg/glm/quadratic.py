@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg
 
+from bayesreg.data.rows import row_blocks
 from bayesreg.data.summaries.roots import cholesky_root
 from bayesreg.errors import InputError
 from bayesreg.glm.problem import Problem
@@ -79,19 +80,26 @@ def least_squares(
 
     `intercept_row` adds the term precision·(value − intercept)², given as (precision, value).
     """
-    matrix = np.column_stack([problem.columns, response])
-    if precision is not None:
-        matrix *= np.sqrt(precision)[:, None]
+    n, width = len(response), problem.columns.shape[1] + 1
+    extra = np.zeros((int(intercept_row is not None), width))
     if intercept_row is not None:
-        row = np.zeros(matrix.shape[1])
-        row[0], row[-1] = 1, intercept_row[1]
-        matrix = np.vstack([matrix, np.sqrt(intercept_row[0]) * row])
-    n, k = len(matrix), problem.n_flat
-    R = cholesky_root(matrix.T @ matrix) if n > max(1000, matrix.shape[1]) else None
-    if R is None or len(R) < matrix.shape[1]:
-        R = np.linalg.qr(matrix, mode="r")
+        extra[0, 0], extra[0, -1] = np.sqrt(intercept_row[0]) * np.array([1, intercept_row[1]])
+
+    def weighted(rows: slice) -> np.ndarray:
+        block = np.column_stack([problem.columns[rows], response[rows]])
+        if precision is not None:
+            block *= np.sqrt(precision[rows, None])
+        return block
+
+    R = None
+    if n > max(1000, width):
+        blocks = map(weighted, row_blocks(n, width, cells=max(1 << 16, 4 * width**2)))
+        R = cholesky_root(sum((block.T @ block for block in blocks), extra.T @ extra))
+    if R is None or len(R) < width:
+        R = np.linalg.qr(np.vstack([weighted(slice(None)), extra]), mode="r")
+    n, k = n + len(extra), problem.n_flat
     _require_identified(problem, R[:k, :k])
-    end = min(n, matrix.shape[1] - 1)
+    end = min(n, width - 1)
     rss0 = float(np.sum(R[end:, -1] ** 2))
     return Quadratic(R[:k, :k], R[:k, k:-1], R[:k, -1], R[k:end, k:-1], R[k:end, -1], rss0, n - k)
 
