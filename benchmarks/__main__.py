@@ -20,6 +20,7 @@ TOPICS = {
     "streaming": "Tables larger than memory",
     "commands": "The command line",
     "others": "Other functions",
+    "growth": "Growth: the worst of 25 functions",
 }
 PAGE, MARK = ROOT / "docs" / "speed.md", "## Figures\n"
 HEADER = (

@@ -11,7 +11,7 @@ import pandas as pd
 from sklearn.linear_model import BayesianRidge
 
 import bayesreg as br
-from benchmarks.harness import ROOT, Result, main, seconds, simulate
+from benchmarks.harness import DIABETES, Result, main, seconds, simulate, table_of
 
 SIZES = [(30, 2), (442, 10), (4420, 10)]
 FORMULA = ("--formula", "y ~ .")
@@ -68,8 +68,7 @@ def _command(*arguments, **options):
 
 
 def _table(n, p):
-    X, y = simulate(n, p)
-    return pd.DataFrame(X).add_prefix("x").assign(y=y)
+    return table_of(*simulate(n, p))
 
 
 @contextmanager
@@ -83,7 +82,7 @@ def _folder_with(table):
 def start():
     peer = _python("-c", "import pandas", budget=1)
     yield Result("bayesreg --help", "", _command("--help", budget=1), "import pandas", peer)
-    with _folder_with(pd.read_csv(ROOT / "analyses" / "data" / "diabetes.csv")) as size:
+    with _folder_with(pd.read_csv(DIABETES)) as size:
         ours = _command("fit", "t.csv", *FORMULA, budget=2)
         peer = _python("-c", "import pandas, formulaic, xarray, scipy.linalg", budget=2)
         name = "import pandas, formulaic, xarray, scipy.linalg"

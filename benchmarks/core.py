@@ -1,6 +1,5 @@
 """The closed forms and the exact engine, from raw arrays, beside their peers and the floor."""
 
-import tracemalloc
 import warnings
 
 import numpy as np
@@ -11,10 +10,9 @@ from scipy import sparse
 from sklearn.linear_model import BayesianRidge, LinearRegression, Ridge, RidgeCV
 
 import bayesreg as br
-from benchmarks.harness import Result, main, seconds, simulate
+from benchmarks.harness import PENALTIES, Result, main, peak_bytes, seconds, simulate
 
 SIZES = [(10_000, 100), (200_000, 100), (20_000, 1000), (500, 10_000)]
-PENALTIES = np.geomspace(1e-2, 1e6, 50)
 arrays = br.Design.from_arrays
 
 
@@ -138,7 +136,7 @@ def floor_at(X, y, size):
 
 
 def predict():
-    for n, p in ((442, 10), (10_000, 10), (10_000, 100)):
+    for n, p in ((442, 10), (10_000, 10), (1000, 20), (2000, 50), (10_000, 100)):
         X, y = simulate(n + 1_000_000, p)
         yield predict_result(X[:n], y[:n], X[n:])
 
@@ -152,10 +150,7 @@ def predict_result(X, y, new):
 
 def memory():
     X, y = simulate(200_000, 100)
-    tracemalloc.start()
-    br.fit(arrays(X, y)).criteria()
-    peak = (tracemalloc.get_traced_memory()[1] + X.nbytes) / 1e6
-    tracemalloc.stop()
+    peak = (peak_bytes(lambda: br.fit(arrays(X, y)).criteria()) + X.nbytes) / 1e6
     job = "Peak memory of `fit` with LOO, X included"
     yield Result(job, "200,000×100", peak, "three times X", 3 * X.nbytes / 1e6, 1, "MB")
 

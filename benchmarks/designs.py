@@ -8,7 +8,7 @@ import pandas as pd
 import patsy
 
 import bayesreg as br
-from benchmarks.harness import ROOT, Result, main, seconds, simulate
+from benchmarks.harness import DIABETES, Result, main, seconds, simulate, table_of
 
 
 def beside_peers(job, right, table, *, dot=False):
@@ -24,12 +24,10 @@ def beside_peers(job, right, table, *, dot=False):
 
 
 def formulas():
-    diabetes = pd.read_csv(ROOT / "analyses" / "data" / "diabetes.csv")
+    diabetes = pd.read_csv(DIABETES)
     yield beside_peers("Design of `y ~ .`", ".", diabetes, dot=True)
     for n, p in [(60, 400), (100_000, 50)]:
-        X, y = simulate(n, p)
-        table = pd.DataFrame(X).add_prefix("x").assign(y=y)
-        yield beside_peers("Design of `y ~ .`", ".", table, dot=True)
+        yield beside_peers("Design of `y ~ .`", ".", table_of(*simulate(n, p)), dot=True)
     rng = np.random.default_rng(0)
     for n in (1_000, 100_000):
         X, y = simulate(n, 2)

@@ -1,20 +1,24 @@
 """Timing, shared inputs and the row that every benchmark yields.
 
-A benchmark module lists its jobs, each a function that yields `Result`s, and ends with
-`main(JOBS)`. `python -m benchmarks.TOPIC [JOB ...]` runs some or all of them.
+A benchmark module lists its jobs, each a function that yields `Result`s, and passes them
+to `main`. `python -m benchmarks.TOPIC [JOB ...]` runs some or all of them.
 """
 
 import json
 import sys
 import time
+import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 ROOT = Path(__file__).parent.parent
 OUTPUT = ROOT / "benchmarks" / "output"
+DIABETES = ROOT / "analyses" / "data" / "diabetes.csv"
+PENALTIES = np.geomspace(1e-2, 1e6, 50)
 
 
 @dataclass(frozen=True)
@@ -60,6 +64,16 @@ def seconds(call: Callable[[], object], *, budget: float = 1.0, most: int = 50) 
     return min(times)
 
 
+def peak_bytes(call: Callable[[], object]) -> int:
+    """The most memory that Python and NumPy held at once for the call."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def simulate(n: int, p: int, *, correlation: float = 0.3, seed: int = 0):
     """Equicorrelated columns in assorted units, and a response with R² near one half."""
     rng = np.random.default_rng(seed)
@@ -72,6 +86,10 @@ def simulate(n: int, p: int, *, correlation: float = 0.3, seed: int = 0):
     return X, y
 
 
+def table_of(X: np.ndarray, y: np.ndarray) -> pd.DataFrame:
+    return pd.DataFrame(X).add_prefix("x").assign(y=y)
+
+
 def main(jobs: Sequence[Callable[[], Iterable[Result]]]) -> None:
     """Run the jobs named on the command line, or all; print their rows and keep them as JSON."""
     OUTPUT.mkdir(exist_ok=True)
@@ -79,6 +97,9 @@ def main(jobs: Sequence[Callable[[], Iterable[Result]]]) -> None:
     names = [job.__name__ for job in jobs]
     if unknown := set(sys.argv[1:]) - set(names):
         sys.exit(f"No job called {', '.join(sorted(unknown))}. Jobs: {', '.join(names)}")
+    for stale in OUTPUT.glob(f"{topic}.*.json"):
+        if stale.suffixes[0][1:] not in names:
+            stale.unlink()
     for job in jobs:
         if job.__name__ in (sys.argv[1:] or names):
             results = []

@@ -4,14 +4,13 @@ Ours gives SDs and the penalty's interval too, unless a row says "means". The pe
 20 penalties. Every timing starts from the arrays.
 """
 
-import tracemalloc
 from dataclasses import dataclass
 
 import numpy as np
 from sklearn.linear_model import RidgeCV
 
 import bayesreg as br
-from benchmarks.harness import Result, main, seconds, simulate
+from benchmarks.harness import Result, main, peak_bytes, seconds, simulate
 
 TEST_ROWS = 500
 
@@ -99,13 +98,9 @@ def large():
 
 def memory():
     """The peak beyond the arrays given. Ours includes the design's copy of them, and the SDs."""
-    case, peaks = problem(2_000, 200, 4_000), []
+    case = problem(2_000, 200, 4_000)
     case.ours()
-    for call in (case.ours, case.ridge_cv):
-        tracemalloc.start()
-        call()
-        peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
-        tracemalloc.stop()
+    peaks = [peak_bytes(call) / 1e6 for call in (case.ours, case.ridge_cv)]
     yield Result("fit_many: memory", case.size, peaks[0], "RidgeCV", peaks[1], unit="MB")
 
 

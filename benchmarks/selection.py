@@ -4,7 +4,6 @@ import logging
 import warnings
 
 import numpy as np
-import pandas as pd
 import statsmodels.formula.api as smf
 from sklearn import model_selection as peer
 from sklearn.feature_selection import SequentialFeatureSelector
@@ -13,16 +12,11 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, SplineTransformer, StandardScaler
 
 import bayesreg as br
-from benchmarks.harness import Result, main, seconds, simulate
+from benchmarks.harness import PENALTIES, Result, main, seconds, simulate, table_of
 
 SIZES = [(50, 5), (1000, 20), (10_000, 50)]
-PENALTIES = np.geomspace(1e-2, 1e6, 50)
 MSE = {"scoring": "neg_mean_squared_error"}
 arrays = br.Design.from_arrays
-
-
-def table_of(X, y):
-    return pd.DataFrame(X).add_prefix("x").assign(y=y)
 
 
 def nested_formulas(p):

@@ -16,7 +16,7 @@ import pyarrow.parquet
 from threadpoolctl import threadpool_limits
 
 import bayesreg as br
-from benchmarks.harness import Result, main, seconds, simulate
+from benchmarks.harness import Result, main, seconds, simulate, table_of
 
 COLUMNS, FILE_ROWS = 50, 1_000_000
 
@@ -44,14 +44,14 @@ print(time.perf_counter() - start, peak / (1e9 if sys.platform == 'darwin' else 
 """
 
 
-def table_of(rows: int, dtype=np.float64) -> pd.DataFrame:
+def rows_of(rows: int, dtype=np.float64) -> pd.DataFrame:
     X, y = simulate(rows, COLUMNS)
-    return pd.DataFrame(X.astype(dtype)).add_prefix("x").assign(y=y)
+    return table_of(X.astype(dtype), y)
 
 
 def write_files(folder: str, count: int) -> list[str]:
     """A million rows each, in single precision. Every file has the same X, and noise of its own."""
-    table, rng = table_of(FILE_ROWS, np.float32), np.random.default_rng(1)
+    table, rng = rows_of(FILE_ROWS, np.float32), np.random.default_rng(1)
     paths = [f"{folder}/part-{k}.parquet" for k in range(count)]
     for path in paths:
         part = table.assign(y=table["y"] + rng.standard_normal(FILE_ROWS))
@@ -102,7 +102,7 @@ def chunk_and_merge():
     from bayesreg.data.summaries.summary import Summary
     from bayesreg.streaming.criteria import Judge
 
-    table, size, threads = table_of(100_000), "100,000×50", pa.cpu_count()
+    table, size, threads = rows_of(100_000), "100,000×50", pa.cpu_count()
     fit = br.fit_stream("y ~ .", table, criteria=False)
     summary, judge = fit.design.summary, Judge.of(fit.posterior)
     other = br.summarize("y ~ .", table.iloc[::-1] + 1)

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pyarrow import csv
 
 import bayesreg as br
-from benchmarks.harness import ROOT, Result, main, seconds, simulate
+from benchmarks.harness import DIABETES, Result, main, seconds, simulate
 
 
 def _beside_pyarrow(job, columns, **writing):
@@ -56,8 +56,7 @@ def wide():
 
 
 def small():
-    path = ROOT / "analyses" / "data" / "diabetes.csv"
-    ours, peer = seconds(lambda: br.read_table(path)), seconds(lambda: pd.read_csv(path))
+    ours, peer = seconds(lambda: br.read_table(DIABETES)), seconds(lambda: pd.read_csv(DIABETES))
     yield Result("read a small CSV", "442 × 11", ours, "pandas", peer)
 
 

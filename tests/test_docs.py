@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import bayesreg as br
+from tests.rigs import DIABETES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,8 +23,8 @@ def blocks(page):
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
-    shutil.copy(ROOT / "analyses" / "data" / "diabetes.csv", tmp_path)
-    shutil.copytree(ROOT / "analyses" / "data", tmp_path / "analyses" / "data")
+    shutil.copy(DIABETES, tmp_path)
+    shutil.copytree(DIABETES.parent, tmp_path / "analyses" / "data")
     shutil.copytree(ROOT / "models", tmp_path / "models")
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "example"}

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -45,3 +46,11 @@ def test_rows_shared_among_threads_get_what_they_get_a_few_at_a_time(n):
     np.testing.assert_allclose(
         scores.iloc[few], fit.score_rows((X[few], y[few]), offset=offset[few]), atol=1e-10
     )
+
+
+def test_loo_and_waic_are_the_same_in_threads():
+    rng = np.random.default_rng(0)
+    design = br.Design.from_arrays(rng.normal(size=(120_000, 2)), rng.normal(size=120_000))
+    alone = br.fit(design).criteria()
+    with threadpool_limits(2):
+        pd.testing.assert_frame_equal(br.fit(design).criteria(), alone, rtol=1e-12)

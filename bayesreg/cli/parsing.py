@@ -10,7 +10,7 @@ from bayesreg import families, priors
 from bayesreg.cli.options import EngineName, Sampling
 from bayesreg.descriptions import Description
 from bayesreg.errors import InputError
-from bayesreg.workflow.fitting import has_exact_posterior
+from bayesreg.exact.existence import has_exact_posterior
 
 _KINDS: dict[str, Any] = {
     name.lower(): getattr(module, name)

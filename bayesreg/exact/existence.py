@@ -1,15 +1,20 @@
-"""When a posterior or its moments do not exist: the cause, and the remedy."""
+"""Which models have an exact posterior, and why one or its moments may not exist."""
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError, listing
 from bayesreg.exact.marginal import ScaleModel
+from bayesreg.families import Family, Gaussian
 from bayesreg.linear.closed_form import aliased_terms
 from bayesreg.linear.decomposition import Decomposition
-from bayesreg.priors import Ridge
+from bayesreg.priors import Flat, Prior, Ridge
 
 _FIX_NOISE = "give σε with family=Gaussian(sigma_eps=...)"
+
+
+def has_exact_posterior(prior: Prior | None, family: Family | None) -> bool:
+    return type(family) is Gaussian and type(prior) in (Ridge, Flat)
 
 
 def check_posterior(decomposition: Decomposition, model: ScaleModel) -> list[str]:

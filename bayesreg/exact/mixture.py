@@ -170,11 +170,11 @@ class Describer:
             # A first look settles the rule, and so the size of block that suits it.
             self._checked(f[:256], None if noise is None else noise[:256])
         width = max(f.scores.shape[1] // 8, len(self._rule.nodes.weights))
-        parts = [
-            self._describe_block(f[block], None if noise is None else noise[block])
-            for block in row_blocks(len(f.level), width, cells=1 << 18)
-        ]
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
+        blocks = list(row_blocks(len(f.level), width, cells=1 << 18))
+        if len(blocks) == 1:  # `f` keeps the squares of its scores
+            return self._describe_block(f, noise)
+        parts = [self._describe_block(f[k], None if noise is None else noise[k]) for k in blocks]
+        return np.concatenate(parts, axis=1)
 
     def _describe_block(self, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
         loc, variance = self._checked(f, noise)

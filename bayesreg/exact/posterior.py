@@ -209,7 +209,6 @@ class ExactPosterior:
 
         def fill(thread: int, block: slice, f: Functionals) -> None:
             of_mean, of_observation = self._describers[prob][thread]
-            _ = f.squares  # once for both
             table[0, block] = mean = self.mixture.mean(f) + (
                 0.0 if rows.offset is None else rows.offset[block]
             )

@@ -1,15 +1,16 @@
-"""Checks of a response against its family, and the defaults that depend on the data."""
+"""A prior and a family for one design: the defaults that depend on its data."""
 
 import dataclasses
-import difflib
 import math
 
 import numpy as np
 
+from bayesreg.data.columns import suggestion
 from bayesreg.data.design import Design
 from bayesreg.distributions import HalfNormal, ScaleDistribution
 from bayesreg.errors import InputError
 from bayesreg.families import Bernoulli, Family, Gaussian, Poisson
+from bayesreg.glm.support import check_discrete
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import GroupedRidge, Horseshoe, Prior, Ridge, ScaledPrior
 
@@ -41,7 +42,7 @@ def resolve(design: Design, prior: Prior | None, family: Family | None) -> tuple
             )
     has_noise = "sigma_eps" in family.parameters
     if not has_noise:
-        _check_discrete(design, family)
+        check_discrete(design, family)
     if isinstance(prior, Horseshoe):
         return _resolve_horseshoe(design, prior, family), family
     if has_noise or not isinstance(prior, ScaledPrior) or prior.r2_prior is None:
@@ -62,39 +63,6 @@ def total_variance(design: Design) -> float:
     return float(decompose(design).spectrum.total_variance)
 
 
-def check_support(y: np.ndarray, family: Family, labels: object) -> None:
-    """Refuse values that the family cannot produce. `labels` names the rows."""
-    if "sigma_eps" in family.parameters:
-        return
-    binary = isinstance(family, Bernoulli)
-    bad = np.flatnonzero((y != 0) & (y != 1) if binary else (y < 0) | (y != np.floor(y)))
-    if len(bad):
-        remedy = (
-            "0 and 1, or two labels. For grouped trials, give a row to each outcome with counts="
-            if binary
-            else "whole numbers from 0 up. For a rate, give the count and a log exposure as offset="
-        )
-        raise InputError(
-            f"The response is {y[bad[0]]:g} in row {np.asarray(labels)[bad[0]]}, but "
-            f"{type(family).__name__} needs {remedy}."
-        )
-
-
-def _check_discrete(design: Design, family: Family) -> None:
-    y, kind = design.y, type(family).__name__
-    check_support(y, family, design.index)
-    if design.weights is not None:
-        raise InputError(
-            f"weights= are precisions, which {kind} does not have. "
-            "Use counts= for repeated rows, or offset= for exposure."
-        )
-    if not y.any() or (isinstance(family, Bernoulli) and y.all()):
-        raise InputError(
-            f"The response is {y[0]:g} in every row, so {kind} has nothing to learn from. "
-            "Check the response, or add rows with another outcome."
-        )
-
-
 def _resolve_horseshoe(design: Design, prior: Horseshoe, family: Family) -> Horseshoe:
     count = int(np.sum(design.penalized & ~design.scaling.constant))
     if count == 0:
@@ -103,16 +71,11 @@ def _resolve_horseshoe(design: Design, prior: Horseshoe, family: Family) -> Hors
     y = design.y
     if "sigma_eps" in family.parameters:
         y = y if design.offset is None else y - design.offset
-        center = np.average(y, weights=design.weights) * design.intercept
-        precision = 1.0 if design.weights is None else design.weights.mean()
-        spread = (
-            math.sqrt(
-                np.mean((y - center) ** 2 * (1 if design.weights is None else design.weights))
-            )
-            or 1.0
-        )
-        spread, information = spread / math.sqrt(precision), precision
-        column_sd /= math.sqrt(precision)
+        weights = np.ones(design.n) if design.weights is None else design.weights
+        center = np.average(y, weights=weights) * design.intercept
+        information = weights.mean()
+        spread = math.sqrt((np.mean(weights * (y - center) ** 2) or 1.0) / information)
+        column_sd /= math.sqrt(information)
     else:
         spread = 1.0
         information = y.mean() if isinstance(family, Poisson) else y.var()
@@ -146,10 +109,9 @@ def group_columns(
     for name, members in groups:
         for member in members:
             if member not in known:
-                close = difflib.get_close_matches(str(member), list(design.terms), n=3, cutoff=0)
                 raise InputError(
                     f"Group {name!r} lists {member!r}, which is not a term or column of the "
-                    f"design. The nearest terms are {', '.join(map(repr, close))}."
+                    f"design. {suggestion(str(member), design.terms, 'terms')}"
                 )
             if others := set(owner[known[member]]) - {None, name}:
                 raise InputError(

@@ -36,10 +36,7 @@ class Functionals:
         return cls(*(np.concatenate(field) for field in fields))
 
     def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
-        part = Functionals(self.level[which], self.scores[which], self.null[which])
-        if "squares" in vars(self):
-            vars(part)["squares"] = self.squares[which]
-        return part
+        return Functionals(self.level[which], self.scores[which], self.null[which])
 
 
 @dataclass(frozen=True, eq=False)

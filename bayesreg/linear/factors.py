@@ -3,6 +3,7 @@
 A is `Design.X` with each row multiplied by the root of its precision weight. The routes:
 
     tall, well conditioned      eigenvectors of AᵀA
+    tall, with exact aliases    the same, once a pass over A has shown that they are exact
     wide, well conditioned      eigenvectors of AAᵀ
     wide and sparse             the same, with a second pass over A for the small ones
     otherwise, small or wide    SVD of A with its columns equilibrated
@@ -95,12 +96,34 @@ def _by_columns(design: Design, live: np.ndarray) -> Factors | None:
     if not design.penalized[live].all():
         return None
     values, vectors = np.linalg.eigh(_prepared_products(design, live))
-    if values[0] * SAFE_CONDITION <= values[-1]:
+    small = np.count_nonzero(values * SAFE_CONDITION <= values[-1])
+    if small and not _may_be_aliases(design, values[:small] / values[-1]):
         return None
-    s, none = np.sqrt(values[::-1]), np.zeros((0, design.p))
-    W = np.zeros((design.p, len(s)))
-    W[live] = vectors[:, ::-1] / s
-    return Factors(s, W, None, none, none[:, :0], EPS * values[-1] / values[0])
+    directions = np.zeros((design.p, len(values)))
+    directions[live] = vectors
+    s, none = np.sqrt(values[small:][::-1]), np.zeros((0, design.p))
+    W = directions[:, small:][:, ::-1] / s
+    if small and _unexplained(design, directions[:, :small], W) > 64 * EPS * s[0]:
+        return None
+    return Factors(s, W, None, none, none[:, :0], EPS * values[-1] / values[small])
+
+
+def _may_be_aliases(design: Design, shares: np.ndarray) -> bool:
+    """Whether a large design has just a few eigenvalues, over the largest, at rounding level."""
+    large = design.standardize and design.n * design.p > SMALL
+    return large and len(shares) <= max(4, design.p // 16) and shares[-1] < 1e3 * EPS
+
+
+def _unexplained(design: Design, directions: np.ndarray, W: np.ndarray) -> float:
+    """The size of A·directions outside the span of A·W, measured on the rows themselves."""
+    scaling, root = design.scaling, root_weights(design)[:, None]
+
+    def image(w: np.ndarray) -> np.ndarray:
+        blocks = row_blocks(design.n, design.p, cells=1 << 20)
+        return root * np.vstack([scaling.product(design.basis[rows], w) for rows in blocks])
+
+    inside = W @ (W.T @ scaling.transposed_product(design.basis, root * image(directions)))
+    return float(np.linalg.norm(image(directions - inside)))
 
 
 def _by_rows(design: Design, live: np.ndarray) -> Factors | None:

@@ -54,7 +54,7 @@ def comparison_page(comparison: Comparison, validation: Validation | None = None
     ]
     return Page(
         f"Comparing {len(comparison.fits)} models of {comparison.response}",
-        [section for section in sections if section.blocks],
+        sections,
         f"Every model is scored on the same {comparison.n:,} rows.",
     )
 

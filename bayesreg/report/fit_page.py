@@ -103,7 +103,7 @@ def crosscheck_page(result: Crosscheck) -> Page:
 def _page(kind: str, subject: str, subtitle: str, sections: Sequence[Section]) -> Page:
     return Page(
         f"{kind} of {label(subject, 90)}",
-        [section for section in sections if section.blocks],
+        sections,
         subtitle,
         f"{subject} · made by bayesreg {version('bayesreg')}",
     )

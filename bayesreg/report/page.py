@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache
 from os import PathLike
 from typing import Any
@@ -97,7 +97,9 @@ class Page:
     footer: str = ""
 
     def html(self) -> str:
-        return _template().render(page=self)
+        """A section with no blocks is left out."""
+        filled = [section for section in self.sections if section.blocks]
+        return _template().render(page=replace(self, sections=filled))
 
     def write(self, path: str | PathLike[str]) -> None:
         text = self.html()

@@ -148,4 +148,4 @@ def sweep_page(sweep: Sweep) -> Page:
         Section("The scores", tables),
         Section("Notes", list(sweep.notes)),
     ]
-    return Page(f"A sweep over {sweep.parameter}", [each for each in sections if each.blocks])
+    return Page(f"A sweep over {sweep.parameter}", sections)

@@ -8,8 +8,9 @@ from bayesreg.families import Gaussian
 from bayesreg.glm.laplace import ROUGH, approximate, first_guess, marginal_mode
 from bayesreg.glm.problem import Problem, noise_scale
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Ridge
-from bayesreg.sampling.chains import Arrays, join_chains, run_chains
+from bayesreg.sampling.chains import run_chains
 from bayesreg.sampling.machine_code import compile_compact
+from bayesreg.sampling.posterior import Arrays, join_chains
 
 
 def sample_problem(

@@ -11,8 +11,7 @@ from threadpoolctl import threadpool_limits
 
 from bayesreg.engines import NUTS
 from bayesreg.errors import InputError
-
-type Arrays = dict[str, np.ndarray]
+from bayesreg.sampling.posterior import Arrays
 
 _TARGETS = (0.8, 0.95, 0.99)
 # nutpie's names for the statistics that are kept, and the names that ArviZ reads.
@@ -36,10 +35,6 @@ def compile_model(model: pm.Model, names: Sequence[str]) -> Any:
     """Machine code for the density, its gradient and the variables `names`."""
     with interpreted():
         return nutpie.compile_pymc_model(model, var_names=list(names))
-
-
-def join_chains(draws: Arrays) -> Arrays:
-    return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
 
 
 def run_chains(

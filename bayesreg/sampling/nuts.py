@@ -16,9 +16,8 @@ from bayesreg.glm.problem import Problem, pose
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import GroupedRidge, Horseshoe, Prior, Ridge, ScaledPrior
 from bayesreg.sampling.built_in import sample_problem
-from bayesreg.sampling.chains import Arrays, join_chains
 from bayesreg.sampling.model_files import ModelSource
-from bayesreg.sampling.posterior import SampledPosterior
+from bayesreg.sampling.posterior import Arrays, SampledPosterior, join_chains
 from bayesreg.sampling.repair import Refitter, has_closed_form, scale_draws
 from bayesreg.sampling.responses import linear_blocks, take_rows, training_rows
 from bayesreg.sampling.user_models import sample_user_model

@@ -5,7 +5,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, cast
 
 import numpy as np
 import pandas as pd
@@ -24,12 +24,13 @@ from bayesreg.descriptions import Description
 from bayesreg.distributions import Beta, ScaleDistribution
 from bayesreg.engines import Exact
 from bayesreg.errors import InputError
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family, Gaussian
-from bayesreg.glm.defaults import check_support
 from bayesreg.glm.estimates import penalized_estimate
 from bayesreg.glm.problem import Problem, pose
-from bayesreg.priors import Flat, Prior, Ridge
+from bayesreg.glm.support import check_support
+from bayesreg.priors import Prior, Ridge
 from bayesreg.sampling.diagnostics import Diagnostics, diagnose
 from bayesreg.sampling.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.sampling.repair import Refitter, has_closed_form, integrated_loo, repaired_loo
@@ -44,8 +45,14 @@ from bayesreg.sampling.responses import (
 if TYPE_CHECKING:
     import xarray as xr
 
+type Arrays = dict[str, np.ndarray]
+
 _COEFFICIENTS = ("intercept_std", "w_std")
 _PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
+
+
+def join_chains(draws: Arrays) -> Arrays:
+    return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,8 +101,7 @@ class SampledPosterior:
     @cached_property
     def flat(self) -> dict[str, np.ndarray]:
         """The variables with the chains joined."""
-        count = self.stats["diverging"].size
-        return {name: x.reshape(count, *x.shape[2:]) for name, x in self.variables.items()}
+        return join_chains(self.variables)
 
     @cached_property
     def _problem(self) -> Problem | None:
@@ -188,16 +194,17 @@ class SampledPosterior:
         closed = problem is not None and has_closed_form(problem)
         terms = integrated_loo(problem, self.flat) if problem and closed else self._psis
         failed = terms[1] > reliable_k(count)
-        if failed.any() and self._exact is not None and self.refitter and self.refitter.budget:
-            terms[0, failed], terms[1, failed] = self._exact.pointwise("loo").elpd[failed], 0
+        if failed.any() and self.exact is not None and self.refitter and self.refitter.budget:
+            terms[0, failed], terms[1, failed] = self.exact.pointwise("loo").elpd[failed], 0
         return repaired_loo(terms, self._waic.sum(axis=0), count, self.design.index, self.refitter)
 
     @cached_property
-    def _exact(self) -> ExactPosterior | None:
-        """The same model in closed form, for the criteria that do not come from draws."""
-        if isinstance(self.prior, Ridge | Flat) and isinstance(self.family, Gaussian):
-            return ExactPosterior(self.design, self.prior, self.family, Exact(), 0)
-        return None
+    def exact(self) -> ExactPosterior | None:
+        """The same model in closed form, if it has one."""
+        if not has_exact_posterior(self.prior, self.family):
+            return None
+        prior, family = cast("Prior", self.prior), cast("Gaussian", self.family)
+        return ExactPosterior(self.design, prior, family, Exact(), 0)
 
     def plug_in(self) -> PlugIn:
         return self._plug_in
@@ -206,12 +213,12 @@ class SampledPosterior:
     def _plug_in(self) -> PlugIn:
         if "plug_in" in self.known:
             return self.known["plug_in"]
-        if self._exact is not None:
-            return self._exact.plug_in()
+        if self.exact is not None:
+            return self.exact.plug_in()
         return penalized_estimate(self.design, self.prior, self.family).plug_in
 
     def log_evidence(self) -> float:
-        return math.nan if self._exact is None else self._exact.log_evidence()
+        return math.nan if self.exact is None else self.exact.log_evidence()
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
         result = np.empty((len(PREDICTION_COLUMNS), rows.basis.shape[0]))

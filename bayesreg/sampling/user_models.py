@@ -11,10 +11,10 @@ from bayesreg.answers import PlugIn
 from bayesreg.data.design import Design
 from bayesreg.engines import NUTS
 from bayesreg.errors import InputError, listing
-from bayesreg.sampling.chains import Arrays, compile_model, join_chains, run_chains
+from bayesreg.sampling.chains import compile_model, run_chains
 from bayesreg.sampling.model_files import ModelSource, checked_model
 from bayesreg.sampling.observed import Observed, OwnLikelihood
-from bayesreg.sampling.posterior import SampledPosterior
+from bayesreg.sampling.posterior import Arrays, SampledPosterior, join_chains
 from bayesreg.sampling.repair import Refitter
 from bayesreg.sampling.responses import training_rows
 

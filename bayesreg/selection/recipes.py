@@ -10,6 +10,7 @@ from bayesreg.data.design import Design
 from bayesreg.data.rows import Rows
 from bayesreg.engines import NUTS, Engine
 from bayesreg.errors import quietly
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.marginal import ScaleModel
 from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.scales import ScalePosterior
@@ -26,7 +27,7 @@ from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Prior, Ridge
 from bayesreg.results.alignment import discrete_family
 from bayesreg.results.fit import Fit
-from bayesreg.workflow.fitting import fit, has_exact_posterior
+from bayesreg.workflow.fitting import fit
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -150,5 +151,10 @@ def _lower_terms(design: Design) -> dict[str, set[str]]:
     """For each term, the design's terms that it contains."""
     if not isinstance(design.encoder, FormulaEncoder):
         return {name: set() for name in design.terms}
-    factors = {term_name(term): set(term) for term in design.encoder.terms}
-    return {name: {b for b in factors if factors[b] < factors[name]} for name in design.terms}
+    names = {frozenset(term): term_name(term) for term in design.encoder.terms}
+
+    def parts(term: frozenset[Any]) -> set[str]:
+        subsets = (some for k in range(1, len(term)) for some in combinations(term, k))
+        return {names[some] for some in map(frozenset, subsets) if some in names}
+
+    return {name: parts(term) for term, name in names.items()}

@@ -11,6 +11,7 @@ from bayesreg.data.design import Design
 from bayesreg.display import number
 from bayesreg.engines import NUTS
 from bayesreg.errors import InputError
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.glm.defaults import resolve
@@ -19,7 +20,7 @@ from bayesreg.glm.problem import pose
 from bayesreg.priors import Prior
 from bayesreg.results.agreement import Check, Crosscheck
 from bayesreg.results.fit import Fit
-from bayesreg.workflow.fitting import as_design, checked_seed, fit, has_exact_posterior
+from bayesreg.workflow.fitting import as_design, checked_seed, fit
 from bayesreg.workflow.monte_carlo import draws_by_name, z_limit, z_scores
 from bayesreg.workflow.sensitivity import penalty_choices
 

@@ -1,9 +1,9 @@
 """The models open to routes that have no sampler to fall back on."""
 
 from bayesreg.errors import InputError
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.families import Family, Gaussian
 from bayesreg.priors import Prior, Ridge
-from bayesreg.workflow.fitting import has_exact_posterior
 
 
 def exact_model(prior: Prior | None, family: Family | None, route: str) -> tuple[Prior, Gaussian]:

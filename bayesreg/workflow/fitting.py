@@ -8,10 +8,11 @@ from bayesreg.answers import Posterior
 from bayesreg.data.design import Design
 from bayesreg.engines import NUTS, Engine, Exact
 from bayesreg.errors import InputError, warn
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family, Gaussian
 from bayesreg.glm.defaults import resolve
-from bayesreg.priors import Flat, Prior, Ridge
+from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 
 
@@ -62,10 +63,6 @@ def fit(
     for note in posterior.notes:
         warn(note)
     return Fit(design, prior, family, engine, seed, posterior)
-
-
-def has_exact_posterior(prior: Prior | None, family: Family | None) -> bool:
-    return type(family) is Gaussian and type(prior) in (Ridge, Flat)
 
 
 def as_design(design: Design | str, table: Any = None, **options: Any) -> Design:

@@ -14,6 +14,7 @@ from bayesreg.display import Displayed, Part, number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
 from bayesreg.errors import listing, warn
+from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.mixture import intercept_lost
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family, Gaussian
@@ -24,7 +25,7 @@ from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Lasso, Prior, Ridge
-from bayesreg.workflow.fitting import as_design, has_exact_posterior
+from bayesreg.workflow.fitting import as_design
 
 MEANINGS = {
     "fixed": "the posterior mode of the weights at the fixed scales",

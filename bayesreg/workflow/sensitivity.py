@@ -1,6 +1,7 @@
 """How the amount of shrinkage depends on the rule that picks it, and on the prior on λ."""
 
 from dataclasses import dataclass, replace
+from typing import cast
 
 import numpy as np
 import pandas as pd
@@ -8,15 +9,13 @@ import pandas as pd
 from bayesreg.data.columns import quoted, show
 from bayesreg.display import Displayed, Part
 from bayesreg.distributions import Beta
-from bayesreg.engines import Exact
 from bayesreg.errors import InputError
 from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.families import Gaussian
 from bayesreg.linear.scores import loo_mse
 from bayesreg.linear.selection import RULES, best_penalty
 from bayesreg.priors import Ridge
 from bayesreg.results.fit import Fit
-from bayesreg.workflow.fitting import has_exact_posterior
+from bayesreg.sampling.posterior import SampledPosterior
 
 ALTERNATIVES = {
     "any R² alike": Beta(1, 1),
@@ -30,13 +29,12 @@ SMALL_SHIFT = 0.5
 
 def exact_posterior(fit: Fit) -> ExactPosterior | None:
     """The exact posterior of a fit's model, whichever engine made the fit, if there is one."""
-    if isinstance(fit.posterior, ExactPosterior):
-        return fit.posterior
-    if not has_exact_posterior(fit.prior, fit.family):
-        return None
-    assert fit.prior is not None
-    assert isinstance(fit.family, Gaussian)
-    return ExactPosterior(fit.design, fit.prior, fit.family, Exact(), fit.seed)
+    posterior = fit.posterior
+    return (
+        posterior.exact
+        if isinstance(posterior, SampledPosterior)
+        else cast("ExactPosterior", posterior)
+    )
 
 
 def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:

@@ -1,14 +1,12 @@
 import json
 import shutil
 from dataclasses import dataclass
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 from bayesreg.cli.app import app
-
-DIABETES = Path(__file__).parents[2] / "analyses" / "data" / "diabetes.csv"
+from tests.rigs import DIABETES
 
 
 @dataclass

@@ -8,7 +8,6 @@ import pytest
 
 import bayesreg as br
 from bayesreg.cli import options
-from bayesreg.cli.parsing import parse_family, parse_prior
 from bayesreg.cli.spelling import respell
 from bayesreg.data.tables.options import Options
 
@@ -67,31 +66,6 @@ def test_every_option_of_the_library_has_a_flag():
     assert names(options.Shaping) == set(inspect.getfullargspec(br.Design.from_formula).kwonlyargs)
     assert names(options.Sampling) == names(br.NUTS) | {"seed"}
     assert names(options.Reading) == names(Options)
-
-
-@pytest.mark.parametrize(
-    "described",
-    [
-        br.priors.Flat(intercept=br.priors.Normal(-3, 10)),
-        br.priors.Ridge(r2=br.priors.Beta(2, 0.5)),
-        br.priors.Lasso(penalty=1e-3),
-        br.priors.Horseshoe(nonzero=3, slab_df=7),
-        br.priors.GroupedRidge({"a b": ["s1", "s2"]}, sigma_w=br.priors.HalfStudentT(3, 2)),
-        br.families.StudentT(nu=br.priors.LogNormal(2, 1), sigma_eps=br.priors.HalfFlat()),
-        br.families.NegativeBinomial(phi=3),
-        br.families.Poisson(),
-    ],
-    ids=repr,
-)
-def test_a_description_is_read_back_from_its_repr(described):
-    parse = parse_prior if isinstance(described, br.priors.Prior) else parse_family
-    assert parse(repr(described)) == described
-
-
-def test_a_bare_name_is_enough():
-    assert parse_family("logistic") == br.families.Bernoulli()
-    assert parse_family("student-t") == br.families.StudentT()
-    assert parse_prior("horseshoe") == br.priors.Horseshoe()
 
 
 def test_a_prior_is_never_run_as_code(run):

@@ -138,7 +138,6 @@ def test_offsets_scales_and_float32_give_the_well_scaled_answer(shape, change):
 
 
 def test_a_penalty_on_badly_scaled_columns_keeps_the_small_ones():
-
     X, y = simulate(25, 4)
     X = X * [1e12, 1, 1e-12, 1e-6]
     with mp.workdps(80):
@@ -148,7 +147,7 @@ def test_a_penalty_on_badly_scaled_columns_keeps_the_small_ones():
     np.testing.assert_allclose(closed.coef, [float(value) for value in exact], rtol=1e-11)
 
 
-def test_a_nearly_perfect_fit():
+def test_a_nearly_perfect_fit_has_the_loo_of_real_refits():
     fit = br.fit(arrays(*simulate(30, 2, noise=1e-6)))
     assert_loo_equals_precise_refits(fit, [0, 1], np.arange(-22, 0, 0.12))
 
@@ -160,7 +159,7 @@ def test_an_outlier_has_the_loo_of_a_real_refit(size):
     assert_loo_equals_precise_refits(br.fit(arrays(X, y)), [3, 4], np.arange(-12, 20, 0.12))
 
 
-def test_an_outlier_under_independent_priors():
+def test_an_outlier_under_independent_priors_has_the_loo_of_a_real_refit():
     X, y = simulate(25, 2)
     y[3] += 1e6
     model = P.Ridge(sigma_w=P.LogNormal(0, 1), intercept=P.Normal(0, 5)), Gaussian(P.HalfCauchy(1))

@@ -20,7 +20,7 @@ def assert_close(ours, theirs):
 
 
 @given(shapes)
-def test_the_order_of_rows_and_columns(shape):
+def test_the_order_of_rows_and_columns_changes_nothing(shape):
     X, y = simulate(*shape)
     rng = np.random.default_rng(shape)
     X, y = pd.DataFrame(X).add_prefix("v"), pd.Series(y)
@@ -35,7 +35,7 @@ def test_the_order_of_rows_and_columns(shape):
 
 
 @given(shapes, units, origins, units, origins)
-def test_units_and_origins(shape, x_unit, x_origin, y_unit, y_origin):
+def test_units_and_origins_only_rescale_it(shape, x_unit, x_origin, y_unit, y_origin):
     X, y = simulate(*shape)
     moved = X.copy()
     moved[:, 0] = (X[:, 0] + x_origin) * x_unit
@@ -51,7 +51,7 @@ def test_units_and_origins(shape, x_unit, x_origin, y_unit, y_origin):
 
 
 @given(st.integers(0, 999), st.permutations("abcd"), st.permutations("pqr"), origins)
-def test_the_names_and_order_of_levels(seed, g_names, h_names, origin):
+def test_the_names_and_order_of_levels_change_nothing(seed, g_names, h_names, origin):
     rng = np.random.default_rng(seed)
     g, h = np.append(range(4), rng.integers(0, 4, 26)), np.append(rng.integers(0, 3, 27), range(3))
     x = rng.normal(size=30)

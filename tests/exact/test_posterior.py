@@ -48,7 +48,7 @@ def pair(request):
     return br.fit(design, prior=prior, family=family, seed=1), dense(design, prior, family)
 
 
-def test_coefficients_and_scales(pair):
+def test_coefficients_and_scales_are_the_dense_grids(pair):
     fit, oracle = pair
     design, summary = fit.design, fit.summary()
     unit = np.eye(design.p + 1)
@@ -64,7 +64,7 @@ def test_coefficients_and_scales(pair):
         assert np.isnan(fit.log_evidence)
 
 
-def test_predictions(pair):
+def test_predictions_are_the_dense_grids(pair):
     fit, oracle = pair
     new = simulate(2, fit.design.p, seed=5)[0]
     predicted, scored = fit.predict(new), fit.score_rows((new, [1.0, 9.0]))
@@ -116,7 +116,7 @@ def assert_draws_match(fit):
 
 @pytest.mark.parametrize("unpenalized", [(), (0,)])
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[11]], ids=str)
-def test_with_more_columns_than_rows(model, unpenalized):
+def test_more_columns_than_rows_give_the_dense_grids_posterior(model, unpenalized):
     design = br.Design.from_arrays(*simulate(12, 14, noise=0.5), unpenalized=unpenalized)
     fit = br.fit(design, prior=model[0], family=model[1], seed=1)
     bounds = {"eps": (-7, 3), "w": (-9, 3)}

@@ -37,13 +37,13 @@ def test_predictions_carry_noise_intercept_and_slope():
         ([1, 2, 1], [2, 3.5, 2], [-1.5155, -2.0439, -5.2655]),
     ],
 )
-def test_loo(weights, predictions, densities):
+def test_loo_is_that_of_each_pair_of_rows(weights, predictions, densities):
     weighted = design(weights=weights)
     np.testing.assert_allclose(Y - br.ridge(weighted, penalty=2).loo_residuals, predictions)
     np.testing.assert_allclose(br.fit(weighted, **KNOWN).pointwise("loo"), densities, atol=5e-5)
 
 
-def test_waic_and_aic():
+def test_waic_and_aic_are_those_worked_by_hand():
     waic = br.fit(design(), **KNOWN).criteria().loc["waic"]
     assert (waic["elpd"], waic["p_eff"]) == pytest.approx((-7.72368, 2.84375), abs=5e-6)
     assert br.ridge(design(), penalty=0).aic == pytest.approx(12.43419, abs=5e-6)
@@ -74,12 +74,12 @@ def test_an_optimum_on_the_boundary_is_said_aloud():
     assert closed.predict([[5]]).item() == pytest.approx(2)
 
 
-def test_maximum_marginal_likelihood():
+def test_reml_maximises_the_marginal_likelihood():
     closed = br.ridge(design(), penalty="reml", sigma_eps=1)
     assert (1 / closed.penalty, closed.coef["x0"]) == pytest.approx((5.75, 2.3), rel=1e-9)
 
 
-def test_the_penalties_of_other_tools():
+def test_a_penalty_converts_to_those_of_other_tools():
     same = br.convert_penalty(design(), penalty=2)[
         ["sklearn", "statsmodels", "glmnet", "sigma_ratio"]
     ]

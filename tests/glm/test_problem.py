@@ -63,7 +63,7 @@ def test_groups_are_made_of_terms_names_or_positions(groups, names, members):
         ("y ~ a", priors.Ridge(r2=priors.Beta(2, 2)), families.Poisson(), "needs a noise scale"),
         ("y ~ a", None, families.StudentT(nu=priors.HalfFlat()), "improper"),
         ("y ~ a + b", priors.Horseshoe(nonzero=2), None, "all 2 penalised"),
-        ("y ~ .", priors.GroupedRidge({"g": "sit"}), None, "'sit'.*nearest terms are 'site'"),
+        ("y ~ .", priors.GroupedRidge({"g": "sit"}), None, "'sit'.*Did you mean 'site'"),
         ("y ~ .", priors.GroupedRidge({"g": "a", "h": "a"}), None, "groups 'g' and 'h'"),
         ("y ~ 0 + a", priors.Ridge(intercept=priors.Normal(0, 1)), None, "design has none"),
         ("y ~ a + I(2 * a)", priors.Flat(), families.Poisson(), "cannot tell"),
@@ -81,24 +81,3 @@ def test_counts_refuse_precision_weights_and_a_response_of_zeros():
         pose(br.Design.from_formula("y ~ a", TABLE, weights="b"), None, families.Poisson())
     with pytest.raises(br.InputError, match="0 in every row"):
         pose(br.Design.from_arrays(TABLE[["a"]], np.zeros(6)), None, families.Poisson())
-
-
-@pytest.mark.parametrize(
-    ("make", "options", "message"),
-    [
-        (priors.Ridge, {"sigma_w": 1, "penalty": 2}, "Give one"),
-        (priors.Lasso, {"penalty": 0}, "Flat"),
-        (priors.Ridge, {"sigma_w": -1}, "above 0"),
-        (priors.Ridge, {"r2": 0.5}, "Beta"),
-        (priors.Flat, {"intercept": 3}, "Normal"),
-        (priors.GroupedRidge, {"sigma_w": 1.0}, "learns its scales"),
-        (priors.GroupedRidge, {"groups": ["a", "b"]}, "give each group a name"),
-        (priors.Horseshoe, {"nonzero": 2, "global_scale": 1}, "Give one"),
-        (families.StudentT, {"nu": 0}, "above 0"),
-        (br.NUTS, {"target_accept": 1}, "below 1"),
-        (br.NUTS, {"refits": -1}, "0 or more"),
-    ],
-)
-def test_descriptions_refuse_bad_settings(make, options, message):
-    with pytest.raises(br.InputError, match=message):
-        make(**options)

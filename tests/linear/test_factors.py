@@ -3,9 +3,11 @@
 import mpmath as mp
 import numpy as np
 import pytest
+from scipy import sparse
 
 import bayesreg as br
 from bayesreg.linear.decomposition import decompose
+from tests.oracles import dense_ridge
 
 
 def with_spectrum(n, p, smallest):
@@ -36,3 +38,29 @@ def test_a_row_of_extreme_leverage_has_an_accurate_loo_residual():
         truth = y[0] - float((A[0, :] * coef)[0])
     closed = br.ridge(br.Design.from_arrays(X, y), penalty=0)
     assert closed.loo_residuals[0] == pytest.approx(truth, rel=1e-6)
+
+
+def with_dummies(form, gap):
+    """Two numbers and a full set of dummies, the first of which is off by about `gap`."""
+    rng = np.random.default_rng(1)
+    X = np.column_stack([np.eye(8)[rng.integers(8, size=20_000)], rng.normal(size=(20_000, 2))])
+    X[:, 0] += gap * rng.normal(size=len(X))
+    weights = rng.uniform(0.5, 2, len(X))
+    return br.Design.from_arrays(form(X), rng.normal(size=len(X)), weights=weights)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("gap", "rank"), [(0, 9), (1e-11, 10)], ids=["exact", "nearly"])
+def test_an_exact_alias_loses_its_direction_and_a_near_one_keeps_it(form, gap, rank):
+    design = with_dummies(form, gap)
+    truth = np.linalg.svdvals(design.X * np.sqrt(design.weights)[:, None])
+    np.testing.assert_allclose(decompose(design).s, truth[:rank], 1e-10, 1e-14 * truth[0])
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_a_full_set_of_dummies_needs_no_svd_and_gives_dense_ridge(form, monkeypatch):
+    monkeypatch.delattr("bayesreg.linear.factors.from_root")
+    design = with_dummies(form, 0)
+    theta = dense_ridge(design, 2.5) @ design.y
+    expected = design.coefficients(theta[0], theta[1:])
+    np.testing.assert_allclose(br.ridge(design, penalty=2.5).coef, expected, rtol=1e-8)

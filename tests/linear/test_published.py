@@ -26,7 +26,7 @@ def test_nist_digits_are_all_that_float64_allows(reference, name, route):
 
 
 @pytest.mark.parametrize("noise", [0.01, 100], ids=["Wampler3", "Wampler5"])
-def test_the_other_wampler_sets(reference, noise):
+def test_the_other_wampler_sets_keep_fourteen_digits(reference, noise):
     """They differ from Wampler4 only in the size of the residuals, and every coefficient is 1."""
     x, y = load(reference / "nist" / "Wampler4.json")[1][["x", "y"]].to_numpy(float).T
     X = np.vander(x, 6, increasing=True)
@@ -75,7 +75,7 @@ def test_chosen_penalties_equal_mgcv(r_case, rule, key):
     assert closed.df == pytest.approx(gam["edf"], rel=1e-8)
 
 
-def test_the_prostate_tables_of_hastie_tibshirani_and_friedman(reference):
+def test_the_prostate_tables_of_hastie_tibshirani_and_friedman_are_reproduced(reference):
     case, table = load(reference / "published" / "esl_prostate.json")
     X, y, train = table[case["terms"][1:]], table[case["response"]], table["train"] == 1
     X, book = (X - X.mean()) / X.std(), case["published"]
@@ -94,7 +94,7 @@ def test_the_prostate_tables_of_hastie_tibshirani_and_friedman(reference):
     assert error == pytest.approx(book["table_3_3_ridge"]["test_error"], abs=0.0005)
 
 
-def test_the_polynomial_tables_of_bishop(reference):
+def test_bishops_polynomial_tables_are_reproduced(reference):
     case, table = load(reference / "published" / "prml_curvefitting.json")
     reproduced = 0
     for column in case["columns"]:

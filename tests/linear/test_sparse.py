@@ -1,13 +1,12 @@
 """A sparse design gives the answers of its dense form, which it never makes."""
 
-import tracemalloc
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
 
 import bayesreg as br
+from benchmarks.harness import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 
@@ -58,14 +57,12 @@ def test_wide_unpenalised_columns_match_a_dense_solve():
 @pytest.mark.parametrize("shape", [(60_000, 200), (300, 40_000)], ids=["tall", "wide"])
 def test_no_dense_matrix_is_formed(shape):
     X, y, new = simulated(*shape, 0.01, "repeated")
-    tracemalloc.start()
-    try:
+
+    def use():
         fit = br.fit(br.Design.from_arrays(X, y, unpenalized=[0]))
-        fit.summary(), fit.criteria(), fit.predict(new)
-        peak = tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
-    assert peak < 8 * shape[0] * shape[1] / 2
+        return fit.summary(), fit.criteria(), fit.predict(new)
+
+    assert peak_bytes(use) < 8 * shape[0] * shape[1] / 2
 
 
 def test_a_design_too_large_both_ways_is_refused():

@@ -1,5 +1,4 @@
 import re
-from pathlib import Path
 
 import matplotlib
 import matplotlib.pyplot as plt
@@ -9,8 +8,9 @@ import pytest
 from scipy import optimize, special
 
 import bayesreg as br
+from tests import rigs
 
-DIABETES = pd.read_csv(Path(__file__).parents[2] / "analyses" / "data" / "diabetes.csv")
+DIABETES = pd.read_csv(rigs.DIABETES)
 SHARED_TITLES = {
     "The posterior of λ over the LOO curve",
     "The ridge path",

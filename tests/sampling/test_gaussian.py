@@ -1,7 +1,6 @@
 """NUTS where there is an exact answer. All the ridge fits share one compiled model."""
 
 import numpy as np
-import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
@@ -14,7 +13,6 @@ from bayesreg.glm.conditional import left_out_log_density
 from bayesreg.glm.laplace import working_quadratic
 from bayesreg.glm.problem import pose
 from bayesreg.sampling.chains import interpreted
-from bayesreg.sampling.repair import bridge
 from tests.oracles import simulate
 from tests.sampling.monte_carlo import assert_converged, assert_moments, errors_off
 
@@ -85,28 +83,6 @@ def test_extreme_units_and_a_nearly_exact_fit_sample_as_well(unit):
     X, y = simulate(40, 3, noise=1e-5)
     design = br.Design.from_arrays(X / unit, y * unit)
     assert_agrees(br.fit(design, engine=br.NUTS(), seed=1).idata, br.fit(design))
-
-
-def outlying(size):
-    X, y = simulate(30, 2)
-    y[7] += size
-    return br.Design.from_arrays(pd.DataFrame(X, range(100, 130), ["a", "b"]), y)
-
-
-def test_a_real_refit_gives_an_outliers_exact_loo():
-    fit = br.fit(outlying(9), engine=br.NUTS(), seed=1)
-    found, shared = bridge(*fit.posterior.refitter.run(7))
-    assert shared > 30
-    assert found == pytest.approx(br.fit(fit.design).pointwise()[107], abs=4 / np.sqrt(shared / 2))
-
-
-def test_any_outlier_is_repaired_under_ridge_unless_refits_are_turned_off():
-    design = outlying(1e6)
-    repaired = br.fit(design, engine=br.NUTS(), seed=1).criterion("loo")
-    assert (repaired.note, repaired.elpd[7]) == ("", br.fit(design).pointwise()[107])
-    unrepaired = br.fit(design, engine=br.NUTS(refits=0), seed=1).criterion("loo")
-    assert "rows 107:" in unrepaired.note
-    assert "NUTS(refits=1)" in unrepaired.note
 
 
 def test_an_improper_posterior_is_refused_before_sampling():

@@ -21,7 +21,7 @@ HALVES = br.KFold(2, shuffle=False)
 @pytest.fixture(autouse=True)
 def tolerate_short_chains():
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(R-hat|ESS|effective sample)", br.BayesregWarning)
+        warnings.filterwarnings("ignore", ".*(R-hat|effective draws)", br.BayesregWarning)
         yield
 
 

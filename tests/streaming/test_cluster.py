@@ -11,10 +11,10 @@ import dask
 import dask.array
 import dask.dataframe
 import pytest
-from distributed import Client, LocalCluster
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
+from tests.rigs import two_workers
 from tests.streaming.cases import assert_same, mixed_table
 
 TABLE = mixed_table(1200)
@@ -26,23 +26,12 @@ WHOLE = br.fit(FORMULA, TABLE)
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            processes=True,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=tmp_path_factory.mktemp("workers"),
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
+    with two_workers(tmp_path_factory.mktemp("workers")) as client:
         yield client
 
 
 @pytest.mark.parametrize("name", ["table.parquet", "table.csv"])
-def test_a_file_through_the_schedulers_address(client, tmp_path, monkeypatch, name):
+def test_a_file_is_fitted_through_the_schedulers_address(client, tmp_path, monkeypatch, name):
     monkeypatch.chdir(tmp_path)
     TABLE.to_parquet("table.parquet", row_group_size=200)
     TABLE.to_csv("table.csv", index=False)
@@ -51,7 +40,7 @@ def test_a_file_through_the_schedulers_address(client, tmp_path, monkeypatch, na
 
 
 @pytest.mark.parametrize("remote", [True, False], ids=["on the cluster", "with no cluster"])
-def test_a_dask_frame_with_empty_partitions_and_dask_arrays(client, remote):
+def test_dask_arrays_and_a_frame_with_empty_partitions_give_the_same_fit(client, remote):
     scheduler = client if remote else None
     frame = dask.dataframe.from_pandas(TABLE, npartitions=4)
     fit = br.fit_stream(FORMULA, frame[frame["soil"] != "sand"], scheduler=scheduler)
@@ -112,7 +101,7 @@ def test_a_worker_killed_in_mid_run_changes_nothing(client, tmp_path, monkeypatc
     assert_same(survived, br.fit(formula, TABLE), NEW)
 
 
-def test_an_address_where_no_scheduler_listens(monkeypatch):
+def test_an_address_where_no_scheduler_listens_is_refused(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.workers._CONNECT_SECONDS", 0.3)
     with socket.socket() as ours:
         ours.bind(("127.0.0.1", 0))

@@ -46,7 +46,7 @@ def check(formula, table=TABLE, new=NEW, rows=170, tolerance=1e-9, **options):
         "y ~ ns(a, df=3) * b + offset(center(w))",
     ],
 )
-def test_formulas(formula, standardize):
+def test_each_formula_gives_the_same_fit(formula, standardize):
     check(formula, standardize=standardize)
 
 
@@ -65,11 +65,11 @@ def test_formulas(formula, standardize):
     ],
     ids=lambda options: ", ".join(map(str, options.values()))[:40],
 )
-def test_options(options):
+def test_each_option_gives_the_same_fit(options):
     check("y ~ a * soil + wet", **options)
 
 
-def test_least_squares_and_loo_against_dense_algebra():
+def test_least_squares_and_loo_equal_dense_algebra():
     fit = br.fit_stream("y ~ a + b", TABLE, rows=70, prior=Flat())
     X, y = np.column_stack([np.ones(600), TABLE[["a", "b"]]]), TABLE["y"].to_numpy()
     assert_allclose(fit.coef, np.linalg.lstsq(X, y)[0], 1e-12)
@@ -86,14 +86,14 @@ def test_least_squares_and_loo_against_dense_algebra():
 
 @pytest.mark.parametrize("formula", ["y ~ a + b + soil", "y ~ a * b + a * soil"])
 @pytest.mark.parametrize("columns", [["a", "b"], ["a", "b", "y"]])
-def test_columns_offset_by_a_billion(formula, columns):
+def test_columns_offset_by_a_billion_keep_their_digits(formula, columns):
     far, new = (it.assign(**{name: it[name] + 1e9 for name in columns}) for it in (TABLE, NEW))
     streamed, _ = check(formula, far, new)
     near = br.fit(formula, far.assign(**{name: far[name] - 1e9 for name in columns}))
     assert_allclose(streamed.criteria()["elpd"], near.criteria()["elpd"], 1e-9)
 
 
-def test_columns_of_any_size_and_nearly_aliased_ones():
+def test_columns_of_any_size_and_nearly_aliased_ones_give_the_same_fit():
     check("y ~ a + b", TABLE.assign(a=TABLE["a"] * 1e12, b=TABLE["b"] * 1e-12), None)
     check("y ~ a + b + c", TABLE.assign(c=TABLE["a"] + 1e-5 * TABLE["w"]), None, prior=Flat())
     check("y ~ a + b + c", TABLE.assign(c=TABLE["a"] - TABLE["b"]), NEW.assign(c=0.0))
@@ -106,13 +106,13 @@ def test_noise_a_millionth_of_the_signal_keeps_its_digits():
 
 
 @pytest.mark.parametrize("standardize", [True, False])
-def test_constant_columns_a_lone_level_and_an_empty_cell(standardize):
+def test_constant_columns_a_lone_level_and_an_empty_cell_give_the_same_fit(standardize):
     table = TABLE.assign(c=0.1, one="only").query("soil != 'clay' or year != 2020")
     new = NEW.assign(c=0.1, one="only")
     check("y ~ c + one + soil * C(year) + a * c", table, new, standardize=standardize)
 
 
-def test_gaps_that_fill_whole_chunks_and_weights_of_zero():
+def test_gaps_that_fill_whole_chunks_and_weights_of_zero_drop_the_same_rows():
     table = TABLE.assign(
         a=TABLE["a"].where(TABLE.index > 200),
         soil=TABLE["soil"].where(TABLE.index % 9 > 0),
@@ -136,19 +136,19 @@ def test_an_outlier_gets_the_loo_of_a_refit(size, prior):
 @pytest.mark.parametrize(
     "options", [{}, {"standardize": False}, {"prior": Flat()}, {"unpenalized": "soil"}], ids=str
 )
-def test_a_level_with_one_row(options):
+def test_a_level_with_one_row_gives_the_same_fit(options):
     check(
         "y ~ a + soil", TABLE.assign(soil=TABLE["soil"].mask(TABLE.index == 400, "ash")), **options
     )
 
 
 @pytest.mark.parametrize("n", [3, 5, 12])
-def test_fewer_rows_than_columns(n):
+def test_fewer_rows_than_columns_give_the_same_fit(n):
     table = pd.DataFrame(np.random.default_rng(n).normal(size=(n, 13))).add_prefix("x")
     check("x0 ~ .", table, None, rows=2)
 
 
-def test_a_response_of_two_labels_that_no_chunk_shows_both_of(monkeypatch):
+def test_two_labels_of_the_response_are_found_in_different_chunks(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.planning._HEAD_ROWS", 50)
     table = TABLE.assign(y=np.where(TABLE.index < 340, "yes", "no"))
     assert check("y ~ a + b", table)[0].design.response.levels == ("no", "yes")
@@ -176,7 +176,7 @@ def test_hundreds_of_levels_stay_sparse_beside_a_far_column():
 
 @settings(max_examples=10)
 @given(st.integers(0, 2**16), st.integers(7, 80))
-def test_any_order_and_length_of_chunks(seed, rows):
+def test_the_order_and_length_of_chunks_change_nothing(seed, rows):
     check("y ~ a * soil + C(year)", mixed_table(80).sample(frac=1, random_state=seed), rows=rows)
 
 

@@ -73,7 +73,7 @@ def test_a_folder_is_read_in_the_order_of_its_numbers(form, tmp_path):
     )
 
 
-def test_lists_and_functions_of_frames_and_paths(tmp_path):
+def test_lists_and_functions_of_frames_and_paths_stream_to_the_same_fit(tmp_path):
     polars = pytest.importorskip("polars")
     PARTS[0].to_csv(tmp_path / "first.csv", index=False)
     whole = br.fit(FORMULA, TABLE)
@@ -82,14 +82,14 @@ def test_lists_and_functions_of_frames_and_paths(tmp_path):
         assert_same(br.fit_stream(FORMULA, data), whole, NEW)
 
 
-def test_arrays_on_disk(tmp_path):
+def test_arrays_on_disk_stream_to_the_same_fit(tmp_path):
     X, y = TABLE[["a", "b", "w"]].to_numpy(), TABLE["y"].to_numpy()
     np.save(tmp_path / "X.npy", X)
     fit = br.fit_stream("y ~ .", (np.load(tmp_path / "X.npy", mmap_mode="r"), y), rows=200)
     assert_same(fit, br.fit(br.Design.from_arrays(X, y)), X[:5])
 
 
-def test_a_column_of_codes_in_one_file_and_words_in_another(tmp_path):
+def test_codes_in_one_file_and_words_in_another_are_labels_only_on_request(tmp_path):
     table = TABLE[["y"]].assign(g=np.r_[np.tile(["1", "2"], 225), np.tile(["2", "many"], 225)])
     table[:450].to_csv(tmp_path / "a.csv", index=False)
     table[450:].to_csv(tmp_path / "b.csv", index=False)
@@ -146,7 +146,7 @@ def late(**cells):
         ("y ~ .", (np.ones((5, 2)), np.ones(4)), {}, "one response for each row"),
     ],
 )
-def test_refusals(formula, data, options, message):
+def test_what_cannot_be_streamed_is_refused_with_its_cause(formula, data, options, message):
     with pytest.raises(br.InputError, match=message):
         br.fit_stream(formula, data, **options)
 

@@ -131,7 +131,7 @@ def test_the_sample_is_spread_over_the_table_and_bounds_the_file(tmp_path):
     assert (tmp_path / "fit.nc").stat().st_size < 150_000
 
 
-def test_scores_and_the_original_scale(streamed):
+def test_scores_and_the_original_scale_are_those_of_the_fit_in_memory(streamed):
     for method in ("predict", "score_rows"):
         ours, theirs = (getattr(it, method)(NEW, original_scale=True) for it in (streamed, WHOLE))
         assert_frame_equal(ours, theirs, rtol=1e-9)

@@ -67,7 +67,7 @@ def test_chains_too_short_to_show_a_difference_do_not_agree(design):
     assert "convergence" in failed(short)
 
 
-def test_more_columns_than_rows(reference):
+def test_the_routes_agree_with_more_columns_than_rows(reference):
     result = br.crosscheck("octane ~ .", pd.read_csv(reference / "data" / "gasoline.csv"), seed=1)
     assert result.agrees
     assert result.sampled.posterior.diagnostics.divergences == 0

@@ -1,13 +1,14 @@
-import tracemalloc
+from functools import partial
 
 import numpy as np
 import pandas as pd
 import pytest
-from distributed import Client, LocalCluster
 from scipy import sparse
 
 import bayesreg as br
 from bayesreg.exact import batches, many
+from benchmarks.harness import peak_bytes
+from tests.rigs import two_workers
 
 priors, Gaussian = br.priors, br.families.Gaussian
 
@@ -162,10 +163,7 @@ def test_working_memory_does_not_grow_with_the_responses(monkeypatch):
     rng, extra = np.random.default_rng(4), []
     for k in (128, 256, 2048):
         design = br.Design.from_arrays(rng.normal(size=(400, 30)), rng.normal(size=(400, k)))
-        tracemalloc.start()
-        result = br.fit_many(design)
-        extra.append(tracemalloc.get_traced_memory()[1] - result.nbytes)
-        tracemalloc.stop()
+        extra.append(peak_bytes(partial(br.fit_many, design)) - br.fit_many(design).nbytes)
     assert extra[2] < 1.5 * extra[1]
 
 
@@ -174,11 +172,7 @@ def test_a_wide_sparse_design_is_never_made_dense():
     X = X[:, X.count_nonzero(axis=0) > 0]
     design = br.Design.from_arrays(X, np.random.default_rng(5).normal(size=(200, 3)))
     br.fit_many(br.Design.from_arrays(X[:, :9], design.y))  # imports are not the fit's memory
-    tracemalloc.start()
-    br.fit_many(design, new=X[:4])
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 8 * design.n * design.p / 2
+    assert peak_bytes(lambda: br.fit_many(design, new=X[:4])) < 8 * design.n * design.p / 2
 
 
 def test_worker_processes_give_the_local_answer(tmp_path):
@@ -190,18 +184,8 @@ def test_worker_processes_give_the_local_answer(tmp_path):
         with pytest.warns(br.BayesregWarning, match="y33 are NaN"):
             return br.fit_many(design, new=new, loo=True, scheduler=scheduler)
 
-    with (
-        LocalCluster(
-            n_workers=2,
-            threads_per_worker=1,
-            host="127.0.0.1",
-            dashboard_address=None,
-            scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
-            local_directory=tmp_path,
-        ) as cluster,
-        Client(cluster, set_as_default=False) as client,
-    ):
-        results = fitted(client), fitted(cluster.scheduler_address)
+    with two_workers(tmp_path) as client:
+        results = fitted(client), fitted(client.scheduler.address)
         tasks = client.run(lambda dask_worker: dask_worker.state.executed_count)
     assert min(tasks.values()) > 0
     for name, values in fitted(None).items():
