@@ -315,8 +315,9 @@ class Design:
         `intercept` has shape (...) and `w` (p, ...); the result is (len(coef_names), ...).
         """
         scaling = self.scaling
-        slopes = (w.T * scaling.factor).T
-        stacked = np.concatenate([[intercept - (slopes.T @ scaling.center).T], slopes])
+        stacked = np.empty((1 + len(w), *w.shape[1:]))
+        slopes = np.multiply(w.T, scaling.factor, out=stacked[1:].T)
+        stacked[0] = intercept - (slopes @ scaling.center).T
         if self.to_coef is not None:
             stacked = (self.to_coef @ stacked.reshape(self.p + 1, -1)).reshape(stacked.shape)
         return stacked if self.intercept else stacked[1:]

@@ -104,11 +104,11 @@ class FormulaEncoder:
                 basis[:, positions[0] : positions[-1] + 1] = plain
             else:
                 basis[:, positions] = plain
-            for block in layout.blocks:
-                parts = [self.dense(block, factor, values[factor]) for factor in block.factors]
-                basis[:, block.columns] = reduce(_row_products, parts)
-                if block.weight != 1:
-                    basis[:, block.columns] *= block.weight
+            for rows in row_blocks(n, layout.width, cells=1 << 16, least=2048):
+                for block in layout.blocks:
+                    parts = [self.dense(block, each, values[each][rows]) for each in block.factors]
+                    product = reduce(_row_products, parts)
+                    np.multiply(product, block.weight, out=basis[rows, block.columns])
         return basis
 
     def dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:

@@ -43,9 +43,10 @@ class Scaling:
         center, error = self.center[columns], self.center_error[columns]
         return Scaling(center, error, self.factor[columns], self.far)
 
-    def apply(self, basis: Matrix) -> np.ndarray:
+    def apply(self, basis: Matrix, out: np.ndarray | None = None) -> np.ndarray:
         """The prepared rows, dense."""
-        prepared = (basis if isinstance(basis, np.ndarray) else basis.toarray()) - self.center
+        dense = basis if isinstance(basis, np.ndarray) else basis.toarray()
+        prepared = np.subtract(dense, self.center, out=out)
         if self.far > NEAR:
             prepared -= self.center_error
         prepared *= self.factor
@@ -75,9 +76,11 @@ class Scaling:
         """`apply(basis) @ apply(basis).T`, of shape (n, n)."""
         n, p = basis.shape
         if isinstance(basis, np.ndarray):
-            products = np.zeros((n, n))
-            for columns in row_blocks(p, n, cells=max(1 << 17, 4 * n * n)):
-                block = self[columns].apply(basis[:, columns])
+            blocks = list(row_blocks(p, n, cells=max(1 << 17, 5 * n * n)))
+            products, buffer = np.zeros((n, n)), np.empty((n, blocks[0].stop))
+            for columns in blocks:
+                width = columns.stop - columns.start
+                block = self[columns].apply(basis[:, columns], buffer[:, :width])
                 products += block @ block.T
             return products
         scaled, mean = basis * self.factor, self.mean

@@ -194,7 +194,7 @@ class ExactPosterior:
             for block in row_blocks(run, width, cells=1 << 20):
                 fill(thread, block, self.decomposition.at(rows.basis[block]))
 
-        in_threads(work, n, least=max(256, (1 << 17) // width))
+        in_threads(work, n, least=max(256, (1 << 19) // width))
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
         if prob not in self._describers:

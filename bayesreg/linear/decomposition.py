@@ -24,11 +24,16 @@ class TrainingBlock:
     U: (k, r + q). `residuals` are r₀, and `slack` is d₀ = 1 − leverage.
     """
 
-    rows: slice
+    rows: slice | np.ndarray
     root_weights: np.ndarray
     U: np.ndarray
     residuals: np.ndarray
     slack: np.ndarray
+
+    def __getitem__(self, which: np.ndarray) -> "TrainingBlock":
+        """Some rows, whose `rows` are then their positions in this block."""
+        parts = self.root_weights, self.U, self.residuals, self.slack
+        return TrainingBlock(which, *(part[which] for part in parts))
 
     def shrunk(self, lost: np.ndarray, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Residuals e and 1 − H_ii at each row of `lost`, both (K, k)."""

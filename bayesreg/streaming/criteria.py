@@ -20,8 +20,9 @@ from bayesreg.data.summaries.design import StreamedDesign
 from bayesreg.data.summaries.plans import CHUNK_CELLS, sift
 from bayesreg.data.summaries.roots import Root, merge_roots
 from bayesreg.errors import InputError
-from bayesreg.exact.pointwise import RowRule, criteria_notes, has_waic, refitted_loo
+from bayesreg.exact.pointwise import criteria_notes, has_waic, refitted_loo
 from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.exact.row_rule import RowRule
 from bayesreg.linear.condensed import Condensed
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
 from bayesreg.results.streamed import Total, Totals
@@ -93,7 +94,7 @@ class Judge:
         y -= design.root.center_error[-1] * design.intercept
         y *= root
         terms = np.empty((len(_TERMS), len(y)))
-        width = max(W.shape[1], self.rule.nodes.variance.size)
+        width = max(W.shape[1], self.rule.width)
         for part in row_blocks(len(y), width, cells=max(1 << 17, W.size)):
             U = design.scaling.product(rows.basis[part], W)
             if design.sample.weights is not None:
