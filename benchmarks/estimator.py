@@ -17,6 +17,8 @@ KINDS = BayesianRidgeRegressor, BayesianRidge
 def fitted(n: int, p: int, kind: str, target: float) -> Result:
     X, y = simulate(n, p, correlation=1 - 1e-7 if kind == "ill-conditioned" else 0.3)
     rng = np.random.default_rng(1)
+    if kind == "one-hot":
+        X[:, 10:] = np.eye(p - 10)[rng.integers(p - 10, size=n)]
     weights = {"weighted": rng.uniform(0.2, 2, n), "counted": rng.integers(1, 4, n)}.get(kind)
     ours, peer = (seconds(partial(each().fit, X, y, weights), budget=0.3) for each in KINDS)
     size = f"{n:,}×{p:,}" + f", {kind}" * bool(kind)
@@ -28,7 +30,7 @@ def fitting():
         yield fitted(n, p, "", 2)
     for n, p in [(10_000, 100), (100_000, 100), (10_000, 1_000)]:
         yield fitted(n, p, "", 4)
-    for kind in ("ill-conditioned", "weighted", "counted"):
+    for kind in ("ill-conditioned", "weighted", "counted", "one-hot"):
         yield fitted(10_000, 100, kind, 4)
 
 

@@ -1,3 +1,5 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -54,3 +56,14 @@ def test_loo_and_waic_are_the_same_in_threads():
     alone = br.fit(design).criteria()
     with threadpool_limits(2):
         pd.testing.assert_frame_equal(br.fit(design).criteria(), alone, rtol=1e-12)
+
+
+def test_a_users_own_threads_may_share_a_fit():
+    rng = np.random.default_rng(1)
+    X = rng.normal(size=(60, 4))
+    design = br.Design.from_arrays(X, X[:, 0] + rng.normal(size=60))
+    batches = [rng.normal(size=(3000, 4)) * 1.5**k for k in range(-6, 6)]
+    with ThreadPoolExecutor(4) as pool:
+        shared = list(pool.map(br.fit(design).predict, batches))
+    for found, batch in zip(shared, batches, strict=True):
+        np.testing.assert_allclose(found, br.fit(design).predict(batch), rtol=0, atol=2e-6)

@@ -1,5 +1,6 @@
 """Columns that are not what they would be taken for: dates, identifiers and mistyped labels."""
 
+import html
 import re
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -24,6 +25,8 @@ _ID_OR_ROW_NUMBER = re.compile(
     r"|row[ _.]?(names?|number|nr|no)?|obs|#|no\.?|nr\.?)"
 )
 _FEW_LEVELS = 12
+# Terminal colours, and the HTML or Markdown around a whole label.
+_MARKUP = re.compile(r"\x1b\[[0-9;]*m|^<(\w+)[^>]*>(.+)</\1>$|^(\*\*|__|`)(.+)\3$")
 
 
 def _holds_dates(values: pd.Series) -> bool:
@@ -117,12 +120,13 @@ def categories(values: pd.Series, *, asked: bool) -> tuple[np.ndarray, list[Leve
 def refuse_lookalikes(name: str, labels: Sequence[Level]) -> None:
     spellings: dict[str, list[Level]] = {}
     for label in labels:
-        plain = " ".join(unicodedata.normalize("NFKC", str(label)).split()).casefold()
+        bare = _MARKUP.sub(r"\2\4", html.unescape(str(label)).strip())
+        plain = " ".join(unicodedata.normalize("NFKC", bare).split()).casefold()
         spellings.setdefault(plain.removesuffix("."), []).append(label)
     for alike in spellings.values():
         if len(alike) == 1:
             continue
-        how, merge = "in a full stop or the form of a character", "correct the table"
+        how, merge = "in a full stop, markup or the form of a character", "correct the table"
         if len({" ".join(str(label).split()).casefold() for label in alike}) == 1:
             how = "in case or spacing"
             merge = f"write lower({quote(name)}), or read the file with lowercase=[{show(name)}]"

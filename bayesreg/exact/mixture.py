@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
@@ -88,48 +89,48 @@ class Mixture:
         """A component's variance over its squared scale."""
         return 1 / (1 - 2 / self.nodes.dof) if self.nodes.dof > 2 else np.nan
 
-    def components(self, f: Functionals, about: "Mixture") -> tuple[np.ndarray, np.ndarray]:
-        """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k)."""
+    def components(
+        self, f: Functionals, noise: np.ndarray | None, about: "Mixture"
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k).
+
+        With `noise` they are those of a new observation, whose noise variance is σε²·noise.
+        """
         (level, kept), spectrum = about.center, self.spectrum
         loc = (((self._kept - kept) * spectrum.coordinates) @ f.scores.T)[:, None]
         spread = self._kept @ f.squares.T
         if f.null.any():
             spread += f.null / self.nodes.penalties[:, None]
-        level_share = f.level**2 * spectrum.level_variance
+        level_share, own = f.level**2 * spectrum.level_variance, 0.0 if noise is None else noise
         if self.intercept is None:
-            spread += level_share
+            spread += level_share + own
             variance = spread[:, None] * self.nodes.variance[..., None]
             loc = np.broadcast_to(loc, variance.shape)
         else:
             loc = loc + (self._levels - level)[..., None] * f.level
-            variance = spread[:, None] + (1 - self._level_lost)[..., None] * level_share
+            variance = (spread + own)[:, None] + (1 - self._level_lost)[..., None] * level_share
             variance *= self.nodes.variance[..., None]
         shape = len(self.nodes.weights), len(f.level)
         return loc.reshape(shape), variance.reshape(shape)
 
     def describe(
-        self,
-        loc: np.ndarray,
-        variance: np.ndarray,
-        probabilities: tuple[float, ...],
-        noise: np.ndarray | None,
+        self, loc: np.ndarray, variance: np.ndarray, probabilities: tuple[float, ...]
     ) -> np.ndarray:
-        """From `components`: a row of SDs, then rows of quantiles less the mean.
-
-        With `noise` they are those of a new observation, whose noise variance is σε²·noise.
-        `variance` is overwritten.
-        """
-        weights = self.nodes.weights
-        variance += 1e-300 if noise is None else self.nodes.variance.reshape(-1, 1) * noise
-        sd = np.sqrt(weights @ (loc * loc) + self._inflation * (weights @ variance))
+        """From `components`: a row of SDs, then rows of quantiles less the mean."""
+        weights, typical = self.nodes.weights, self.nodes.weights @ variance
+        sd = np.sqrt(weights @ (loc * loc) + self._inflation * typical)
+        if not typical.all():  # a constant column's weight is exactly 0
+            described, varies = np.zeros((1 + len(probabilities), len(sd))), typical > 0
+            described[:, varies] = self.describe(loc[:, varies], variance[:, varies], probabilities)
+            return described
         quantiles = mixture_quantiles(weights, loc, variance, self.nodes.dof, probabilities)
         return np.concatenate([sd[None], quantiles])
 
     def _standardised(
         self, f: Functionals, noise: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        loc, variance = self.components(f, self)
-        scale = np.sqrt(variance + self.nodes.variance.reshape(-1, 1) * noise)
+        loc, variance = self.components(f, noise, self)
+        scale = np.sqrt(variance, out=variance)
         return (values - self.mean(f) - loc) / scale, scale
 
     def log_density(self, f: Functionals, noise: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -147,65 +148,77 @@ def _roughness(loc: np.ndarray, variance: np.ndarray) -> np.ndarray:
     return ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / typical) / typical
 
 
+class _Rule(NamedTuple):
+    """A Gauss rule with `size` nodes for each free scale, good up to a roughness `checked_to`."""
+
+    size: int
+    mixture: Mixture
+    checked_to: float = -1.0
+
+
 class Describer:
     """Describes many functions at once with the smallest Gauss rule that is as good as the grid.
 
     A rule is accepted if it agrees with the full grid, to 5e-8 of an interval's half-width, on the
-    functions that depend most on the scales.
+    functions that depend most on the scales and on a spread of the others. It is replaced whole,
+    so threads may share a describer.
     """
 
     MOST_NODES = 40
 
     def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: tuple[float, ...]):
         self._scales, self._full, self._probabilities = scales, full, probabilities
-        self._size, self._checked_to = 0, -1.0
-        self._rule = full
+        self._rule: _Rule | None = None
 
     def __call__(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
         nodes = len(self._full.nodes.weights)
         if nodes == 1 or nodes * len(f.level) < 30_000:
             return self._describe(self._full, f, noise)
-        if not self._size:
-            self._resize(2)
-            # A first look settles the rule, and so the size of block that suits it.
-            self._checked(f[:256], None if noise is None else noise[:256])
-        width = max(f.scores.shape[1] // 8, len(self._rule.nodes.weights))
-        blocks = list(row_blocks(len(f.level), width, cells=1 << 18))
-        if len(blocks) == 1:  # `f` keeps the squares of its scores
-            return self._describe_block(f, noise)
-        parts = [self._describe_block(f[k], None if noise is None else noise[k]) for k in blocks]
-        return np.concatenate(parts, axis=1)
+        # A first look settles the rule, and so the size of block that suits it.
+        rule = self._rule or self._checked(self._sized(2), *_part(f, noise, slice(256)))[0]
+        width = max(f.scores.shape[1] // 8, len(rule.mixture.nodes.weights))
+        blocks, parts = list(row_blocks(len(f.level), width, cells=1 << 18)), []
+        for block in blocks:
+            # Left whole, `f` keeps the squares of its scores for the next describer.
+            some = _part(f, noise, block) if len(blocks) > 1 else (f, noise)
+            rule, loc, variance = self._checked(rule, *some)
+            parts.append(rule.mixture.describe(loc, variance, self._probabilities))
+        self._rule = rule
+        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
-    def _describe_block(self, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
-        loc, variance = self._checked(f, noise)
-        return self._rule.describe(loc, variance, self._probabilities, noise)
-
-    def _checked(self, f: Functionals, noise: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
-        """The components of `f` under a rule that has been shown to be good enough for them."""
-        loc, variance = self._rule.components(f, self._full)
+    def _checked(
+        self, rule: _Rule, f: Functionals, noise: np.ndarray | None
+    ) -> tuple[_Rule, np.ndarray, np.ndarray]:
+        """`rule` or a larger one that has been shown to suit `f`, and the components under it."""
+        loc, variance = rule.mixture.components(f, noise, self._full)
         rough = _roughness(loc, variance)
-        if self._rule is self._full or rough.max() <= self._checked_to:
-            return loc, variance
-        probes = np.argpartition(-rough, min(15, len(rough) - 1))[:16]
-        probed = f[probes], None if noise is None else noise[probes]
-        truth, size = self._describe(self._full, *probed), self._size
-        tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0)
-        while self._rule is not self._full:
-            excess = np.nanmax(np.abs(self._describe(self._rule, *probed) - truth) / tolerance)
+        if rule.mixture is self._full or rough.max() <= rule.checked_to:
+            return rule, loc, variance
+        roughest = np.argpartition(-rough, min(15, len(rough) - 1))[:16]
+        probed = _part(f, noise, np.append(roughest, np.linspace(0, len(rough) - 1, 16, dtype=int)))
+        truth, size = self._describe(self._full, *probed), rule.size
+        tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0) + 1e-300
+        while rule.mixture is not self._full:
+            excess = np.nanmax(np.abs(self._describe(rule.mixture, *probed) - truth) / tolerance)
             if not excess > 1:
                 break
             # The error falls geometrically, so the digits reached so far foretell the size needed.
             reached = max(7.3 - np.log10(excess), 1)
-            self._resize(max(self._size + 1, int(self._size * min(7.3 / reached, 3))))
-        if size != self._size:
-            loc, variance = self._rule.components(f, self._full)
-        self._checked_to = 1.2 * float(_roughness(loc, variance).max())
-        return loc, variance
+            rule = self._sized(max(rule.size + 1, int(rule.size * min(7.3 / reached, 3))))
+        if size != rule.size:
+            loc, variance = rule.mixture.components(f, noise, self._full)
+        return rule._replace(checked_to=1.2 * float(_roughness(loc, variance).max())), loc, variance
 
-    def _describe(self, rule: Mixture, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
-        return rule.describe(*rule.components(f, self._full), self._probabilities, noise)
+    def _describe(self, mixture: Mixture, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
+        return mixture.describe(*mixture.components(f, noise, self._full), self._probabilities)
 
-    def _resize(self, size: int) -> None:
-        self._size, self._rule = size, self._full
-        if size <= self.MOST_NODES:
-            self._rule = replace(self._full, nodes=self._scales.gauss_nodes(size))
+    def _sized(self, size: int) -> _Rule:
+        if size > self.MOST_NODES:
+            return _Rule(size, self._full)
+        return _Rule(size, replace(self._full, nodes=self._scales.gauss_nodes(size)))
+
+
+def _part(
+    f: Functionals, noise: np.ndarray | None, which: slice | np.ndarray
+) -> tuple[Functionals, np.ndarray | None]:
+    return f[which], None if noise is None else noise[which]

@@ -88,9 +88,7 @@ class ExactPosterior:
         describe, parts = Describer(self.scales, self.mixture, tuple(levels.tolist())), []
         for terms in self.decomposition.coefficient_blocks():
             mean = self.mixture.mean(terms)
-            described = describe(terms)
-            # A constant column's weight is exactly 0, though its variance was kept above that.
-            sd, *quantiles = np.where(np.abs(described) < 1e-140, 0, described)
+            sd, *quantiles = describe(terms)
             parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
         table = np.concatenate([*parts, self.scale_rows(levels)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
@@ -184,11 +182,11 @@ class ExactPosterior:
     def _by_rows(
         self, rows: Rows, width: int, fill: Callable[[int, slice, Functionals], None]
     ) -> None:
-        """Call `fill` with a thread's number and each block, of about `width` numbers a row."""
+        """Call `fill` with a thread's number and each block, beside `width` numbers a row."""
         n, p = rows.basis.shape
         if not isinstance(rows.basis, np.ndarray):
             p = len(self.model.spectrum.coordinates)
-        width = max(p, width)
+        width += p
 
         def work(thread: int, run: slice) -> None:
             for block in row_blocks(run, width, cells=1 << 20):
@@ -217,7 +215,7 @@ class ExactPosterior:
             table[3, block] = described[0]
             np.add(mean, described[1:], out=table[4:, block])
 
-        self._by_rows(rows, 16, fill)
+        self._by_rows(rows, len(table), fill)
         columns = dict(zip(PREDICTION_COLUMNS, table, strict=True))
         if not self.model.finite(lambda dt, dw: dt):
             columns["mean"][:] = np.nan

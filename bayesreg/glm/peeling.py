@@ -95,7 +95,7 @@ def peel(problem: Problem, root: np.ndarray) -> Peeled | None:
     if isinstance(problem.prior, Horseshoe):
         return None
     own = problem.groups == np.bincount(problem.groups, minlength=1).argmax()
-    if isinstance(problem.prior, GroupedRidge):
+    if isinstance(problem.prior, GroupedRidge) and len(own):
         if own.all():
             own[:1] = False  # compiled code cannot factorise a matrix of size 0
         if not own.any() or np.count_nonzero(~own) >= len(root):

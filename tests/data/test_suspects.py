@@ -95,10 +95,12 @@ def test_ordinary_columns_are_not_suspected():
     assert Design.from_formula("y ~ .", table).p == 5
 
 
-@pytest.mark.parametrize("slip", ["north.", "ｎｏｒｔｈ"])
-def test_a_label_with_a_full_stop_or_wide_letters_needs_a_decision(slip):
+@pytest.mark.parametrize(
+    "slip", ["north.", "ｎｏｒｔｈ", "<b>north</b>&nbsp;", "**north**", "\x1b[1mnorth\x1b[0m"]
+)
+def test_a_label_with_a_full_stop_markup_or_wide_letters_needs_a_decision(slip):
     table = TABLE.assign(g=["north", "south", "north", "south", slip] * 6)
-    with pytest.raises(InputError, match=f"'north', '{slip}'.*correct the table"):
+    with pytest.raises(InputError, match=r"differ only.*'north'.*correct the table"):
         Design.from_formula("y ~ g", table)
     assert Design.from_formula("y ~ C(g)", table).p == 2
 

@@ -176,6 +176,16 @@ def test_many_rows_get_the_predictions_that_they_get_alone(model):
     )
 
 
+def test_the_rule_for_one_batch_is_checked_again_for_rows_further_out():
+    rng = np.random.default_rng(1)
+    X, new = rng.normal(size=(60, 4)), rng.normal(size=(3000, 4))
+    fit = br.fit(br.Design.from_arrays(X, X[:, 0] + rng.normal(size=60)))
+    for size in (0.1, 0.3, 1, 1.5):
+        fit.predict(size * new)
+    alone = np.vstack([fit.predict(part) for part in np.split(8 * new, 30)])
+    assert np.max(np.abs(fit.predict(8 * new).to_numpy() - alone) / alone[:, [3]]) < 3e-7
+
+
 def test_moments_that_do_not_exist_are_infinite():
     summary = br.fit(DESIGNS["plain"]).summary()
     assert summary.loc["penalty", "mean"] == summary.loc["sigma_ratio", "sd"] == np.inf

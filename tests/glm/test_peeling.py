@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import bayesreg as br
+from bayesreg.glm.conditional import left_out_log_density
 from bayesreg.glm.peeling import peel
 from bayesreg.glm.problem import pose
 
@@ -33,3 +34,15 @@ def test_peeling_gives_what_the_dense_inverse_gives(rows, sizes):
 
 def test_nothing_is_peeled_if_the_other_columns_outnumber_the_rows():
     assert peel(*grouped(5, [3, 4, 3])) is None
+
+
+def test_a_grouped_prior_with_nothing_to_shrink_gives_the_flat_loo(capfd):
+    rng = np.random.default_rng(0)
+    design = br.Design.from_arrays(
+        rng.normal(size=(20, 2)), rng.normal(size=20), unpenalized=[0, 1]
+    )
+    scales = {"sigma_eps": np.array([0.8])}
+    (terms,) = left_out_log_density(pose(design, br.priors.GroupedRidge()), scales, np.arange(20))
+    flat = br.fit(design, prior=br.priors.Flat(), family=br.families.Gaussian(0.8))
+    np.testing.assert_allclose(terms[:, 0], flat.pointwise())
+    assert capfd.readouterr() == ("", "")
