@@ -8,13 +8,13 @@ if TYPE_CHECKING:
     from bayesreg import priors as priors
     from bayesreg.data.design import Design as Design
     from bayesreg.data.summaries.summary import Summary as Summary
-    from bayesreg.data.tables.reading import read_chunks as read_chunks
-    from bayesreg.data.tables.reading import read_table as read_table
     from bayesreg.engines import NUTS as NUTS
     from bayesreg.engines import Exact as Exact
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
     from bayesreg.glm.estimates import penalized_estimate as penalized_estimate
+    from bayesreg.io.reading import read_chunks as read_chunks
+    from bayesreg.io.reading import read_table as read_table
     from bayesreg.linear.closed_form import RidgeFit as RidgeFit
     from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
@@ -84,8 +84,8 @@ _HOMES = {
     "plot_comparison": "report.comparison_figures",
     "plot_sweep": "report.sweep_page",
     "prior_sensitivity": "workflow.sensitivity",
-    "read_chunks": "data.tables.reading",
-    "read_table": "data.tables.reading",
+    "read_chunks": "io.reading",
+    "read_table": "io.reading",
     "realised_errors": "linear.risk",
     "ridge": "linear.closed_form",
     "ridge_path": "linear.closed_form",

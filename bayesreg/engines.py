@@ -5,11 +5,14 @@ from dataclasses import dataclass
 
 from bayesreg.descriptions import Description
 from bayesreg.errors import InputError
+from bayesreg.memory import require_memory
+
+MOST_DRAWS = 1_000_000
 
 
 @dataclass(frozen=True, repr=False)
 class Engine(Description):
-    """`draws` is the number in each of `chains` chains."""
+    """`draws` is the number in each of `chains` chains. This base leaves the method to `fit`."""
 
     draws: int = 1000
     chains: int = 4
@@ -17,6 +20,15 @@ class Engine(Description):
     def __post_init__(self) -> None:
         self._require_count("draws")
         self._require_count("chains")
+        if self.draws * self.chains > MOST_DRAWS:
+            raise InputError(
+                f"The limit is {MOST_DRAWS:,} draws over all chains. Lower draws= or chains=."
+            )
+
+    def require_room(self, numbers: int) -> None:
+        """Refuse draws of so many numbers each, if they and their copies would not fit."""
+        size = 40 * self.draws * self.chains * numbers
+        require_memory(size, f"Draws of {numbers:,} numbers each", "Lower draws= or chains=.")
 
     def _require_count(self, name: str, *, minimum: int = 1) -> None:
         value = getattr(self, name)
@@ -52,6 +64,8 @@ class NUTS(Engine):
         self._require_count("refits", minimum=0)
         if self.tune is not None:
             self._require_count("tune", minimum=20)
+            if self.tune * self.chains > MOST_DRAWS:
+                raise InputError(f"The limit is {MOST_DRAWS:,} steps over all chains. Lower tune=.")
         if self.target_accept is not None:
             self._require_number("target_accept")
             if self.target_accept >= 1:

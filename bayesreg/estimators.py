@@ -11,6 +11,7 @@ import pandas as pd
 from bayesreg.data.design import Design
 from bayesreg.data.limits import MAX_CELLS, MAX_REPEATED_ROWS
 from bayesreg.data.rows import row_blocks
+from bayesreg.distributions import ScaleDistribution
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.exact.marginal import ScaleModel
@@ -51,8 +52,10 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     standardize : bool, default=True
         Whether the prior acts on columns scaled to SD 1. `coef_` is in X's own units either way.
     weighting : {"auto", "counts", "precisions"}, default="auto"
-        What `sample_weight` means. Counts repeat rows. Precisions are inverse noise variances,
-        relative to their mean. "auto" takes whole numbers as counts, and others as precisions.
+        What `sample_weight` means. A count of 2 repeats a row, as in scikit-learn, and one of 2.5
+        lies between two and three repeats. "auto" takes counts, but scales up weights that add up
+        to less than their effective sample size, (Σw)²/Σw². Precisions are inverse noise
+        variances, relative to their mean.
 
     Attributes
     ----------
@@ -97,6 +100,8 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
             X = pd.DataFrame(X, index, names, copy=False)
         design = _quiet_design(X, y, self.fit_intercept, self.standardize, **weights)
+        if weights.keys() == {"counts", "weights"}:
+            design = replace(design, size=float(weights["counts"] @ weights["weights"]))
         self._outputs = _Outputs(design, prior, family, listed=y.ndim == 2)
         means = self._outputs.shaped(self._outputs.means())
         self.coef_ = means[..., int(design.intercept) :]
@@ -170,16 +175,20 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         check_non_negative(weights, "sample_weight")
         if not np.isfinite(weights).all() or not weights.any():
             raise InputError("sample_weight must be finite, with at least one non-zero weight.")
-        whole = not (weights % 1).any()
-        if self.weighting == "precisions" or (self.weighting == "auto" and not whole):
+        if self.weighting == "precisions":
             return {"weights": weights / weights[weights > 0].mean()}
+        if self.weighting == "auto":
+            weights = weights * max(1, weights.sum() / (weights @ weights))
         most = min(MAX_REPEATED_ROWS, MAX_CELLS * n // max(X.size, 1))
-        if not whole or weights.sum() > most:
+        if weights.sum() > most:
             raise InputError(
-                f"As counts, sample_weight must be whole numbers that add up to at most {most:,}; "
-                f'these add up to {weights.sum():,.10g}. Use weighting="precisions".'
+                f"As counts, sample_weight must add up to at most {most:,}, not "
+                f'{weights.sum():,.10g}. Use weighting="precisions".'
             )
-        return {"counts": weights}
+        counts = np.maximum(weights.round(), weights > 0)
+        if (counts == weights).all():
+            return {"counts": counts}
+        return {"counts": counts, "weights": weights / np.maximum(counts, 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -258,7 +267,7 @@ def _quiet_design(X: Any, y: np.ndarray, intercept: bool, standardize: bool, **r
 
 def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
     """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
-    if _collapses(design, prior, family):
+    if _interpolates(design) and isinstance(family.sigma_eps, ScaleDistribution):
         design = _without_repeats(design)
     if _collapses(design, prior, family):
         sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
@@ -268,6 +277,12 @@ def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
             "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
         )
     return fit(design, prior=prior, family=family, seed=0)
+
+
+def _interpolates(design: Design) -> bool:
+    """Whether the columns fit y exactly, and the rows count for other than the rank."""
+    spectrum = decompose(design).spectrum
+    return spectrum.rss0 == 0 and spectrum.r != spectrum.m
 
 
 def _collapses(design: Design, prior: Prior, family: Gaussian) -> bool:
@@ -280,7 +295,7 @@ def _without_repeats(design: Design) -> Design:
     """Identical rows become one row of greater precision, so that they cannot imply σε = 0."""
     mixed = (design.basis * np.random.default_rng(0).random(design.p)).sum(axis=1)
     _, first, group = np.unique(mixed + 1j * design.y, return_index=True, return_inverse=True)
-    if len(first) == design.n:
+    if len(first) == design.n and design.size is None:
         return design
     weights = np.bincount(group, design.weights)
     return replace(design.subset(first), weights=weights / weights.mean())

@@ -1,34 +1,76 @@
-"""Threads for long runs of NumPy's elementwise work, which BLAS's own threads do not speed up."""
+"""Threads for long runs of work that BLAS's own threads do not speed up."""
 
-from collections.abc import Callable
+import sys
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from contextlib import ExitStack, contextmanager
+from contextvars import copy_context
+from functools import lru_cache
 from threading import Lock
 from typing import Any
 
-# Beyond this, threads mostly wait for the interpreter.
+from threadpoolctl import ThreadpoolController
+
+# Beyond this, threads mostly wait for the interpreter, and each holds a piece of the data.
 MOST_THREADS = 4
-# BLAS's limit belongs to the process, so two callers must not set and restore it at once.
-_LIMITING = Lock()
+
+# BLAS's limit belongs to the process: the first of overlapping callers sets it, the last lifts it.
+_lock, _limit, _callers = Lock(), ExitStack(), list[None]()
 
 
-@cache
-def _blas() -> Any:
-    from threadpoolctl import ThreadpoolController
-
+@lru_cache(maxsize=1)
+def _blas(modules: int) -> Any:
+    """`modules` is their number, since an import may load another BLAS."""
     return ThreadpoolController().select(user_api="blas")
 
 
-def in_threads[T](work: Callable[[int, slice], T], n: int, *, least: int) -> list[T]:
-    """`work(k, run)` for equal runs of range(n), each of at least `least`, in a thread each.
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Hold BLAS to one thread, for small matrices or while other threads fill the cores."""
+    with _lock:
+        if not _callers:
+            _limit.enter_context(_blas(len(sys.modules)).limit(limits=1))
+        _callers.append(None)
+    try:
+        yield
+    finally:
+        with _lock:
+            _callers.pop()
+            if not _callers:
+                _limit.close()
 
-    The threads stand in for BLAS's, so a limit that the user has put on those holds here too.
-    """
-    count = min(n // least, MOST_THREADS)
-    if count > 1:
-        count = min([count, *(library["num_threads"] for library in _blas().info())])
-    if count < 2 or _LIMITING.locked():
-        return [work(0, slice(0, n))]
-    runs = [slice(k * n // count, (k + 1) * n // count) for k in range(count)]
-    with _LIMITING, _blas().limit(limits=1), ThreadPoolExecutor(count) as pool:
-        return list(pool.map(work, range(count), runs))
+
+def thread_count() -> int:
+    """Our threads stand in for BLAS's, so a limit that the user has put on those holds here."""
+    return min([MOST_THREADS, *(it["num_threads"] for it in _blas(len(sys.modules)).info())])
+
+
+def thread_map[S, T](
+    function: Callable[[S], T], items: Iterable[S], *, worthwhile: bool = True
+) -> Iterator[T]:
+    """`map`, in threads if `worthwhile`, with few items under way at a time."""
+    if not worthwhile or (count := thread_count()) < 2:
+        yield from map(function, items)
+        return
+    with serial_blas(), ThreadPoolExecutor(count) as pool:
+        tasks = (pool.submit(copy_context().run, function, item) for item in items)
+        yield from in_order(tasks, count + 1)
+
+
+def in_order(futures: Iterable[Any], most: int) -> Iterator[Any]:
+    """Their results, taking a further future only while fewer than `most` are under way."""
+    running: deque[Any] = deque()
+    for future in futures:
+        running.append(future)
+        if len(running) >= most:
+            yield running.popleft().result()
+    while running:
+        yield running.popleft().result()
+
+
+def in_threads[T](work: Callable[[int, slice], T], n: int, *, least: int) -> list[T]:
+    """`work(k, run)` for equal runs of range(n), each of at least `least`, in a thread each."""
+    count = min(n // least, thread_count()) if n >= 2 * least else 1
+    runs = [(k, slice(k * n // count, (k + 1) * n // count)) for k in range(count)]
+    return list(thread_map(lambda run: work(*run), runs, worthwhile=count > 1))

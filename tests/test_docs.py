@@ -20,7 +20,6 @@ def blocks(page):
         yield "\n" * text.count("\n", 0, block.start(1)) + block[1]
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("page", [p for p in PAGES if any(blocks(p))], ids=lambda page: page.name)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(DIABETES, tmp_path)

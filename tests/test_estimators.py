@@ -108,13 +108,13 @@ def test_a_fixed_penalty_is_scikit_learns_alpha_with_more_columns_than_rows():
     assert ours.intercept_ == pytest.approx(theirs.intercept_)
 
 
-@pytest.mark.parametrize(("weighting", "weight"), [("auto", 1e6), ("counts", 0.5)])
+@pytest.mark.parametrize(("weighting", "weight"), [("auto", 1e6), ("counts", 1e6)])
 def test_weights_that_cannot_be_counts_are_refused_with_the_remedy(diabetes, weighting, weight):
     with pytest.raises(br.InputError, match='weighting="precisions"'):
         BayesianRidgeRegressor(weighting=weighting).fit(*diabetes, weight)
 
 
-def test_whole_weights_repeat_rows_and_fractions_are_relative_precisions(diabetes):
+def test_whole_weights_repeat_rows_unless_they_are_said_to_be_precisions(diabetes):
     X, y = diabetes
     counts = np.random.default_rng(1).integers(0, 4, len(y))
     rows = np.repeat(np.arange(len(y)), counts)
@@ -124,11 +124,34 @@ def test_whole_weights_repeat_rows_and_fractions_are_relative_precisions(diabete
 
     used = counts > 0
     precise = br.fit(br.Design.from_arrays(X[used], y[used], weights=counts[used])).summary()
-    for model in (
-        BayesianRidgeRegressor().fit(X, y, counts / counts.sum()),
-        BayesianRidgeRegressor(weighting="precisions").fit(X, y, counts),
-    ):
-        np.testing.assert_allclose(model.coef_sd_, precise.loc[X.columns, "sd"], rtol=1e-9)
+    model = BayesianRidgeRegressor(weighting="precisions").fit(X, y, counts)
+    np.testing.assert_allclose(model.coef_sd_, precise.loc[X.columns, "sd"], rtol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(40, 3), (12, 30)], ids=["tall", "wide"])
+@pytest.mark.parametrize("around", [1, 2.5, 3])
+def test_the_fit_is_continuous_in_the_weights(shape, around):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=shape), rng.normal(size=shape[0])
+    weights = around * rng.integers(1, 2 if around == 1 else 4, shape[0])
+    below, at, above = (
+        BayesianRidgeRegressor().fit(X, y, weights + step).predict(X + 1, return_std=True)
+        for step in (-1e-9, 0, 1e-9)
+    )
+    np.testing.assert_allclose([below, above], [at, at], rtol=1e-6)
+
+
+def test_fractional_weights_count_as_statsmodels_frequencies(diabetes):
+    import statsmodels.api as sm
+
+    X, y = diabetes
+    weights = np.random.default_rng(0).uniform(0.2, 4, len(y))
+    expected = sm.GLM(y, sm.add_constant(X), freq_weights=weights).fit()
+    model, spare = BayesianRidgeRegressor(prior=br.priors.Flat()), weights.sum() - 11
+    sd = expected.bse.iloc[1:] * np.sqrt(spare / (spare - 2))
+    np.testing.assert_allclose(model.fit(X, y, weights).coef_sd_, sd, rtol=1e-8)
+    shares = np.full(len(y), 1 / len(y))
+    np.testing.assert_allclose(model.fit(X, y, shares).coef_sd_, model.fit(X, y).coef_sd_)
 
 
 def test_a_bootstrap_sample_with_more_columns_than_rows_keeps_its_noise():

@@ -1,16 +1,23 @@
+import subprocess
+import sys
+import warnings
 from concurrent.futures import ThreadPoolExecutor
+from threading import get_ident
 
+import matplotlib
 import numpy as np
 import pandas as pd
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesreg as br
-from bayesreg.threads import in_threads
+from bayesreg.threads import in_threads, serial_blas
 
 
 def blas_threads():
-    return [library["num_threads"] for library in threadpool_info()]
+    return [
+        library["num_threads"] for library in threadpool_info() if library["user_api"] == "blas"
+    ]
 
 
 def test_the_runs_cover_every_row_once_and_in_order():
@@ -50,14 +57,21 @@ def test_rows_shared_among_threads_get_what_they_get_a_few_at_a_time(n):
     )
 
 
-def test_loo_and_waic_are_the_same_in_threads():
+def test_loo_and_waic_are_the_same_in_threads(monkeypatch):
     rng = np.random.default_rng(0)
     design = br.Design.from_arrays(rng.normal(size=(120_000, 2)), rng.normal(size=120_000))
-    alone = br.fit(design).criteria()
+    alone, runs = br.fit(design).criteria(), []
+
+    def in_short_runs(work, n, least):
+        runs.extend(in_threads(lambda k, run: (work(k, run), get_ident())[1], n, least=1000))
+
+    monkeypatch.setattr("bayesreg.exact.pointwise.in_threads", in_short_runs)
     with threadpool_limits(2):
         pd.testing.assert_frame_equal(br.fit(design).criteria(), alone, rtol=1e-12)
+    assert len(set(runs)) == 2
 
 
+@pytest.mark.filterwarnings("ignore:Some new rows lie far outside")
 def test_a_users_own_threads_may_share_a_fit():
     rng = np.random.default_rng(1)
     X = rng.normal(size=(60, 4))
@@ -67,3 +81,37 @@ def test_a_users_own_threads_may_share_a_fit():
         shared = list(pool.map(br.fit(design).predict, batches))
     for found, batch in zip(shared, batches, strict=True):
         np.testing.assert_allclose(found, br.fit(design).predict(batch), rtol=0, atol=2e-6)
+
+
+def test_overlapping_limits_are_lifted_by_the_last_to_leave():
+    first, second = serial_blas(), serial_blas()
+    with threadpool_limits(2):
+        first.__enter__(), second.__enter__(), first.__exit__(None, None, None)
+        assert set(blas_threads()) == {1}
+        second.__exit__(None, None, None)
+        assert set(blas_threads()) == {2}
+
+
+def test_reports_and_streams_in_threads_leave_the_process_as_it_was(tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(200, 2)), columns=["x", "y"])
+
+    def work(k):
+        br.write_report(br.fit_stream("y ~ x", table, rows=20), tmp_path / f"{k}.html")
+
+    work(0)
+    with threadpool_limits(2):
+        before = matplotlib.rcParams.copy(), blas_threads(), list(warnings.filters)
+        with ThreadPoolExecutor(3) as pool:
+            list(pool.map(work, range(3)))
+        assert (matplotlib.rcParams.copy(), blas_threads(), list(warnings.filters)) == before
+
+
+def test_the_first_fits_of_a_process_may_be_in_threads():
+    script = """
+from concurrent.futures import ThreadPoolExecutor
+import bayesreg as br
+table = {"x": [1, 2, 3, 4, 5], "y": [1, 3, 2, 5, 4]}
+print(len(list(ThreadPoolExecutor(4).map(lambda k: br.fit("y ~ x", table).coef, range(4)))))
+"""
+    for _ in range(3):
+        assert subprocess.check_output([sys.executable, "-c", script], text=True) == "4\n"

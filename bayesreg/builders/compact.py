@@ -174,14 +174,19 @@ def _log_likelihood(problem: Problem, eta: Tensor, values: Values) -> Tensor:
     if isinstance(problem.family, families.Bernoulli):
         return pt.sum(y * eta - pt.softplus(eta))
     if isinstance(problem.family, families.Poisson):
-        return pt.sum(y * eta - pt.exp(eta))
+        count = np.maximum(problem.y, 1)
+        excess = eta - as_data("log_count", np.log(count))
+        return pt.sum(y * excess - as_data("count", count) * pt.expm1(excess))
     if isinstance(problem.family, families.NegativeBinomial):
         counts, repeats = np.unique(problem.y, return_counts=True)
         phi = values["phi"]
-        ways = pt.gammaln(as_data("counts", counts) + phi) - pt.gammaln(phi)
+        c = as_data("counts", counts + 1)
+        stirling = (c - 0.5) * pt.log1p((phi - 1) / c) + (phi - 1) * (pt.log(c + phi - 1) - 1)
+        ways = pt.switch(c > 1e6, stirling, pt.gammaln(c + phi - 1) - pt.gammaln(c))
+        ways -= pt.gammaln(phi)
         log_odds = eta - pt.log(phi)
-        return as_data("repeats", repeats) @ ways + pt.sum(
-            y * log_odds - (y + phi) * pt.softplus(log_odds)
+        return as_data("repeats", repeats) @ ways - pt.sum(
+            y * pt.softplus(-log_odds) + phi * pt.softplus(log_odds)
         )
     nu, noise = values["nu"], values["sigma_eps"]
     squares = (y - eta) ** 2

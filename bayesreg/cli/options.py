@@ -26,14 +26,13 @@ model_option, output_option = panel("Model"), panel("Output")
 _design, _engine, _reading = panel("Design"), panel("Engine"), panel("Reading the table")
 _large = panel("Large tables")
 
-MOST_DRAWS = 1_000_000
 PRIOR_HELP = (
     "Ridge (the default), Flat, Lasso, Horseshoe or GroupedRidge. Settings go in brackets: "
     '"Ridge(penalty=10)", "Ridge(sigma_w=HalfNormal(1))".'
 )
 FAMILY_HELP = (
-    "Gaussian (the default), StudentT, Bernoulli, Poisson or NegativeBinomial. Settings go in "
-    'brackets: "Gaussian(sigma_eps=2)", "StudentT(nu=7)".'
+    "Gaussian, StudentT, Bernoulli, Poisson or NegativeBinomial; by default Gaussian, or Bernoulli "
+    'for two labels. Settings go in brackets: "Gaussian(sigma_eps=2)", "StudentT(nu=7)".'
 )
 DATA_HELP = "A CSV, TSV, Excel or Parquet table, a folder of them, or - for standard input."
 
@@ -97,7 +96,7 @@ class Reading:
         return given
 
     def table(self, source: str) -> "pd.DataFrame":
-        from bayesreg.data.tables.reading import read_table
+        from bayesreg.io.reading import read_table
 
         with working("Reading the table"):
             return read_table(source, **self.keywords)
@@ -160,7 +159,7 @@ class Streaming:
 
     def applies(self, source: str, *, exact: bool) -> bool:
         if self.stream is None and self.scheduler is None:
-            from bayesreg.data.tables.sizes import is_large
+            from bayesreg.streaming.pieces import is_large
 
             return exact and is_large(source)
         if self.stream is False:
@@ -202,13 +201,9 @@ class Sampling:
     seed: Annotated[int | None, _engine(help="Makes the draws repeatable.")] = None
 
     def engine(self, name: EngineName | None, *, has_exact: bool = False) -> "Engine":
-        from bayesreg.engines import NUTS, Exact
+        from bayesreg.engines import NUTS, Engine, Exact
 
         given = {k: v for k, v in asdict(self).items() if v is not None and k != "seed"}
-        if (self.draws or Exact.draws) * (self.chains or Exact.chains) > MOST_DRAWS:
-            raise InputError(
-                f"The limit is {MOST_DRAWS:,} draws over all chains. Lower --draws or --chains."
-            )
         if name is EngineName.nuts or (name is None and not has_exact):
             return NUTS(**given)
         for setting in given.keys() - {"draws", "chains"}:
@@ -216,4 +211,4 @@ class Sampling:
                 f"--{setting.replace('_', '-')} is a setting of NUTS, and this fit is exact. "
                 "Add --engine nuts, or leave it out."
             )
-        return Exact(**given)
+        return Exact(**given) if name else Engine(**given)

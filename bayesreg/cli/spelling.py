@@ -16,7 +16,7 @@ _VALUE = rf"{_STRING}|\[(?:{_STRING}|[^\]\"'])*\]|(?:priors\.|families\.)?{_CALL
 # Quoted names and calls come first, so that a keyword inside one of them is left as it is.
 _PIECES = re.compile(
     rf"(?P<kept>(?<!\w){_STRING})"
-    rf"|\b(?:NUTS|Exact)\((?P<settings>\w+=[^()]*)\)"
+    rf"|\b(?:NUTS|Exact|Engine)\((?P<settings>\w+=[^()]*)\)"
     rf"|\b(?P<flag>{_FLAGS})=(?P<value>{_VALUE})?"
     rf"|\b(?:priors\.|families\.)?(?P<call>{_CALL})"
     r"|\b(?:priors|families)\.(?=[A-Z])"

@@ -15,9 +15,11 @@ from bayesreg.data.arrays import (
     read_predictors,
     single_terms,
 )
+from bayesreg.data.bases import moved_knots_notes
 from bayesreg.data.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
 from bayesreg.data.encoders import FormulaEncoder, learn_encoder
-from bayesreg.data.formulas import Formula, read_formula, term_name
+from bayesreg.data.expressions import is_logical
+from bayesreg.data.formulas import Formula, Term, read_formula, term_name, without_margins
 from bayesreg.data.origins import move_far_columns, undo_origins
 from bayesreg.data.response import learn_response
 from bayesreg.data.rows import Matrix
@@ -37,6 +39,14 @@ def formula_on(text: str, table: pd.DataFrame, reserved: Collection[str]) -> For
     names = table.columns.tolist()
     labels = {name for name, kind in zip(names, table.dtypes, strict=True) if not is_numeric(kind)}
     return read_formula(text, names, labels, reserved)
+
+
+def flag_levels(terms: Sequence[Term], intercept: bool, table: pd.DataFrame) -> dict[str, list]:
+    """Truth values are categories, as in R. Elsewhere than here, 0 and 1 give the same model."""
+    factors = without_margins(terms, intercept)
+    used = {name for factor in factors for name in factor.columns}
+    flags = {name for name in used if pd.api.types.infer_dtype(table[name]) == "boolean"}
+    return {factor.name: [False, True] for factor in factors if is_logical(factor.tree, flags)}
 
 
 def leave_out(formula: Formula, reasons: Mapping[str, str]) -> tuple[Formula, list[str]]:
@@ -100,6 +110,7 @@ def formula_fields(
     if sample.positions is not None:
         columns = Columns(columns.table.take(sample.positions))
     response, y = learn_response(formula.response, columns)
+    levels = {**flag_levels(formula.terms, formula.intercept, columns.table), **levels}
     encoder, basis = learn_encoder(
         formula.terms,
         columns,
@@ -108,7 +119,7 @@ def formula_fields(
         standardize=standardize,
         levels=levels,
     )
-    notes += identifier_notes(encoder, levels, len(y))
+    notes += encoder_notes(encoder, levels, len(y))
     sources = Sources.of(given["weights"], given["offset"], formula.offsets)
     return {
         **encoded_fields(encoder, basis),
@@ -122,8 +133,8 @@ def formula_fields(
     }
 
 
-def identifier_notes(encoder: FormulaEncoder, declared: Collection[str], n: int) -> list[str]:
-    return [
+def encoder_notes(encoder: FormulaEncoder, declared: Collection[str], n: int) -> list[str]:
+    return moved_knots_notes(encoder.learned) + [
         f"{show(name)} is an identifier: it has {len(found):,} levels in {n:,} rows, "
         "so it cannot help to predict another row. Leave it out of the formula."
         for name, found in encoder.levels.items()

@@ -69,19 +69,21 @@ def _range(x: np.ndarray, lower: float | None, upper: float | None) -> tuple[flo
 
 def _knots(
     x: np.ndarray, count: int, given: Sequence[float] | None, lower: float, upper: float
-) -> list[float]:
+) -> State:
     """The bounds, and between them the given knots or `count` quantiles."""
     if given is not None:
         inner = np.sort(np.atleast_1d(np.array(given, dtype=float)))
         _count(len(inner), "the number of knots", 0, MAX_BASIS, x)
         if not ((lower < inner) & (inner < upper)).all():
             raise ValueError(f"the knots must lie between {lower:g} and {upper:g}")
-        return [lower, *inner.tolist(), upper]
+        return {"knots": [lower, *inner.tolist(), upper]}
     inside, shares = x[(lower <= x) & (x <= upper)], np.linspace(0, 1, count + 2)[1:-1]
     knots = [lower, *np.quantile(inside, shares).tolist(), upper]
-    if len(set(knots)) < len(knots):  # ties in x would stack knots and break the curve
-        knots[1:-1] = np.quantile(np.union1d(inside, [lower, upper]), shares).tolist()
-    return knots
+    if len(set(knots)) == len(knots):
+        return {"knots": knots}
+    # Ties in x would stack knots and break the curve.
+    knots[1:-1] = np.quantile(np.union1d(inside, [lower, upper]), shares).tolist()
+    return {"knots": knots, "moved": 1}
 
 
 def _learn_bs(
@@ -96,7 +98,7 @@ def _learn_bs(
     least = _count(degree, "degree", 0, 10, x) + bool(include_intercept)
     count = 0 if df is None else _count(df, "df", max(least, 1), MAX_BASIS, x) - least
     placed = _knots(x, count, knots, *_range(x, lower_bound, upper_bound))
-    return {"knots": placed, "degree": degree, "first": int(not include_intercept)}
+    return placed | {"degree": degree, "first": int(not include_intercept)}
 
 
 def _b_splines(knots: Sequence[float], degree: int) -> Any:
@@ -117,7 +119,31 @@ def _learn_ns(
     upper_bound: float | None = None,
 ) -> State:
     count = _count(df, "df", 1, MAX_BASIS, x) - 1
-    return {"knots": _knots(x, count, knots, *_range(x, lower_bound, upper_bound))}
+    return _knots(x, count, knots, *_range(x, lower_bound, upper_bound))
+
+
+def _learn_cr(
+    x: np.ndarray,
+    df: int = 3,
+    knots: Sequence[float] | None = None,
+    lower_bound: float | None = None,
+    upper_bound: float | None = None,
+    constraints: str | None = None,
+) -> State:
+    """patsy's natural spline: `df` counts the constant, and ties do not count among the knots."""
+    if constraints not in (None, "center"):
+        raise ValueError("constraints can only be 'center'")
+    count = _count(df, "df", 2, MAX_BASIS, x) - (1 if constraints else 2)
+    return _knots(np.unique(x), count, knots, *_range(x, lower_bound, upper_bound))
+
+
+def moved_knots_notes(learned: dict[str, State]) -> list[str]:
+    return [
+        f"Tied values would make knots of {text} coincide, so they are at quantiles of the "
+        "distinct values, unlike R's. Give knots=[...] to choose them."
+        for text, state in learned.items()
+        if "moved" in state
+    ]
 
 
 def _ns(x: np.ndarray, state: State) -> np.ndarray:
@@ -168,8 +194,11 @@ def _learn_center(x: np.ndarray) -> State:
     return {"center": float(x.mean()), "scale": 1.0}
 
 
-def _learn_scale(x: np.ndarray, ddof: int = 1) -> State:
-    return {"center": float(x.mean()), "scale": float(x.std(ddof=ddof)) or 1.0}
+def _learn_scale(x: np.ndarray, center: bool = True, scale: bool = True, *, ddof: int = 1) -> State:
+    """As in R, which divides by the root mean square if it does not centre, or by a number."""
+    shift = float(x.mean() if center is True else center)
+    spread = np.sqrt(np.sum((x - shift) ** 2) / (len(x) - ddof)) if scale is True else scale
+    return {"center": shift, "scale": float(spread) or 1.0}
 
 
 def _affine(x: np.ndarray, state: State) -> np.ndarray:
@@ -184,10 +213,12 @@ BASES: dict[str, tuple[Callable[..., State], Callable[[np.ndarray, State], np.nd
     "poly": (_learn_poly, _poly),
     "bs": (_learn_bs, _bs),
     "ns": (_learn_ns, _ns),
+    "cr": (_learn_cr, _ns),
     "rbf": (_learn_rbf, _rbf),
     "fourier": (_learn_fourier, _fourier),
     "center": (_learn_center, _affine),
     "scale": (_learn_scale, _affine),
+    "standardize": (lambda x, *, ddof=0: _learn_scale(x, ddof=ddof), _affine),
     "mean": _statistic(np.mean),
     "median": _statistic(np.median),
     "sd": _statistic(lambda x: x.std(ddof=1)),
@@ -204,4 +235,4 @@ def column_labels(function: str, width: int) -> list[str]:
 
 def depends_on_rows(state: State) -> bool:
     """False for raw powers and Fourier waves, which the formula alone determines."""
-    return not state.keys() <= {"degree", "order", "period"}
+    return not state.keys() <= {"degree", "order", "period", "labels", "truths"}

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from bayesreg.data.tables.names import no_such_column
-from bayesreg.errors import InputError, listing
+from bayesreg.errors import InputError, listing, no_such_column
 
 type Level = str | int | float | bool
 
@@ -63,7 +63,25 @@ def as_table(data: Any) -> pd.DataFrame:
         )
     if table.columns.nlevels > 1:
         raise InputError("The table has several rows of column names. Flatten them into one.")
-    return table if table.columns.inferred_type == "string" else table.rename(columns=str)
+    table = table if table.columns.inferred_type == "string" else table.rename(columns=str)
+    odd = {dtype for dtype in set(table.dtypes) if not _has_take(dtype)}
+    if not _has_take(table.index.dtype):
+        table = table.set_axis(pd.Index(_usual(table.index), name=table.index.name))
+    names = [name for name, dtype in table.dtypes.items() if dtype in odd] if odd else []
+    return table.assign(**{name: _usual(table[name]) for name in names}) if names else table
+
+
+def _has_take(dtype: Any) -> bool:
+    """pandas cannot pick rows from big-endian numbers, or from Arrow's views of text."""
+    if isinstance(dtype, np.dtype):
+        return dtype.isnative
+    return str(dtype) != "string_view[pyarrow]"
+
+
+def _usual(values: Any) -> Any:
+    if isinstance(values.dtype, np.dtype):
+        return values.to_numpy().astype(values.dtype.newbyteorder())
+    return pd.array(pa.array(values.array).cast(pa.large_string()), "str")
 
 
 def is_numeric(dtype: Any) -> bool:
@@ -218,7 +236,7 @@ def factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, list[Level]]:
     """Codes (−1 for a gap) and the labels that occur: sorted, or in a Categorical's order."""
     try:
         codes, uniques = pd.factorize(values, sort=True)
-    except TypeError as error:
+    except (TypeError, NotImplementedError) as error:
         raise InputError(
             f"Column {show(getattr(values, 'name', ''))} holds cells that are neither numbers nor "
             f"labels ({error}). Convert it, or leave it out."
@@ -234,7 +252,7 @@ def level_codes(values: Any, levels: Sequence[Level], name: str, index: pd.Index
     known |= {level: k for k, level in enumerate(levels)}
     found = [known.get(x, known.get(str(x), -1)) for x in labels]
     if -1 in found and all(str(level) == str(level).lower() for level in levels):
-        # The training table may have been read with `lowercase`, which a fit does not record.
+        # Training refuses labels that differ only in case, so these are the same labels.
         found = [known.get(x, known.get(str(x).lower(), -1)) for x in labels]
     positions = np.array([*found, -1])[codes]
     if positions.size and positions.min() < 0:

@@ -11,16 +11,19 @@ import pandas as pd
 
 from bayesreg.data import assembly
 from bayesreg.data.arrays import ArrayEncoder, GivenResponse
-from bayesreg.data.columns import Columns, quoted
+from bayesreg.data.columns import Columns, factorize, is_numeric, pick, quoted
 from bayesreg.data.encoders import FormulaEncoder, learn_encoder
 from bayesreg.data.formulas import Term, term_name, write_formula
+from bayesreg.data.ranges import column_ranges, matrix_ranges
 from bayesreg.data.replay import replay
 from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix, Rows
-from bayesreg.data.samples import NO_ROWS, Sources
+from bayesreg.data.samples import NO_ROWS, Sources, require_same_order
 from bayesreg.data.scaling import Moments, Scaling, column_moments, learn_scaling
 from bayesreg.display import printable
 from bayesreg.errors import InputError, warn
+from bayesreg.io.formats import TableFormat
+from bayesreg.io.numerals import MISSING_AMONG_NUMBERS
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -38,6 +41,8 @@ class Design:
     table: the rows and columns in use of the user's table, if there was one.
     index, positions: the label of each row, and its position in the user's table.
     dropped: the labels of the rows left out for a gap or a weight of 0.
+    aliased: features that are held at 0, since the columns before them span them.
+    size: the number of observations that the rows stand for, if they have fractional counts.
     """
 
     basis: Matrix
@@ -60,6 +65,8 @@ class Design:
     formula: str | None = None
     table: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
+    aliased: tuple[str, ...] = ()
+    size: float | None = None
     cache: dict[str, Any] = field(default_factory=dict, init=False)
     streamed: ClassVar[bool] = False
 
@@ -125,7 +132,7 @@ class Design:
     def new_rows(
         self, new: Any, *, labelled: bool = False, weights: Any = None, offset: Any = None
     ) -> Iterator[Rows]:
-        """Encode a table, a dict of columns or a matrix, in order, in at least one chunk.
+        """Encode a table, a file, a dict of columns or a matrix, in order, in one chunk or more.
 
         With `labelled`, `new` holds the response too, or is the pair (X, y). Weights and an offset
         that were given by name are read from `new`; a missing weight is 1.
@@ -148,10 +155,10 @@ class Design:
         made = self._fields() | self._take(rows)
         made |= {"positions": self.positions[rows], "response": self.response.take(rows)}
         if isinstance(self.encoder, FormulaEncoder) and not self.fixed_basis:
-            made |= self._relearn(self.encoder.terms, made["table"], made["weights"])
+            made |= self._relearn(self.encoder.terms, made["table"], made["weights"], {})
         else:
             made["basis"] = self.basis[rows]
-        made.update(notes=assembly.constant_note(made), dropped=NO_ROWS)
+        made.update(notes=assembly.constant_note(made), dropped=NO_ROWS, size=None)
         return Design(**made)
 
     def held_out(self, trained: "Design", rows: Any) -> Rows:
@@ -168,6 +175,7 @@ class Design:
         """The design of the same rows with only these terms, in this design's order."""
         wanted = set(assembly.find_terms(terms, self.terms))
         made = self._fields()
+        made["aliased"] = ()
         if isinstance(self.encoder, ArrayEncoder):
             columns = [j for j, name in enumerate(self.features) if name in wanted]
             kept = self.encoder.kept or range(self.p)
@@ -175,7 +183,8 @@ class Design:
             made |= assembly.encoded_fields(encoder, self.basis[:, columns])
         else:
             chosen = [term for term in self.encoder.terms if term_name(term) in wanted]
-            made |= self._relearn(chosen, self.table, self.weights)
+            flags = assembly.flag_levels(chosen, self.intercept, self.table)
+            made |= self._relearn(chosen, self.table, self.weights, flags)
             made["formula"] = write_formula(
                 self.response.factor, chosen, self.sources.offset_terms, intercept=self.intercept
             )
@@ -184,9 +193,16 @@ class Design:
         made["penalized"] = assembly.penalized_mask(free, made["terms"], len(made["features"]))
         return Design(**made)
 
+    def recoded(self, *, standardize: bool) -> "Design":
+        """The design of the same formula and rows, standardised or not."""
+        assert isinstance(self.encoder, FormulaEncoder)
+        other = replace(self, standardize=standardize)
+        return replace(other, **other._relearn(self.encoder.terms, self.table, self.weights, {}))
+
     def with_response(self, y: Any) -> "Design":
         """The same columns, and what has been computed from them, with another response."""
         given = GivenResponse(y, self.index)
+        self.require_same_order(y, "y")
         if given.gaps:
             raise InputError(f"The response has missing values in {quoted(given.gaps)}. Fill them.")
         response, y = given.learn(None)
@@ -195,6 +211,29 @@ class Design:
         other.cache.update({key: self.cache[key] for key in self.cache.keys() & {"factors"}})
         return other
 
+    def require_same_order(self, values: Any, what: str) -> None:
+        """Refuse a Series that has these rows' labels in another order."""
+        if self.table is not None or not isinstance(self.index, pd.RangeIndex):
+            require_same_order(values, self.index, what)
+
+    @property
+    def table_format(self) -> TableFormat:
+        """How the table was read, and which of its columns are labels."""
+        labels, levels = {}, getattr(self.encoder, "levels", {})
+        for name, values in () if self.table is None else self.table.items():
+            if not is_numeric(values.dtype):
+                found = [*factorize(values)[1], *levels.get(name, ())]
+                if all(isinstance(label, str) for label in found):
+                    labels[str(name)] = sorted(MISSING_AMONG_NUMBERS.intersection(found))
+        return replace(TableFormat.of(self.table), labels=labels)
+
+    @cached_property
+    def ranges(self) -> dict[str, tuple[float, float]]:
+        """The least and the greatest value of each numeric column that the terms read."""
+        if self.table is not None:
+            return column_ranges(Columns(pick(self.table, self.encoder.columns)))
+        return matrix_ranges(self.basis, self.features)
+
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Everything in the design, as JSON's types and arrays of numbers."""
         from bayesreg.data.state import write_state
@@ -202,7 +241,7 @@ class Design:
         return write_state(self._fields())
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> "Design":
+    def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "Design":
         """The inverse of `to_state`. It runs no code from its input, and checks that it fits."""
         from bayesreg.data.state import read_state
 
@@ -220,7 +259,9 @@ class Design:
             "table": None if self.table is None else self.table.take(rows),
         }
 
-    def _relearn(self, terms: Sequence[Term], table: Any, weights: Any) -> assembly.Fields:
+    def _relearn(
+        self, terms: Sequence[Term], table: Any, weights: Any, levels: dict
+    ) -> assembly.Fields:
         assert isinstance(self.encoder, FormulaEncoder)
         encoder, basis = learn_encoder(
             terms,
@@ -228,7 +269,7 @@ class Design:
             weights,
             intercept=self.intercept,
             standardize=self.standardize,
-            levels=self.encoder.levels,
+            levels=levels | self.encoder.levels,
         )
         return assembly.encoded_fields(encoder, basis)
 
@@ -292,12 +333,15 @@ class Design:
 
     @cached_property
     def scaling(self) -> Scaling:
-        return learn_scaling(
-            self.moments,
+        scaling = learn_scaling(
+            replace(self.moments, n=self.size or self.n),
             intercept=self.intercept,
             standardize=self.standardize,
             shared=self.shared_scales,
         )
+        if self.aliased:
+            scaling.factor[np.isin(self.features, self.aliased)] = 0
+        return scaling
 
     @cached_property
     def X(self) -> np.ndarray:

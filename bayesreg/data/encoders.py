@@ -199,12 +199,17 @@ def learn_encoder(
     encoder = FormulaEncoder(tuple(terms), intercept, standardize)
     crossed = {factor for term in terms if len(term) > 1 for factor in term}
     values: _Values = {}
-    n, width = len(columns.index), 0
+    n = len(columns.index)
     for factor in dict.fromkeys(chain.from_iterable(terms)):
         name = factor.name
         if name in columns.numeric and not (factor.computed or factor in crossed or name in levels):
             continue
-        value = evaluate(factor.tree, columns, encoder.learned, learn=True)
+        value = evaluate(factor.tree, columns, encoder.learned, learn=True, most=1)
+        if labels := basis_labels(factor, value):
+            encoder.labels[name] = labels
+            continue  # a basis is expanded only once the design is known to fit
+        if getattr(factor.tree, "function", "") in BASES:
+            value = evaluate(factor.tree, columns, encoder.learned, learn=False)
         if (given := given_levels(factor, levels)) is not None:
             encoder.levels[name] = list(dict.fromkeys(map(as_level, given)))
         elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
@@ -216,13 +221,14 @@ def learn_encoder(
             values[factor], encoder.levels[name] = codes, stated
             continue
         values[factor] = numeric_columns(factor, value, columns.index)
-        check_size(n, width := width + values[factor].shape[1])
-        if labels := basis_labels(factor, value):
-            encoder.labels[name] = labels
+        check_size(n, len(values))
 
     layout = encoder.layout
     sparse = is_mostly_zeros(layout, n)
     check_size(n, layout.width, stored=layout.stored() if sparse else None)
+    for factor in {it for term in terms for it in term if it.name in encoder.labels}:
+        value = evaluate(factor.tree, columns, encoder.learned, learn=False)
+        values[factor] = numeric_columns(factor, value, columns.index)
     for factor in {f for block in layout.blocks for f in block.centred | block.scaled}:
         mean = np.average(values[factor], axis=0, weights=weights)
         mean += np.average(values[factor] - mean, axis=0, weights=weights)  # to the last digit

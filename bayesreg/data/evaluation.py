@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from bayesreg.data.bases import BASES, State, powers
 from bayesreg.data.columns import (
@@ -15,6 +16,7 @@ from bayesreg.data.columns import (
     as_level,
     as_numbers,
     factorize,
+    level_codes,
     require_finite,
     show,
     suggestion,
@@ -38,6 +40,8 @@ def _dates(values: Any) -> Any:
     """pandas' accessor for a column of dates, which a file may have left as ISO text."""
     if not isinstance(values, pd.Series):
         raise ValueError("it needs a column of dates")
+    if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "M":
+        values = pa.array(values).to_pandas(date_as_object=False)
     if values.dtype.kind != "M":
         parsed = pd.to_datetime(values.astype(str), format="ISO8601", errors="coerce")
         if parsed.isna().any():
@@ -61,6 +65,31 @@ def _equal(left: Any, right: Any) -> np.ndarray:
         codes, labels = factorize(left)
         return np.array([str(label) == right for label in labels], dtype=bool)[codes]
     return as_numbers(left) == as_numbers(right)
+
+
+def _as_numeric(values: Any) -> np.ndarray:
+    if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        raise ValueError("R would number the categories. Add the numbers you mean as a column")
+    return as_numbers(values)
+
+
+def _compare_labels(node: Call, args: list[Any], learned: dict[str, State]) -> np.ndarray:
+    """`g >= "mid"`, by the order that the categories had in training."""
+    values, label = args[::-1] if isinstance(args[0], str) else args
+    if node.text not in learned:
+        if not getattr(getattr(values, "dtype", None), "ordered", False):
+            raise ValueError(
+                "only ordered categories can be compared with text. Make the column an ordered "
+                "pandas Categorical, or use ==; for dates, compare days(...) with a number"
+            )
+        levels = [as_level(level) for level in values.dtype.categories]
+        if label not in levels:
+            raise ValueError(f"there is no level {show(label)}")
+        ranks: Any = np.arange(len(levels)), levels.index(label)
+        truths = _BINARY[node.function](*ranks[:: -1 if isinstance(args[0], str) else 1])
+        learned[node.text] = {"labels": levels, "truths": truths.tolist()}
+    state = learned[node.text]
+    return np.array(state["truths"])[level_codes(values, state["labels"], node.text, values.index)]
 
 
 def _lower(values: Any) -> pd.Series:
@@ -91,17 +120,18 @@ _ON_NUMBERS: dict[str, Callable[..., Any]] = {
 }
 _ON_COLUMNS: dict[str, Callable[..., Any]] = {
     "I": lambda x: x if getattr(x, "dtype", None) == np.dtype(bool) else as_numbers(x),
+    "as.numeric": _as_numeric,
     "==": _equal,
     "!=": lambda left, right: ~_equal(left, right),
     "lower": _lower,
     "days": _days,
     "year": lambda x: _dates(x).year.to_numpy(dtype=int),
     "month": lambda x: _dates(x).month.to_numpy(dtype=int),
-    "weekday": lambda x: _dates(x).weekday.to_numpy(dtype=int),
+    "weekday": lambda x: _dates(x).day_of_week.to_numpy(dtype=int),
 }
 _FUNCTIONS = sorted(filter(str.isidentifier, [*_ON_NUMBERS, *_ON_COLUMNS, *BASES, "C", "offset"]))
-# What these options ask of formulaic is what happens here anyway.
-_DEFAULTS = {("extrapolation", "extend"), ("constraints", "center")}
+# What this option asks of formulaic is what happens here anyway.
+_DEFAULTS = {("extrapolation", "extend")}
 
 
 def evaluate(
@@ -131,6 +161,8 @@ def evaluate(
     keywords = {key: value(part) for key, part in node.keywords if (key, part) not in _DEFAULTS}
     try:
         with np.errstate(all="ignore"):
+            if node.function in ("<", "<=", ">", ">=") and str in map(type, args):
+                return _compare_labels(node, args, learned)
             if node.function not in BASES:
                 return _apply(node, args, keywords, columns.index)
             if any(map(columns_of, [*node.args[1:], *dict(node.keywords).values()])) or not args:
@@ -187,7 +219,7 @@ def stated_order(node: Node, found: list[Level]) -> list[Level]:
     levels, reference = options.pop("levels", None), options.pop("reference", None)
     rest = [*node.args[1:], *options.values()]
     match rest:
-        case [Call("Treatment" | "contr.treatment") as coding]:
+        case [Call("Treatment") | Call("contr.treatment", (), ()) as coding]:
             reference, rest = next(iter([*coding.args, *dict(coding.keywords).values()]), None), []
     if isinstance(levels, Call) and levels.function == "c" and not columns_of(levels):
         found = list(dict.fromkeys(as_level(_constant(part)) for part in levels.args))

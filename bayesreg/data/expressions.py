@@ -5,6 +5,7 @@ A tree holds only columns, constants and calls of the functions that `evaluation
 
 import ast
 import re
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -16,14 +17,18 @@ from bayesreg.errors import InputError
 
 
 class Factor(NamedTuple):
-    """A column of the table, or (if `computed`) the text of an expression."""
+    """A column of the table, or (if `computed`) the text of an expression.
+
+    meaning: the expression that it stands for, if it was saved when `name` meant another.
+    """
 
     name: str
     computed: bool = False
+    meaning: str = ""
 
     @property
     def tree(self) -> "Node":
-        return parse_expression(self.name)[1] if self.computed else Column(self.name)
+        return parse_expression(self.source)[1] if self.computed else Column(self.name)
 
     @property
     def columns(self) -> tuple[str, ...]:
@@ -32,7 +37,7 @@ class Factor(NamedTuple):
     @property
     def source(self) -> str:
         """As it is written in a formula."""
-        return self.name if self.computed else quote(self.name)
+        return (self.meaning or self.name) if self.computed else quote(self.name)
 
 
 @dataclass(frozen=True)
@@ -69,9 +74,9 @@ _OPERATORS = {
     ast.UAdd: "I",
 }  # fmt: skip
 _ALIASES = {
-    "factor": "C", "as.factor": "C", "ln": "log", "cr": "ns", "standardize": "scale",
-    "power": "**", "absolute": "abs", "ifelse": "where", "pmin": "minimum", "pmax": "maximum",
-    "as.numeric": "I", "asin": "arcsin", "atan": "arctan", "asinh": "arcsinh", "tolower": "lower",
+    "factor": "C", "as.factor": "C", "ln": "log", "absolute": "abs",
+    "power": "**", "ifelse": "where", "pmin": "minimum", "pmax": "maximum",
+    "asin": "arcsin", "atan": "arctan", "asinh": "arcsinh", "tolower": "lower",
 }  # fmt: skip
 _METHODS = {"mean": "mean", "median": "median", "std": "sd", "min": "min", "max": "max"}
 _LONGEST = 2_000
@@ -177,3 +182,20 @@ class _Reader:
         if name == "Q" and len(args) == 1 and isinstance(args[0], str):
             return Column(args[0])
         return Call(_ALIASES.get(name, name), args, tuple(keywords), self.spell(node))
+
+
+def calls_in(node: Node) -> Iterator[Call]:
+    if isinstance(node, Call):
+        yield node
+        for part in (*node.args, *dict(node.keywords).values()):
+            yield from calls_in(part)
+
+
+def is_logical(node: Node, flags: Container[str]) -> bool:
+    """Whether the expression gives truth values. `flags` are the columns that hold them."""
+    match node:
+        case Column(name):
+            return name in flags
+        case Call("I", (inner,)):
+            return is_logical(inner, flags)
+    return getattr(node, "function", "") in ("<", "<=", ">", ">=", "==", "!=", "and", "or", "not")

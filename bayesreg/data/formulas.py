@@ -13,10 +13,9 @@ from math import comb
 from typing import Any
 
 from bayesreg.data.columns import show
-from bayesreg.data.expressions import QUOTED, Call, Factor, as_factor, quote
+from bayesreg.data.expressions import QUOTED, Call, Factor, as_factor, calls_in, quote
 from bayesreg.data.limits import MAX_FACTORS, MAX_TERMS
-from bayesreg.data.tables.names import no_such_column
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, no_such_column
 
 type Term = tuple[Factor, ...]
 type _Terms = dict[frozenset[Factor], Term]
@@ -47,6 +46,12 @@ def term_name(term: Term) -> str:
 def columns_in(terms: Iterable[Term]) -> list[str]:
     factors = dict.fromkeys(chain.from_iterable(terms))
     return list(dict.fromkeys(name for factor in factors for name in factor.columns))
+
+
+def without_margins(terms: Sequence[Term], intercept: bool) -> list[Factor]:
+    """The factors of some term that the model does not also have without them."""
+    present = {frozenset(term) for term in terms} | ({_INTERCEPT} if intercept else set())
+    return [it for term in terms for it in term if frozenset(term) - {it} not in present]
 
 
 def write_formula(
@@ -108,6 +113,13 @@ def _read(
     if dotted and offsets:
         taken = {Factor(name) for factor in offsets for name in factor.columns} - {*algebra.named}
         terms = [term for term in terms if taken.isdisjoint(term)]
+    for factor in without_margins(terms, intercept):
+        for call in calls_in(factor.tree):
+            if call.function == "cr":
+                raise InputError(
+                    f"{show(call.text)} needs the intercept, and in an interaction the lower-order "
+                    "terms, to be patsy's spline. Add them, or write ns(...)."
+                )
     swept = frozenset(algebra.dot) - {factor.name for factor in algebra.named}
     return Formula(response, tuple(terms), intercept, tuple(offsets), swept)
 
@@ -115,6 +127,7 @@ def _read(
 @lru_cache(maxsize=256)
 def _parse(text: str) -> tuple[str, Any, bool]:
     """The left side, the syntax tree of the right side, and whether it has a `.`."""
+    import formulaic  # noqa: F401  # first by itself, or two threads may each hold a part of it
     from formulaic.errors import FormulaicError
     from formulaic.parser import DefaultOperatorResolver
     from formulaic.parser.algos.tokenize import tokenize
@@ -134,6 +147,8 @@ def _parse(text: str) -> tuple[str, Any, bool]:
         signs = " ".join(token.token for token in tokens if token.kind.value == "operator")
         if "^-" in signs or "**-" in signs:
             raise InputError("For a negative power in a formula write I(...), as in I(x^-1).")
+        if "in" in signs.split():
+            raise InputError("For x %in% g in a formula write x:g, or g/x to include g itself.")
         if "|" in signs:
             raise InputError(
                 f"The formula {show(text)} has a |. For group effects that are shrunk towards "
@@ -153,6 +168,14 @@ def _literal(node: Any) -> str | None:
 
 def _symbol(node: Any) -> str | None:
     return node.operator.symbol if len(getattr(node, "args", ())) == 2 else None
+
+
+def _names_intercept(node: Any) -> bool:
+    """Whether a 0 or a 1 is among the terms of a sum, however deep in brackets."""
+    if _symbol(node) in ("^", "**"):
+        return _names_intercept(node.args[0])
+    inside = (_names_intercept(part) for part in getattr(node, "args", ()))
+    return _literal(node) in ("0", "1") or any(inside)
 
 
 def _too_many(count: int) -> None:
@@ -199,10 +222,6 @@ class _Algebra:
         if symbol is None:
             raise InputError("A sign in the formula has no term before it. Write I(-x) to negate.")
         left, right = map(self.terms, node.args)
-        if _INTERCEPT in left or _INTERCEPT in right:
-            raise InputError(f"For arithmetic with 1 in a formula, write I(1 {symbol} x).")
-        if symbol == "in":
-            left, right, symbol = right, left, "/"
         if symbol == "/":
             outer = tuple(chain.from_iterable(left.values()))
             if not any(
@@ -250,6 +269,12 @@ class _Algebra:
         for adding, part in reversed(steps):
             if _literal(part) == "0":
                 adding, these = not adding, {_INTERCEPT: ()}
+            elif _symbol(part) and _names_intercept(part):
+                raise InputError(
+                    "A 0 or 1 inside brackets or a product means one model in R and another in "
+                    "patsy. Let it stand alone, as in y ~ 0 + x + z, or for arithmetic write "
+                    "I(x - 1) or I(1 / x)."
+                )
             elif adding:
                 these = self.terms(part)
             else:
@@ -269,7 +294,7 @@ class _Algebra:
         """Of one factor, its power, as whoever types x^2 means. Of a sum, its interactions."""
         named, self.named = self.named, {}
         terms, power = list(self.terms(base).values()), _literal(exponent) or ""
-        if len(terms) == len(terms[0] if terms else ()) == 1 and _literal(base) != ".":
+        if hasattr(base, "token") and _literal(base) is None:
             self.named = named
             if re.fullmatch(r"\d*\.?\d+", power):
                 return self._single(as_factor(f"I({terms[0][0].source} ** {power})"))

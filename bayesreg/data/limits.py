@@ -1,6 +1,7 @@
 """How large a design may grow. Each limit is checked before the memory is asked for."""
 
 from bayesreg.errors import InputError
+from bayesreg.memory import require_memory
 
 MAX_CELLS = 500_000_000  # 4 GB of float64
 MAX_COLUMNS = 1_000_000
@@ -24,12 +25,15 @@ def check_size(rows: int, columns: int, *, stored: int | None = None) -> None:
             f"({cells * 8 / 1e9:,.1f} GB). The limits are {MAX_COLUMNS:,} columns and "
             f"{MAX_CELLS:,} cells. Use fewer interactions, levels, basis functions or rows."
         )
+    require_memory(16 * cells, "The design", "Use fewer interactions, basis functions or rows.")
 
 
 def check_directions(n: int, p: int) -> None:
     """Refuse a design that is too large both ways to decompose."""
+    remedy = "Merge rare levels, drop columns, or fit a sample of the rows."
     if min(n, p) > MAX_DIRECTIONS:
         raise InputError(
             f"The design has {n:,} rows and {p:,} columns, and one of the two must be at most "
-            f"{MAX_DIRECTIONS:,}. Merge rare levels, drop columns, or fit a sample of the rows."
+            f"{MAX_DIRECTIONS:,}. {remedy}"
         )
+    require_memory(56 * min(n, p) ** 2, f"Decomposing {n:,} rows by {p:,} columns", remedy)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,9 +12,11 @@ from bayesreg.data.arrays import ArrayEncoder, GivenResponse, as_matrix, matrix_
 from bayesreg.data.columns import Columns, as_table, is_frame, pick, quoted, show
 from bayesreg.data.formulas import columns_in
 from bayesreg.data.origins import from_origins
+from bayesreg.data.ranges import column_ranges, extrapolation_note, joined, matrix_ranges
 from bayesreg.data.rows import Matrix, Rows
 from bayesreg.data.samples import describe_gaps, require_same_order, row_values
 from bayesreg.errors import InputError, warn
+from bayesreg.io.formats import TableFormat
 
 if TYPE_CHECKING:
     from bayesreg.data.design import Design
@@ -27,14 +30,21 @@ def replay(design: "Design", new: Any, labelled: bool, weights: Any, offset: Any
     y = None
     if labelled and isinstance(new, tuple) and len(new) == 2:
         new, y = new
+    if isinstance(new, str | PathLike):
+        from bayesreg.io.reading import read_table
+
+        new = read_table(new, like=design)
     table, matrix = _read(design, new)
     index = pd.RangeIndex(matrix.shape[0]) if table is None else table.index
     weights, offset = _weights_and_offset(design, table, index, weights, offset)
     responses = _responses(design, table, y, index) if labelled else None
     offset_columns = columns_in([design.sources.offset_terms])
     used = None if matrix is not None else pick(table, [*design.encoder.columns, *offset_columns])
+    if table is not None and design.table is not None:
+        shared = design.table.columns.intersection(table.columns)
+        TableFormat.of(design.table).require_alike(TableFormat.of(table), shared)
 
-    n = len(index)
+    n, seen = len(index), dict[str, tuple[float, float]]()
     width = design.p if isinstance(design.basis, np.ndarray) else design.basis.nnz // design.n
     size = min(max(_MOST_CELLS // max(width, 1), 256), _MOST_ROWS)
     totals: Counter[str] = Counter()
@@ -61,13 +71,18 @@ def replay(design: "Design", new: Any, labelled: bool, weights: Any, offset: Any
         given = None if offset is None else offset[kept]
         if used is None:
             basis = basis[complete] if gaps else basis
-            basis = from_origins(basis, design.encoder.origins, design.features)
+            moved = from_origins(basis, design.encoder.origins, design.features)
+            found = matrix_ranges(moved if design.table is None else basis, design.features)
+            basis = moved
         else:
             columns = Columns(used.iloc[kept]) if gaps else columns
-            basis = _encode(design, columns)
+            basis, found = _encode(design, columns), column_ranges(columns)
             given = design.sources.total_offset(given, columns)
         if responses is not None:
             y = design.response.encode(Columns(responses.iloc[kept]) if gaps else answers)
+        seen = joined(seen, found)
+        if start + size >= n and (note := extrapolation_note(design.ranges, seen)):
+            warn(note)
         if incomplete and start + size >= n:
             warn(
                 f"{incomplete:,} of {n:,} new rows have missing values ({describe_gaps(totals)}), "

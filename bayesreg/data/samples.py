@@ -9,11 +9,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.data.bases import State
-from bayesreg.data.columns import Columns, as_numbers, pick, require_finite, show
+from bayesreg.data.columns import Columns, as_numbers, pick, quoted, require_finite, show
 from bayesreg.data.evaluation import evaluate
 from bayesreg.data.expressions import Factor
 from bayesreg.data.limits import MAX_REPEATED_ROWS, check_size
 from bayesreg.errors import InputError, listing
+from bayesreg.io.formats import TableFormat
 
 NO_ROWS = pd.RangeIndex(0)
 
@@ -93,9 +94,12 @@ def row_values(
     return values
 
 
-def describe_gaps(gaps: Mapping[str, int]) -> str:
+def describe_gaps(gaps: Mapping[str, int], spellings: Mapping[str, list[str]] | None = None) -> str:
+    written = {name: f" written {quoted(cells)}" for name, cells in (spellings or {}).items()}
     worst = sorted(gaps.items(), key=lambda item: -item[1])
-    return listing((f"{count:,} in {show(name)}" for name, count in worst), 5)
+    return listing(
+        (f"{count:,} in {show(name)}{written.get(name, '')}" for name, count in worst), 5
+    )
 
 
 @dataclass(frozen=True)
@@ -106,6 +110,7 @@ class Losses:
     incomplete: int = 0
     unweighted: int = 0
     gaps: Mapping[str, int] = field(default_factory=dict)
+    spellings: Mapping[str, list[str]] = field(default_factory=dict)
 
     def __add__(self, other: "Losses") -> "Losses":
         return Losses(
@@ -113,12 +118,14 @@ class Losses:
             self.incomplete + other.incomplete,
             self.unweighted + other.unweighted,
             dict(Counter(self.gaps) + Counter(other.gaps)),
+            {**self.spellings, **other.spellings},
         )
 
     def notes(self) -> tuple[str, ...]:
         incomplete = (
             f"Dropped {self.incomplete:,} of {self.rows:,} rows with missing values "
-            f"({describe_gaps(self.gaps)}). To keep them, fill the gaps or leave those columns out."
+            f"({describe_gaps(self.gaps, self.spellings)}). To keep them, fill the gaps or leave "
+            "those columns out."
         )
         unweighted = (
             f"Dropped {self.unweighted:,} of {self.rows:,} rows with weight 0. "
@@ -131,8 +138,8 @@ class Losses:
             return InputError("There are no rows. Check the table and any filter applied to it.")
         if self.incomplete == self.rows:
             return InputError(
-                f"All {self.rows:,} rows have missing values ({describe_gaps(self.gaps)}). "
-                "Leave out the emptiest columns."
+                f"All {self.rows:,} rows have missing values "
+                f"({describe_gaps(self.gaps, self.spellings)}). Leave out the emptiest columns."
             )
         return InputError("Every row has a weight or count of 0. Make some of them positive.")
 
@@ -191,7 +198,9 @@ def sift_rows(
     if weights is not None:
         keep &= weights != 0
     kept = int(np.count_nonzero(keep))
-    losses = Losses(n, n - complete, complete - kept, {k: int(v.sum()) for k, v in gaps.items()})
+    counted = {name: int(missing.sum()) for name, missing in gaps.items()}
+    spellings = TableFormat.of(table).missing if gaps else {}
+    losses = Losses(n, n - complete, complete - kept, counted, spellings)
     if kept == n and counts is None:
         return Sample(None, weights, offset, NO_ROWS, losses)
     positions = np.flatnonzero(keep)

@@ -105,7 +105,7 @@ class Moments:
     With no intercept the means are 0.
     """
 
-    n: int
+    n: float
     center: np.ndarray
     center_error: np.ndarray
     squares: np.ndarray

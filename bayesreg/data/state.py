@@ -6,12 +6,10 @@ from dataclasses import asdict
 from typing import Any
 
 import numpy as np
-import pandas as pd
-import pyarrow as pa
 
 from bayesreg.data.arrays import ArrayEncoder
 from bayesreg.data.assembly import Fields, encoded_fields
-from bayesreg.data.columns import Columns, all_finite, as_plain
+from bayesreg.data.columns import Columns, all_finite
 from bayesreg.data.encoders import FormulaEncoder
 from bayesreg.data.expressions import Factor
 from bayesreg.data.limits import MAX_BASIS, MAX_FACTORS, check_size
@@ -19,11 +17,10 @@ from bayesreg.data.origins import Origins
 from bayesreg.data.response import Response
 from bayesreg.data.rows import Matrix
 from bayesreg.data.samples import Sources
-from bayesreg.errors import InputError
+from bayesreg.data.saved_tables import read_index, read_table, write_index, write_table
 
 type _Arrays = dict[str, np.ndarray]
 
-_VERSION = 1
 _PER_ROW = ("y", "weights", "offset", "positions")
 
 
@@ -37,8 +34,8 @@ def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
         arrays |= {f"basis_{part}": getattr(basis, part) for part in ("data", "indices", "indptr")}
     table = design["table"]
     state = {
-        "version": _VERSION,
         **{name: design[name] for name in ("formula", "intercept", "standardize", "notes")},
+        **{name: design[name] for name in ("aliased", "size")},
         "encoder": {name: getattr(encoder, name) for name in encoder.__dataclass_fields__},
         "response": write_response(response),
         "sources": asdict(design["sources"]),
@@ -65,115 +62,20 @@ def read_sources(saved: dict[str, Any]) -> Sources:
     return Sources(**saved | read)
 
 
-def write_table(table: pd.DataFrame, key: str, arrays: _Arrays) -> dict[str, Any]:
-    """Floats as one matrix, mixed Python objects as JSON, and every other type through Arrow."""
-    names, dtypes = table.columns.tolist(), table.dtypes.tolist()
-    table = table.set_axis([str(j) for j in range(len(names))], axis=1).reset_index(drop=True)
-    floats = [j for j, dtype in enumerate(dtypes) if dtype == np.dtype(float)]
-    objects = [j for j, dtype in enumerate(dtypes) if dtype == np.dtype(object)]
-    mixed = {
-        str(j): [_to_json(cell) for cell in table[str(j)]]
-        for j in objects
-        if pd.api.types.infer_dtype(table[str(j)]).startswith("mixed")
-    }
-    if floats:
-        arrays[f"{key}_floats"] = table.take(floats, axis=1).to_numpy()
-    rest = table.drop(columns=[*map(str, floats), *mixed])
-    if rest.shape[1]:
-        arrow, sink = pa.Table.from_pandas(rest, preserve_index=False), pa.BufferOutputStream()
-        with pa.ipc.new_stream(sink, arrow.schema) as writer:
-            writer.write_table(arrow)
-        arrays[f"{key}_arrow"] = np.frombuffer(sink.getvalue(), dtype=np.uint8)
-    return {"names": [*map(_to_json, names)], "floats": floats, "objects": objects, "mixed": mixed}
-
-
-def read_table(state: Mapping[str, Any], key: str, arrays: Mapping, n: int) -> pd.DataFrame:
-    parts = [pd.DataFrame(index=pd.RangeIndex(n))]
-    if state["floats"]:
-        parts.append(pd.DataFrame(arrays[f"{key}_floats"], columns=[*map(str, state["floats"])]))
-    if f"{key}_arrow" in arrays:
-        arrow = pa.ipc.open_stream(arrays[f"{key}_arrow"].tobytes()).read_all()
-        arrow.validate(full=True)
-        parts.append(arrow.to_pandas(integer_object_nulls=True))
-    for name, cells in state["mixed"].items():
-        parts.append(pd.Series([*map(_from_json, cells)], dtype=object).to_frame(name))
-    require(all(len(part) == n for part in parts), f"the length of its {key}")
-    table = pd.concat(parts, axis=1)[[str(j) for j in range(len(state["names"]))]]
-    if state["objects"]:
-        table = table.astype({str(j): object for j in state["objects"]})
-    return table
-
-
-def _to_json(value: Any) -> Any:
-    if isinstance(value, tuple):
-        return [_to_json(part) for part in value]
-    return None if pd.isna(value) is True else as_plain(value)
-
-
-def _from_json(value: Any) -> Any:
-    return tuple(map(_from_json, value)) if isinstance(value, list) else value
-
-
-def write_index(index: pd.Index, key: str, arrays: _Arrays) -> dict[str, Any]:
-    if isinstance(index, pd.RangeIndex):
-        return {"range": [index.start, index.stop, index.step], "names": [_to_json(index.name)]}
-    levels = {k: index.get_level_values(k) for k in range(index.nlevels)}
-    frame = pd.DataFrame({k: pd.Series(level, dtype=level.dtype) for k, level in levels.items()})
-    return write_table(frame.set_axis(index.names, axis=1), key, arrays) | {
-        "names": [*map(_to_json, index.names)],
-        "length": len(index),
-        "freq": getattr(index, "freqstr", None) if isinstance(index, pd.DatetimeIndex) else None,
-    }
-
-
-def read_index(state: Mapping[str, Any], key: str, arrays: Mapping) -> pd.Index:
-    names = [*map(_from_json, state["names"])]
-    if "range" in state:
-        return pd.RangeIndex(*state["range"], name=names[0])
-    frame = read_table(state, key, arrays, state["length"])
-    if len(names) > 1:
-        return pd.MultiIndex.from_frame(frame).set_names(names)
-    index = pd.Index(frame["0"], dtype=frame["0"].dtype, tupleize_cols=False).set_names(names)
-    return pd.DatetimeIndex(index, freq=state["freq"]) if state["freq"] else index
-
-
-def read_state(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
-    try:
-        if state["version"] != _VERSION:
-            raise InputError(
-                f"The saved design has format {state['version']!r}, and this version of bayesreg "
-                f"reads format {_VERSION}. Upgrade bayesreg."
-            )
-        return _read(state, arrays)
-    except InputError:
-        raise
-    except (
-        LookupError,
-        TypeError,
-        ValueError,
-        AttributeError,
-        OSError,
-        pa.ArrowException,
-    ) as error:
-        raise InputError(
-            f"The saved design is damaged ({type(error).__name__}: {error}). Fit and save it again."
-        ) from None
-
-
 def require(condition: Any, what: str) -> None:
     if not condition:
         raise ValueError(f"{what} does not fit")
 
 
 def read_factor(saved: list[Any]) -> Factor:
-    name, computed = saved
-    require(isinstance(name, str), "a factor's name")
-    return Factor(name, bool(computed))
+    factor = Factor(*saved)
+    require([*map(type, factor)] == [str, bool, str], "a factor")
+    return factor
 
 
 def read_learned(saved: dict[str, Any]) -> dict[str, Any]:
     for state in saved.values():
-        for value in state.values():
+        for value in (value for key, value in state.items() if key != "labels"):
             numbers = np.array(value, dtype=float)
             require(numbers.size <= MAX_BASIS + 2 and np.isfinite(numbers).all(), "a basis")
         require(0 <= state.get("degree", 0) <= MAX_BASIS, "a degree")
@@ -216,7 +118,8 @@ def _read_encoder(saved: dict[str, Any], arrays: Mapping[str, np.ndarray], n: in
     return encoded_fields(encoder, _read_basis(arrays, (n, encoder.layout.width)))
 
 
-def _read(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
+def read_state(state: Mapping[str, Any], arrays: _Arrays) -> Fields:
+    """Raises one of Python's own errors if the parts do not fit together."""
     index = read_index(state["index"], "index", arrays)
     n = len(index)
     require(n == len(arrays["y"]) > 0, "the index")
@@ -230,8 +133,7 @@ def _read(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
     require(made["weights"] is None or made["weights"].min() > 0, "a weight")
     table = None
     if (saved := state["table"]) is not None:
-        table = read_table(saved, "table", arrays, n).set_axis(index)
-        table.columns = pd.Index([*map(str, saved["names"])])
+        table = read_table(saved, "table", arrays, index)
     if isinstance(made["encoder"], FormulaEncoder):
         require(isinstance(state["formula"], str) and table is not None, "the formula")
         # Whatever the formula cannot compute is refused now, and not at the first prediction.
@@ -253,4 +155,6 @@ def _read(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Fields:
         "intercept": bool(state["intercept"]),
         "standardize": bool(state["standardize"]),
         "notes": tuple(map(str, state["notes"])),
+        "aliased": tuple(map(str, state["aliased"])),
+        "size": state["size"] and float(state["size"]),
     }

@@ -51,7 +51,7 @@ def _refuse_numbers_as_text(values: pd.Series, labels: Sequence[Level]) -> None:
     if isinstance(values.dtype, pd.CategoricalDtype):
         return
     if any(re.search(r"\d", str(label)) for label in labels):
-        from bayesreg.data.tables.strays import explain_numbers_as_text
+        from bayesreg.io.strays import explain_numbers_as_text
 
         if message := explain_numbers_as_text(str(values.name), values.astype("str")):
             raise InputError(message)
@@ -64,6 +64,15 @@ def identifies_rows(levels: int, rows: float) -> bool:
 
 def named_like_identifiers(names: Iterable[str]) -> list[str]:
     return list(filter(_ID_OR_ROW_NUMBER.fullmatch, names))
+
+
+def _numbers_rows(name: str, values: pd.Series) -> bool:
+    """Such names as "No", "obs" and "index" are also given to measurements."""
+    if re.fullmatch(_ID, name):
+        return True
+    numbers = values.dropna().to_numpy(dtype=float)
+    steps = np.diff(numbers if re.match("(?i)n[or]|obs", name) else np.sort(numbers))
+    return name != "NO" and np.mean(steps == 1) > 0.5
 
 
 def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None) -> dict[str, str]:
@@ -85,7 +94,8 @@ def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None)
         elif _holds_numbers(values, labels):
             exported = name.startswith("Unnamed: ") or not name
             whole = (np.array(labels, dtype=float) % 1 == 0).all()
-            if (identifier or exported) and whole and _ID_OR_ROW_NUMBER.fullmatch(name):
+            hinted = _ID_OR_ROW_NUMBER.fullmatch(name)
+            if whole and hinted and (exported or (identifier and _numbers_rows(name, values))):
                 reasons[name] = "is an identifier or an exported row index"
         elif identifier:
             if not _ID_OR_ROW_NUMBER.fullmatch(name):

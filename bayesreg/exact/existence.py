@@ -56,10 +56,10 @@ def _exact_fit(decomposition: Decomposition) -> str:
             "The response is constant, so the fit is exact and σε collapses to 0. "
             f"Check the column, or {_FIX_NOISE}."
         )
-    if not design.streamed and (rows := _duplicates(decomposition)):
+    if not design.streamed and (copies := repeated_rows(decomposition)).any():
         return (
-            f"Rows {rows} are duplicates, and the columns can fit every distinct row exactly, so "
-            f"σε collapses to 0. Remove the duplicate rows, or {_FIX_NOISE}."
+            f"Rows {listing(design.index[copies])} are duplicates, and the columns can fit every "
+            f"distinct row exactly, so σε collapses to 0. Remove them, or {_FIX_NOISE}."
         )
     return (
         "The fit is exact: the columns reproduce the response with no noise, so σε collapses to "
@@ -67,13 +67,14 @@ def _exact_fit(decomposition: Decomposition) -> str:
     )
 
 
-def _duplicates(decomposition: Decomposition) -> str:
-    """The duplicate rows, if they are all that keeps the columns from fitting any response."""
-    design = decomposition.design
-    # Rows that agree in one random combination of their columns agree in all.
-    mixed = design.basis @ np.random.default_rng(0).random(design.p)
-    keys = pd.DataFrame({"x": mixed.astype(np.float32), "y": design.y})
-    repeated = keys.duplicated().sum()
-    if repeated and decomposition.spectrum.r + repeated >= decomposition.m:
-        return listing(design.index[keys.duplicated(keep=False).to_numpy()])
-    return ""
+def repeated_rows(decomposition: Decomposition) -> np.ndarray:
+    """Which rows repeat earlier ones, if that alone keeps the columns from fitting any response."""
+    design, spectrum = decomposition.design, decomposition.spectrum
+    if spectrum.rss0 == 0 and spectrum.r < spectrum.m and spectrum.coordinates.any():
+        # Rows that agree in one random combination of their columns agree in all.
+        mixed = (design.basis * np.random.default_rng(0).random(design.p)).sum(axis=1)
+        copies = pd.DataFrame({"x": mixed, "y": decomposition.response}).duplicated().to_numpy()
+        # With no columns to spare, it is the response that has no noise.
+        if spectrum.r + copies.sum() >= decomposition.m and design.p > spectrum.r:
+            return copies
+    return np.zeros(design.n, dtype=bool)

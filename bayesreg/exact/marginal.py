@@ -39,7 +39,7 @@ class Terms(NamedTuple):
 class Likelihood:
     """The marginal likelihood of some rows: m free directions, of which the weights reach r."""
 
-    m: int
+    m: float
     r: int
     rss0: float
     terms: Callable[[np.ndarray], Terms]

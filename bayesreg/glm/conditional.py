@@ -8,12 +8,12 @@ from functools import partial
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
-from threadpoolctl import threadpool_limits
 
 from bayesreg.data.rows import row_blocks
 from bayesreg.glm.peeling import peel
 from bayesreg.glm.problem import Problem, Values
 from bayesreg.glm.quadratic import Quadratic
+from bayesreg.threads import serial_blas
 
 
 def _scales(problem: Problem, values: Values) -> tuple[np.ndarray, np.ndarray]:
@@ -55,7 +55,7 @@ def draw_coefficients(
 def _shrunk(root: np.ndarray, responses: np.ndarray, ratio: np.ndarray) -> np.ndarray:
     """As `Peeled.shrunk`, with a factor of all of K for each draw. It overwrites `responses`."""
     # Waking BLAS's threads takes longer than each of these small factorisations.
-    with threadpool_limits(1):
+    with serial_blas():
         for z, scale in zip(responses, ratio, strict=True):
             z[:] = lapack.dpotrs(_factor(root * scale), z, lower=True)[0]
     return responses @ root * ratio**2

@@ -18,10 +18,14 @@ from bayesreg.priors import GroupedRidge, Horseshoe, Prior, Ridge, ScaledPrior
 LOGIT_SCALE, LOG_SCALE = 2.5, 1.0
 
 
+def default_family(design: Design) -> Family:
+    return Bernoulli() if design.response.levels else Gaussian()
+
+
 def resolve(design: Design, prior: Prior | None, family: Family | None) -> tuple[Prior, Family]:
     """The prior and family with every default made a number. Resolving twice changes nothing."""
     prior = Ridge() if prior is None else prior
-    family = Gaussian() if family is None else family
+    family = default_family(design) if family is None else family
     if not isinstance(prior, Prior):
         raise InputError(f"prior={prior!r} is not a prior on the weights. Try priors.Ridge().")
     if not isinstance(family, Family):

@@ -146,7 +146,12 @@ class Poisson(Likelihood):
         return self.mean()
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
-        return y * self.eta - self.mean() - special.gammaln(y + 1)
+        # Measured from its peak at a mean of y, so that large counts cancel no digits.
+        count = np.maximum(y, 1)
+        excess = self.eta - np.log(count)
+        peak = special.xlogy(y, y) - count - special.gammaln(y + 1)
+        peak = np.where(y > 1e4, -np.log(2 * np.pi * count) / 2 - 1 / (12 * count), peak)
+        return y * excess - count * np.expm1(excess) + peak
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return (y >= 0) * special.pdtr(np.maximum(np.floor(y), 0), self.mean())
@@ -168,8 +173,9 @@ class NegativeBinomial(Poisson):
         counts, position = np.unique(y, return_inverse=True)
         counts = counts.reshape(-1, *[1] * (self.eta.ndim - 1))
         constant = special.betaln(self.phi, counts + 1) + np.log(self.phi + counts)
-        softplus = np.maximum(log_odds, 0) + np.log1p(np.exp(-np.abs(log_odds)))
-        return y * log_odds - (y + self.phi) * softplus - constant[position.ravel()]
+        linear = np.minimum(y * log_odds, -self.phi * log_odds)
+        bend = (y + self.phi) * np.log1p(np.exp(-np.abs(log_odds)))
+        return linear - bend - constant[position.ravel()]
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         count, share = np.maximum(np.floor(y), 0), self.phi / (self.phi + self.mean())

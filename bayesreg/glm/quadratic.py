@@ -99,6 +99,11 @@ def least_squares(
         R = np.linalg.qr(np.vstack([weighted(slice(None)), extra]), mode="r")
     n, k = n + len(extra), problem.n_flat
     _require_identified(problem, R[:k, :k])
+    if n == k < width - 1:
+        raise InputError(
+            f"{n} rows leave nothing from which to learn the penalised weights. Add rows, or "
+            "penalise more terms."
+        )
     end = min(n, width - 1)
     rss0 = float(np.sum(R[end:, -1] ** 2))
     return Quadratic(R[:k, :k], R[:k, k:-1], R[:k, -1], R[k:end, k:-1], R[k:end, -1], rss0, n - k)

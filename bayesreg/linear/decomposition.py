@@ -149,7 +149,7 @@ class Decomposition(Directions):
         log_weights = 0.0 if design.weights is None else float(np.log(design.weights).sum())
         volume = self.factors.flat_log_volume + design.intercept * np.log(total_weight) / 2
         shared = design.intercept / total_weight, log_weights / 2 - volume, log_weights
-        sizes = design.n, self.m, self.s
+        sizes = design.n, self.m + (design.size or design.n) - design.n, self.s
         return [
             Spectrum(*sizes, *own, *shared)
             for own in zip(z.T, rss0.tolist(), level.tolist(), strict=True)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from bayesreg.data.design import Design
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, quietly
 from bayesreg.linear.conventions import checked_penalties
 from bayesreg.linear.decomposition import Decomposition, decompose
 
@@ -114,7 +114,8 @@ class _NewRows:
     def of(cls, decomposition: Decomposition, new: Any, replicates: int) -> "_NewRows":
         if not isinstance(new, tuple) or len(new) != 2:
             raise InputError("Give new=(rows, truth): the new rows, and the true mean at each.")
-        chunks = list(decomposition.design.new_rows(new[0]))
+        with quietly():  # the truth is known, so rows far outside the data are scored fairly
+            chunks = list(decomposition.design.new_rows(new[0]))
         count = sum(len(rows.index) for rows in chunks)
         if not count or not all(rows.complete.all() for rows in chunks):
             raise InputError("The new rows are empty or have gaps. Give complete rows.")
@@ -152,6 +153,7 @@ def _checked(
 
 def _less_offset(design: Design, values: Any, name: str, replicates: int | None) -> np.ndarray:
     columns = _columns(values, name, design.n, replicates)
+    design.require_same_order(values, name)
     return columns if design.offset is None else columns - design.offset[:, None]
 
 

@@ -20,7 +20,7 @@ class Spectrum:
     """
 
     n: int
-    m: int
+    m: float
     s: np.ndarray
     coordinates: np.ndarray
     rss0: float
@@ -46,7 +46,7 @@ class Spectrum:
     @property
     def total_variance(self) -> float:
         """c = Σ s²/m: the variance of the signal, per unit of σw²."""
-        return float(self.s @ self.s) / self.m
+        return float(self.s @ self.s) / self.m if self.r else 0.0
 
     def lost(self, penalties: np.ndarray) -> np.ndarray:
         """g = a/(s² + a), the share that each penalty takes from each direction: (K, r + q)."""

@@ -112,7 +112,8 @@ class Findings:
     @property
     def scales(self) -> pd.DataFrame:
         """The other parameters, without those that this model lacks."""
-        return self.summary.iloc[len(self.coefficients) :].dropna(how="all")
+        scales = self.summary.iloc[len(self.coefficients) :].dropna(how="all")
+        return scales.rename(index=lambda name: name.removesuffix(" (parameter)"))
 
     @cached_property
     def strength(self) -> pd.Series:

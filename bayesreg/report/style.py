@@ -8,6 +8,7 @@ import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any
 
 import matplotlib.style
@@ -58,13 +59,15 @@ _SETTINGS = {
     "ytick.color": GREY,
     "ytick.labelcolor": INK,
 }
+# Matplotlib's settings belong to the process, so only one thread at a time may change them.
+_DRAWING = RLock()
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
 @contextmanager
 def styled() -> Iterator[None]:
     """Matplotlib's defaults with ours on top. Dollar signs in names are not mathematics."""
-    with matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
+    with _DRAWING, matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font|Matplotlib currently does")
         yield
 

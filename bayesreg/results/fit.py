@@ -1,10 +1,11 @@
 """`Fit`: a model and its posterior, the same type for both engines."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
 from bayesreg.answers import PlugIn, Pointwise, Posterior
@@ -20,6 +21,8 @@ from bayesreg.results.criteria import KINDS, criteria_table, plug_in_terms
 
 if TYPE_CHECKING:
     import xarray as xr
+
+_NO_AIC = "AIC and BIC need a penalised estimate, which your own model lacks. It has DIC instead."
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -48,9 +51,14 @@ class Fit(Displayed):
         """Mean, sd, median and equal-tailed interval of each coefficient and scale.
 
         Coefficients are in the user's units, and σw is on the scale of `design.X`. A moment
-        that is infinite shows as inf: under the default prior, read the penalty's median.
+        that is infinite shows as inf: under the default prior, read the penalty's median. If a
+        column is named like a parameter, the parameter's row is "penalty (parameter)" or the like.
         """
-        return self.posterior.summary(prediction.checked_prob(prob))
+        table = self.posterior.summary(prediction.checked_prob(prob))
+        if table.index.is_unique:
+            return table
+        labels = table.index.where(~table.index.duplicated(), table.index + " (parameter)")
+        return table.set_axis(labels)
 
     @property
     def coef(self) -> pd.Series:
@@ -62,14 +70,21 @@ class Fit(Displayed):
         """AIC, AICc, WAIC and LOO as estimates of elpd, where higher is better.
 
         `deviance` is −2·elpd, the customary form of AIC. A NaN has its reason in `note`.
+        A model of your own has DIC, and no AIC.
         """
-        return criteria_table({kind: self.criterion(kind) for kind in KINDS})
+        kinds = (*KINDS[:2], "dic", *KINDS[2:]) if self.prior is None else KINDS
+        return criteria_table({kind: self.criterion(kind) for kind in kinds})
 
     def criterion(self, kind: str = "loo") -> Pointwise:
         """One criterion's terms by row, with their effective parameters."""
         match kind:
             case "loo" | "waic":
                 return self.posterior.pointwise(kind)
+            case "dic" if self.prior is None:
+                return plug_in_terms(self.plug_in, "aic")
+            case "aic" | "aicc" if self.prior is None:
+                none = np.full(self.design.n, np.nan)
+                return Pointwise(none, none, note=_NO_AIC)
             case "aic" | "aicc":
                 return plug_in_terms(self.plug_in, kind)
         raise InputError(f"There is no criterion {kind!r}. Give one of {', '.join(KINDS)}.")
@@ -86,7 +101,7 @@ class Fit(Displayed):
     def bic(self) -> float:
         """2·NLL + K·log n, with AIC's estimate and K. It is not an estimate of elpd."""
         point = self.plug_in
-        total = point.log_likelihood.sum()
+        total = np.nan if self.prior is None else point.log_likelihood.sum()
         return float(information_criteria(total, point.n_parameters, self.design.n)["bic"])
 
     @property
@@ -144,10 +159,22 @@ class Fit(Displayed):
         return inference_data(self.design, self.posterior, self.seed)
 
     def elpd_data(self, kind: str = "loo") -> Any:
-        """A criterion as ArviZ's `ELPDData`, for `az.compare`."""
+        """A criterion as ArviZ's `ELPDData`, for `az.compare`.
+
+        Under a response such as log(y) it has the Jacobian added, and so refers to y itself.
+        """
         from bayesreg.results.inference_data import elpd_data
 
-        return elpd_data(self.criterion(kind), kind, self.design.index)
+        terms, response = self.criterion(kind), self.design.response
+        jacobian = response.log_jacobian(response.original)
+        if jacobian is not None and not getattr(self.posterior, "discrete", False):
+            if not np.isfinite(jacobian).all():
+                raise InputError(
+                    f"The Jacobian of {response.name} is not finite in every row, so its score "
+                    "does not compare with others. Shift the response, as in sqrt(y + 1)."
+                )
+            terms = replace(terms, elpd=terms.elpd + jacobian)
+        return elpd_data(terms, kind, self.design.index)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one netCDF file, training data included, that `load` and ArviZ can open."""

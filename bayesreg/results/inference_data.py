@@ -56,6 +56,8 @@ def inference_data(design: Design, posterior: Posterior, seed: int) -> xr.DataTr
     drawn = posterior.draws()
     groups = {name: group.to_dataset() for name, group in drawn.children.items()}
     observed = xr.Dataset({"y": ("obs", design.y)}, {"obs": row_labels(design.index)})
+    if "obs" in groups["posterior"].dims:
+        groups["posterior"] = groups["posterior"].assign_coords(observed.coords)
     chain, draw = groups["posterior"].indexes["chain"], groups["posterior"].indexes["draw"]
     frame = xr.Dataset(coords={"chain": chain, "draw": draw, "obs": observed.indexes["obs"]})
     computations = (

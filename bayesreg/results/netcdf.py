@@ -6,7 +6,7 @@ xarray's own reader and writer import Dask where it is installed, which takes lo
 import hashlib
 import io
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
@@ -14,6 +14,7 @@ from typing import Any
 
 import h5py
 import numpy as np
+import pyarrow as pa
 
 from bayesreg.errors import InputError
 from bayesreg.files import replacing
@@ -21,18 +22,29 @@ from bayesreg.files import replacing
 # Variables by name, each with the names of its dimensions.
 type Group = Mapping[str, tuple[tuple[str, ...], np.ndarray]]
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_ATTRIBUTE = "bayesreg_format_version"
 _HDF5 = b"\x89HDF\r\n\x1a\n"
 # The checksum follows the HDF5 data, where readers ignore it, so it can cover every byte.
 _SEAL = b"\nbayesreg sha256 "
 _SEAL_BYTES = len(_SEAL) + 64
 # What h5py raises on a broken file, and what a state of the wrong shape leads to.
-_FAULTS = (OSError, RuntimeError, LookupError, TypeError, ValueError, AttributeError)
+FAULTS = (
+    OSError,
+    RuntimeError,
+    LookupError,
+    TypeError,
+    ValueError,
+    AttributeError,
+    ArithmeticError,
+    pa.ArrowException,
+)
 
 
-def write_groups(path: str | os.PathLike[str], groups: Mapping[str, Group]) -> None:
-    """Write a file whole, or not at all."""
+def write_groups(
+    path: str | os.PathLike[str], groups: Mapping[str, Group], check: Callable[[Path], object]
+) -> None:
+    """Write a file whole, or not at all. `check` reads it before it replaces another."""
     import h5netcdf
 
     # Built in memory, since HDF5 does not recover from a full disk or an interrupt.
@@ -42,9 +54,18 @@ def write_groups(path: str | os.PathLike[str], groups: Mapping[str, Group]) -> N
         file.attrs["bayesreg_version"] = version("bayesreg")
         for name, variables in groups.items():
             _write_group(file.create_group(name), variables)
-    with replacing(path) as draft, draft.open("wb") as file:
-        file.write(content.getbuffer())
-        file.write(seal(content.getbuffer()))
+    with replacing(path) as draft:
+        with draft.open("wb") as file:
+            file.write(content.getbuffer())
+            file.write(seal(content.getbuffer()))
+        content.close()
+        try:
+            check(draft)
+        except InputError as error:
+            raise InputError(
+                f"This fit could not be loaded again ({error.__cause__ or error}), so {path} was "
+                "left as it was. Convert unusual columns to numbers or text, and fit again."
+            ) from error
 
 
 def seal(content: bytes | memoryview) -> bytes:
@@ -98,7 +119,7 @@ def opened(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
         with h5py.File(io.BytesIO(content), "r") as file:
             if _VERSION_ATTRIBUTE not in file.attrs:
                 raise foreign
-            if (found := np.asarray(file.attrs[_VERSION_ATTRIBUTE]).item()) != FORMAT_VERSION:
+            if (found := format_of(file)) not in range(1, FORMAT_VERSION + 1):
                 raise InputError(
                     f"{path} has format version {found}, which is newer than the version "
                     f"{FORMAT_VERSION} that this bayesreg reads. Upgrade bayesreg."
@@ -108,9 +129,13 @@ def opened(path: str | os.PathLike[str]) -> Iterator[h5py.File]:
             yield file
     except InputError:
         raise
-    except _FAULTS as error:
+    except FAULTS as error:
         cause = f"{type(error).__name__}: {error}" if intact else "its end is missing"
         raise _damaged(path, cause) from error
+
+
+def format_of(file: h5py.File) -> int:
+    return np.asarray(file.attrs[_VERSION_ATTRIBUTE]).item()
 
 
 def _damaged(path: str | os.PathLike[str], cause: str) -> InputError:

@@ -20,7 +20,8 @@ from bayesreg.families import Family
 from bayesreg.linear.condensed import prepare
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
-from bayesreg.results.netcdf import Group, opened, read_numbers, write_groups
+from bayesreg.results.migration import from_format_1
+from bayesreg.results.netcdf import Group, format_of, opened, read_numbers, write_groups
 from bayesreg.results.streamed import StreamedFit, Total, Totals
 
 _GROUP = "bayesreg"
@@ -66,7 +67,7 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
         name: (tuple(f"size_{size}_{axis}" for axis, size in enumerate(values.shape)), values)
         for name, values in arrays.items()
     }
-    write_groups(path, groups)
+    write_groups(path, groups, _read)
 
 
 def load(path: str | PathLike[str], *, model: Any = None) -> Fit:
@@ -92,6 +93,8 @@ def _read(path: str | PathLike[str]) -> Fit:
         def state_of(part: str) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
             names = manifest[part]["arrays"]
             arrays = {name: read_numbers(file, _GROUP, f"{part}_{name}") for name in names}
+            if format_of(file) == 1:
+                from_format_1(part, manifest[part]["state"], arrays)
             return manifest[part]["state"], arrays
 
         design: Design

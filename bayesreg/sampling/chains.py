@@ -7,11 +7,11 @@ import numpy as np
 import nutpie
 import pymc as pm
 import pytensor
-from threadpoolctl import threadpool_limits
 
 from bayesreg.engines import NUTS
 from bayesreg.errors import InputError
 from bayesreg.sampling.posterior import Arrays
+from bayesreg.threads import serial_blas
 
 _TARGETS = (0.8, 0.95, 0.99)
 # nutpie's names for the statistics that are kept, and the names that ArviZ reads.
@@ -49,7 +49,7 @@ def run_chains(
     """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
     for target in _TARGETS if engine.target_accept is None else [engine.target_accept]:
         # The chains already fill the cores.
-        with threadpool_limits(1):
+        with serial_blas():
             try:
                 trace = nutpie.sample(
                     compiled,
@@ -74,3 +74,31 @@ def run_chains(
         if not stats["diverging"].any():
             break
     return {name: trace["posterior"][name].values for name in names}, stats
+
+
+def run_compound(
+    model: pm.Model,
+    names: Sequence[str],
+    engine: NUTS,
+    rng: np.random.Generator,
+    *,
+    tune: int,
+    progress: bool,
+) -> tuple[Arrays, Arrays]:
+    """As `run_chains`, by PyMC's own samplers, which can also move discrete variables."""
+    tree = pm.sample(
+        engine.draws,
+        tune=engine.tune or tune,
+        chains=engine.chains,
+        cores=1,
+        model=model,
+        random_seed=rng,
+        progressbar=progress,
+        quiet=not progress,
+        compute_convergence_checks=False,
+    )
+    done, none = tree["sample_stats"].dataset, np.zeros((engine.chains, engine.draws), dtype=bool)
+    if tree["posterior"][names[0]].shape[:2] != none.shape:
+        raise KeyboardInterrupt
+    stats = {name: done[name].values for name in _STATISTICS.values() if name in done}
+    return {name: tree["posterior"][name].values for name in names}, {"diverging": none} | stats

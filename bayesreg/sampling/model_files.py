@@ -62,9 +62,10 @@ def checked_model(source: ModelSource, design: Design) -> pm.Model:
 def coefficient_names(model: pm.Model) -> dict[str, str]:
     """Our names for the model's variables that multiply `design.X`, by the model's own."""
     ours = ("intercept_std", "w_std")
-    own = ours if any(name in model.named_vars for name in ours) else ("intercept", "w")
+    own = ours if any(name in model for name in ours) else ("intercept", "w")
     unobserved = {variable.name for variable in model.unobserved_RVs}
-    return {name: to for name, to in zip(own, ours, strict=True) if name in unobserved}
+    pairs = zip(map(model.name_for, own), ours, strict=True)
+    return {name: to for name, to in pairs if name in unobserved}
 
 
 def _explain(error: Exception, file: str | None) -> str:
@@ -85,7 +86,7 @@ def _check_observed(model: pm.Model, design: Design) -> None:
             f"{y.name!r} does not observe design.y, so its criteria could not be compared with "
             "other fits. Pass observed=design.y, and transform the response in the formula."
         )
-    used = {variable.name for variable in ancestors([y])}
+    used = {model.name_of(variable.name or "") for variable in ancestors([y])}
     for name in ("offset", "weights"):
         if getattr(design, name) is not None and name not in used:
             raise InputError(
@@ -97,11 +98,6 @@ def _check_observed(model: pm.Model, design: Design) -> None:
 def _check_parameters(model: pm.Model, design: Design) -> None:
     if not model.free_RVs:
         raise InputError("The model has nothing to learn. Give its weights a prior.")
-    if discrete := [rv.name for rv in model.free_RVs if not rv.dtype.startswith("float")]:
-        raise InputError(
-            f"NUTS cannot sample the discrete variables {listing(discrete)}. "
-            "Sum them out, for instance with pm.Mixture."
-        )
     try:
         start = model.initial_point(0)
         terms = model.point_logps(start)

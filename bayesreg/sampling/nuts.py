@@ -33,6 +33,7 @@ def sample_posterior(
     progress: bool = False,
 ) -> SampledPosterior:
     """Sample a built-in model or, ignoring `prior` and `family`, the user's `model`."""
+    engine.require_room(design.p + 30)
     entropy = np.random.SeedSequence(seed).generate_state(1).item()
     if model is not None:
         return sample_user_model(design, model, engine, entropy, progress=progress)

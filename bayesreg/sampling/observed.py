@@ -1,6 +1,8 @@
 """The likelihood of a user's model, read from its graph."""
 
 from collections.abc import Mapping
+from contextlib import nullcontext
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -9,11 +11,14 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
+from pymc.distributions.moments.means import mean
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.exceptions import UndefinedMomentException
 from pymc.pytensorf import collect_default_updates, reseed_rngs
 from pytensor.compile import SharedVariable
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import ancestors
+from scipy.special import logsumexp
 
 from bayesreg import families
 from bayesreg.data.design import Design
@@ -21,9 +26,12 @@ from bayesreg.data.rows import Rows, row_blocks
 from bayesreg.errors import InputError
 from bayesreg.sampling.chains import interpreted
 from bayesreg.sampling.model_files import coefficient_names
-from bayesreg.sampling.responses import Blocks, Tabulated, linear_blocks, take_rows, training_rows
+from bayesreg.sampling.responses import Blocks, Simulated, linear_blocks, take_rows, training_rows
 
 type Draws = Mapping[str, np.ndarray]  # along the first axis, with the coefficients renamed
+
+# Replicates and quantiles of each row, for a mean that has no formula.
+_SIMULATIONS, _QUANTILES = 64_000, 64
 
 # PyMC's distribution for each family, and the place of each family parameter among its own.
 _TWINS: list[tuple[Any, type[families.Family], dict[str, int]]] = [
@@ -44,35 +52,35 @@ class Observed:
     def __init__(self, model: pm.Model, design: Design) -> None:
         self.design = design
         (self.rv,) = model.observed_RVs
+        self.is_pointwise = getattr(self.rv.owner.op, "ndim_supp", 0) == 0
         self._data = {
             name: model[name]
             for name in ("X", "offset", "weights")
-            if isinstance(model.named_vars.get(name), SharedVariable)
+            if isinstance(model.named_vars.get(model.name_for(name)), SharedVariable)
         }
         self._length = model.dim_lengths.get("obs")
         renamed = coefficient_names(model)
         # Where the model has `w_std`, its `w` is what the fit derives from that anyway.
         derived = {"w", "intercept"} - renamed.keys() if "w_std" in renamed else set()
-        # A deterministic variable with an entry for each row would make draws × rows numbers.
-        kept = [
-            variable
-            for variable in model.deterministics
-            if "obs" not in model.named_vars_to_dims.get(variable.name, ())
-            and variable.name not in derived
-            and (
-                variable.name in renamed
-                or set(self._data.values()).isdisjoint(ancestors([variable]))
-            )
-        ]
-        self.stored = {renamed.get(v.name, v.name): v for v in model.free_RVs + kept}
-        nearest = set(ancestors([self.rv], blockers=self.stored.values()))
-        self._parents = {name: v for name, v in self.stored.items() if v in nearest}
-        self.inputs = [variable.type() for variable in self._parents.values()]
+        named = [it for it in model.free_RVs + model.deterministics if it.name not in derived]
+        self.stored = {renamed.get(it.name, it.name): it for it in named}
+        # What is computed from the rows must be computed again for new ones.
+        self.by_row = {
+            name
+            for name, it in self.stored.items()
+            if it in model.deterministics
+            and it.name not in renamed
+            and not set(self._data.values()).isdisjoint(ancestors([it], blockers=model.free_RVs))
+        }
+        given = {name: it for name, it in self.stored.items() if name not in self.by_row}
+        nearest = set(ancestors([self.rv], blockers=given.values()))
+        self.parents = {name: it for name, it in given.items() if it in nearest}
+        self.inputs = [variable.type() for variable in self.parents.values()]
 
     def graph(self, *, any_rows: bool) -> tuple[Any, Any, dict[str, Any]]:
         """The variable given `inputs`, its value, and the shared variables that hold the rows."""
         value = pytensor.shared(self.design.y.astype(self.rv.dtype))
-        swaps = dict(zip(self._parents.values(), self.inputs, strict=True))
+        swaps = dict(zip(self.parents.values(), self.inputs, strict=True))
         held = {name: pytensor.shared(data.get_value()) for name, data in self._data.items()}
         if any_rows:
             swaps |= {self._data[name]: data for name, data in held.items()}
@@ -82,7 +90,7 @@ class Observed:
         return clone_replace(rv, swaps, rebuild_strict=False), value, held
 
     def at(self, draws: Draws, index: int) -> list[np.ndarray]:
-        return [np.asarray(draws[name][index]) for name in self._parents]
+        return [np.asarray(draws[name][index]) for name in self.parents]
 
     def load(self, value: Any, held: dict[str, Any], rows: Rows) -> None:
         count = rows.basis.shape[0]
@@ -104,8 +112,8 @@ class Observed:
             self.load(value, held, rows)
         with interpreted():
             function = pm.compile(self.inputs, pm.logp(rv, value), on_unused_input="ignore")
-        count = len(next(iter(draws.values())))
-        return np.column_stack([function(*self.at(draws, j))[keep].copy() for j in range(count)])
+        terms = (function(*self.at(draws, j)) for j in range(len(next(iter(draws.values())))))
+        return np.column_stack([np.atleast_1d(each)[keep].copy() for each in terms])
 
     def family(self, draws: Draws) -> families.Family | None:
         """The built-in family that gives the same likelihood around intercept + X w, if any."""
@@ -137,7 +145,7 @@ class Observed:
         few, some = _few(draws), np.arange(self.design.n)[:0:-1]
         try:
             terms = self.log_density(few, take_rows(training_rows(self.design), some))
-        except (ValueError, AssertionError, IndexError, TypeError):
+        except (ValueError, AssertionError, IndexError, TypeError, NotImplementedError):
             return False
         own = self.log_density(few)[some]
         return terms.shape == own.shape and np.allclose(terms, own, rtol=1e-8, atol=1e-8)
@@ -151,50 +159,103 @@ class OwnLikelihood:
     """The response's distribution under each draw, where it follows no built-in family."""
 
     def __init__(self, observed: Observed, draws: Draws) -> None:
-        self._observed, self._draws = observed, draws
-        self._any_rows = observed.follows_rows(draws)
+        self.observed, self.draws = observed, draws
+        self.count = len(next(iter(draws.values())))
+        self.any_rows = observed.follows_rows(draws)
+        self.rv, self.value, self.held = observed.graph(any_rows=self.any_rows)
+        self.points = pytensor.shared(np.zeros((1, 1), self.rv.dtype), shape=(None, None))
+        self.proposal = pytensor.shared(np.zeros((1, 1)), shape=(None, None))
+        self._compiled: dict[str, Any] = {}
 
     def blocks(self, rows: Rows) -> Blocks:
-        design, count = self._observed.design, len(next(iter(self._draws.values())))
-        if self._any_rows:
-            for block in row_blocks(rows.basis.shape[0], count, cells=1 << 22):
-                self._observed.load(*self._compiled[2:], take_rows(rows, block))
-                yield block, self._tabulate(count, block.stop - block.start, seed=block.start)
-        elif rows.basis is design.basis:
-            yield slice(None), self._tabulate(count, design.n, seed=0)
+        if self.any_rows:
+            for block in row_blocks(rows.basis.shape[0], self.count, cells=1 << 22):
+                yield block, _OwnRows(self, take_rows(rows, block), block.start)
+        elif rows.basis is self.observed.design.basis:
+            yield slice(0, len(rows.index)), _OwnRows(self, rows, 0)
         else:
             raise InputError(
                 "This model cannot predict, because its rows depend on more than their own data. "
                 'Read the columns only through pm.Data("X", design.X, dims=("obs", "feature")).'
             )
 
-    @cached_property
-    def _compiled(self) -> tuple[Any, list[Any], Any, dict[str, Any]]:
-        rv, value, held = self._observed.graph(any_rows=self._any_rows)
-        outputs = [pt.broadcast_to(_mean(rv), value.shape), rv, pm.logp(rv, value)]
-        generators = list(collect_default_updates(outputs, inputs=self._observed.inputs))
-        return (
-            pm.compile(self._observed.inputs, outputs, on_unused_input="ignore"),
-            generators,
-            value,
-            held,
-        )
-
-    def _tabulate(self, count: int, rows: int, seed: int) -> Tabulated:
-        function, generators = self._compiled[:2]
+    def evaluate(
+        self, name: str, graph: Any, rows: Rows, *, seed: int | None = None, step: int = 1
+    ) -> np.ndarray:
+        """What `graph()` builds, at `rows` under every `step`-th draw, which is the last axis."""
+        if name not in self._compiled:
+            output, inputs = graph(), self.observed.inputs
+            generators = list(collect_default_updates([output], inputs=inputs))
+            # Numba cannot compile the generators that come from SciPy.
+            with nullcontext() if seed is None else interpreted():
+                function = pm.compile(inputs, output, on_unused_input="ignore")
+            self._compiled[name] = function, generators
+        function, generators = self._compiled[name]
         reseed_rngs(generators, seed)
-        table = np.empty((3, count, rows))
-        for j in range(count):
-            table[:, j] = function(*self._observed.at(self._draws, j))
-        return Tabulated(*table.transpose(0, 2, 1))
+        if self.any_rows:
+            self.observed.load(self.value, self.held, rows)
+        draws = (self.observed.at(self.draws, j) for j in range(0, self.count, step))
+        return np.stack([function(*draw).copy() for draw in draws], axis=-1, dtype=float)
 
 
-def _mean(rv: Any) -> Any:
-    """PyMC's support point is the mean of most distributions, but is rounded for counts."""
-    op = rv.owner.op
-    if isinstance(op, pm.Bernoulli | pm.Poisson):
-        return op.dist_params(rv.owner)[0]
-    if isinstance(op, pm.Binomial | pm.NegativeBinomial):
-        n, p = op.dist_params(rv.owner)
-        return n * p if isinstance(op, pm.Binomial) else n * (1 - p) / p
-    return support_point(rv)
+@dataclass(frozen=True)
+class _OwnRows(Simulated):
+    own: OwnLikelihood
+    rows: Rows
+    seed: int
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        own = self.own
+        if not own.observed.is_pointwise:
+            return np.full((len(y), own.count), np.nan)
+        return own.evaluate("density", lambda: pm.logp(own.rv, own.value), self.rows)
+
+    @cached_property
+    def replicates(self) -> np.ndarray:
+        return self._simulated("draw", lambda: self.own.rv)
+
+    def _simulated(self, name: str, graph: Any) -> np.ndarray:
+        try:
+            return self.own.evaluate(name, graph, self.rows, seed=self.seed)
+        except NotImplementedError as error:
+            raise InputError(
+                "This likelihood cannot be simulated, so it cannot predict. Give its CustomDist "
+                "random= or dist=."
+            ) from error
+
+    def mean(self) -> np.ndarray:
+        own = self.own
+
+        def exact() -> Any:
+            try:
+                return pt.broadcast_to(mean(own.rv), own.value.shape)
+            except UndefinedMomentException:  # as for Student's t at ν = 1, the centre stands in
+                return pt.broadcast_to(support_point(own.rv), own.value.shape)
+
+        try:
+            return own.evaluate("mean", exact, self.rows)
+        except NotImplementedError:
+            return self._simulated_mean()
+
+    def _simulated_mean(self) -> np.ndarray:
+        """For a distribution with no formula, such as a truncated or censored one.
+
+        The mean over all draws is that of many replicates. Each draw's departure from it comes from
+        weighting the predictive quantiles by their density under that draw, which holds for point
+        masses too.
+        """
+        own, rows = self.own, self.rows
+        many = change_dist_size(own.rv, (_SIMULATIONS // own.count + 1,), expand=True)
+        rough = self._simulated("draws", lambda: many.mean(axis=0))
+        if not own.observed.is_pointwise:
+            return rough
+        levels = (np.arange(_QUANTILES) + 0.5) / _QUANTILES
+        points = np.quantile(self.replicates, levels, axis=1, method="inverted_cdf")
+        own.points.set_value(points.astype(own.rv.dtype))
+        density = pm.logp(own.rv, own.points)
+        some = own.evaluate("points", lambda: density, rows, step=own.count // 100 + 1)
+        own.proposal.set_value(logsumexp(some, axis=-1))
+        weights = pt.special.softmax(density - own.proposal, axis=0)
+        means = own.evaluate("weighted", lambda: (weights * own.points).sum(axis=0), rows)
+        means = np.where(np.isfinite(means), means, rough)
+        return means + (rough - means).mean(axis=1, keepdims=True)

@@ -123,7 +123,11 @@ class SampledPosterior:
         reported = _COEFFICIENTS[1 - (self.design.intercept and bool(names)) :]
         for name, values in self.flat.items():
             dims = self.dims.get(name, [])
-            if name not in reported and (per_column or _PER_COLUMN.isdisjoint(dims)):
+            if (
+                name not in reported
+                and "obs" not in dims
+                and (per_column or _PER_COLUMN.isdisjoint(dims))
+            ):
                 labels = itertools.product(*(self.coords[dim] for dim in dims))
                 names += [f"{name}[{', '.join(label)}]" if dims else name for label in labels]
                 rows.append(values.reshape(len(values), -1).T)

@@ -2,8 +2,7 @@
 
 import dataclasses
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from bayesreg.glm import likelihoods
 from bayesreg.glm.likelihoods import Likelihood, likelihood
 
 # Blocks of rows, each with a distribution whose arrays have the shape (rows, draws).
-type Blocks = Iterator[tuple[slice, Likelihood]]
+type Blocks = Iterator[tuple[slice, Any]]
 # Quantiles of a count come from the mixture of this many draws, evenly spread over the means.
 _COUNT_DRAWS = 200
 
@@ -47,18 +46,12 @@ def linear_blocks(
         yield block, likelihood(family, eta, values, weights)
 
 
-@dataclass(frozen=True)
-class Tabulated(Likelihood):
-    """Any distribution, known by its mean (`eta`), one simulation and the density of y."""
+class Simulated:
+    """Any distribution, known by its mean, the density of y, and a replicate under each draw."""
 
-    replicates: np.ndarray
-    log_likelihood: np.ndarray
-
-    def mean(self) -> np.ndarray:
-        return self.eta
-
-    def log_density(self, y: np.ndarray) -> np.ndarray:
-        return self.log_likelihood
+    @property
+    def replicates(self) -> np.ndarray:
+        raise NotImplementedError
 
     def cdf(self, y: np.ndarray) -> np.ndarray:
         return self.replicates <= y
@@ -73,11 +66,11 @@ class Response(Protocol):
     def blocks(self, rows: Rows) -> Blocks: ...
 
 
-def describe(at: Likelihood, prob: float) -> np.ndarray:
+def describe(at: Any, prob: float) -> np.ndarray:
     """`PREDICTION_COLUMNS`, stacked, for the mixture over the draws."""
     levels = np.array([1 - prob, 1 + prob]) / 2
     mean = at.mean()
-    if isinstance(at, Tabulated):
+    if isinstance(at, Simulated):
         variance = at.replicates.var(axis=1)
         interval = np.quantile(at.replicates, levels, axis=1, method="inverted_cdf")
     else:

@@ -1,17 +1,17 @@
 """Sampling a user's own PyMC model, so that it scores and predicts like any other fit."""
 
 import dataclasses
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from bayesreg.answers import PlugIn
+from bayesreg.answers import PlugIn, Pointwise
 from bayesreg.data.design import Design
 from bayesreg.engines import NUTS
 from bayesreg.errors import InputError, listing
-from bayesreg.sampling.chains import compile_model, run_chains
+from bayesreg.sampling.chains import compile_model, run_chains, run_compound
 from bayesreg.sampling.model_files import ModelSource, checked_model
 from bayesreg.sampling.observed import Observed, OwnLikelihood
 from bayesreg.sampling.posterior import Arrays, SampledPosterior, join_chains
@@ -27,37 +27,51 @@ def sample_user_model(
 ) -> SampledPosterior:
     model = checked_model(source, design)
     observed = Observed(model, design)
-    with model:
-        # This term takes rows out of the likelihood, so that LOO can refit without compiling.
-        terms = pm.logp(observed.rv, model.rvs_to_values[observed.rv], warn_rvs=False)
-        pm.Potential(f"{_LEFT_OUT}_term", -pm.Data(_LEFT_OUT, np.zeros(design.n)) * terms)
-    compiled = compile_model(model, [variable.name for variable in observed.stored.values()])
-    variables, stats = _run(compiled, observed, engine, np.random.default_rng(entropy), progress)
+    names, rng = [it.name for it in observed.stored.values()], np.random.default_rng(entropy)
+    per_row = sum(observed.stored[name].ndim > 0 for name in observed.by_row)
+    engine.require_room(design.n * per_row)
+    refitter = None
+    if model.discrete_value_vars:
+        found, stats = run_compound(model, names, engine, rng, tune=_TUNE, progress=progress)
+    else:
+        compiled = compile_model(model, names)
+        found, stats = run_chains(compiled, names, engine, rng, tune=_TUNE, progress=progress)
+    variables = dict(zip(observed.stored, found.values(), strict=True))
     draws = join_chains(variables)
-    family = observed.family(draws)
+    if not model.discrete_value_vars:
+        without_row = cache(partial(_compile_without_row, model, observed))
+        refit = partial(_refit, without_row, observed, draws, engine, entropy)
+        refitter = Refitter(refit, engine.refits, progress)
     dims, coords = _labels(model, observed, draws)
     posterior = SampledPosterior(
         design=design,
         prior=None,
-        response=family or OwnLikelihood(observed, draws),
+        response=observed.family(draws) or OwnLikelihood(observed, draws),
         own_discrete=not observed.rv.dtype.startswith("float"),
         variables=variables,
         stats=stats,
         dims=dims,
         coords=coords,
-        refitter=Refitter(
-            partial(_refit, compiled, observed, draws, engine, entropy), engine.refits, progress
-        ),
+        refitter=refitter,
     )
-    return dataclasses.replace(posterior, known={"plug_in": _plug_in(posterior, observed)})
+    known: dict[str, Any] = {"plug_in": _plug_in(posterior, observed)}
+    if not observed.is_pointwise:
+        note = "The likelihood ties the rows together, so it has no criterion by row."
+        none = np.full(design.n, np.nan)
+        known |= {"loo": Pointwise(none, none, none, note), "waic": np.stack([none, none])}
+    return dataclasses.replace(posterior, known=known)
 
 
 def with_model(posterior: SampledPosterior, source: ModelSource) -> SampledPosterior:
     """A loaded posterior that can predict again, given the model from which it was sampled."""
     observed = Observed(checked_model(source, posterior.design), posterior.design)
-    same = observed.stored.keys() == posterior.variables.keys()
+    same = (
+        observed.stored.keys() - observed.by_row
+        <= posterior.variables.keys()
+        <= observed.stored.keys()
+    )
     if not same or not np.allclose(
-        _at_mean(posterior, observed), posterior.plug_in().log_likelihood
+        _at_mean(posterior, observed), posterior.plug_in().log_likelihood, equal_nan=True
     ):
         raise InputError(
             f"This is not the model that the fit came from, whose variables are "
@@ -68,24 +82,26 @@ def with_model(posterior: SampledPosterior, source: ModelSource) -> SampledPoste
     )
 
 
-def _run(
-    compiled: Any, observed: Observed, engine: NUTS, rng: np.random.Generator, progress: bool
-) -> tuple[Arrays, Arrays]:
-    names = [variable.name for variable in observed.stored.values()]
-    draws, stats = run_chains(compiled, names, engine, rng, tune=_TUNE, progress=progress)
-    return dict(zip(observed.stored, draws.values(), strict=True)), stats
+def _compile_without_row(model: pm.Model, observed: Observed) -> Any:
+    """The model less the likelihood of one row. The row is data, so refits share the code."""
+    with model.copy() as copy:
+        (terms,) = copy.logp(copy.observed_RVs, sum=False)
+        pm.Potential(f"{_LEFT_OUT}_term", -terms[pm.Data(_LEFT_OUT, np.array(0))])
+    return compile_model(copy, [it.name for it in observed.parents.values()]), copy.name_for(
+        _LEFT_OUT
+    )
 
 
 def _refit(
-    compiled: Any, observed: Observed, fitted: Arrays, engine: NUTS, entropy: int, row: int
+    without_row: Any, observed: Observed, fitted: Arrays, engine: NUTS, entropy: int, row: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    without = compiled.with_data(**{_LEFT_OUT: np.arange(observed.design.n) == row})
-    variables, _ = _run(without, observed, engine, np.random.default_rng([entropy, row + 1]), False)
-    keep = slice(row, row + 1)
-    return (
-        observed.log_density(fitted, keep=keep)[0],
-        observed.log_density(join_chains(variables), keep=keep)[0],
-    )
+    (compiled, key), rng = without_row(), np.random.default_rng([entropy, row + 1])
+    names = [it.name for it in observed.parents.values()]
+    compiled = compiled.with_data(**{key: np.array(row)})
+    found, _ = run_chains(compiled, names, engine, rng, tune=_TUNE, progress=False)
+    refitted = join_chains(dict(zip(observed.parents, found.values(), strict=True)))
+    own, without = (observed.log_density(it, keep=slice(row, row + 1)) for it in (fitted, refitted))
+    return own[0], without[0]
 
 
 def _labels(
@@ -98,14 +114,20 @@ def _labels(
         given = model.named_vars_to_dims.get(variable.name) or [None] * len(shape)
         if name == "w_std":
             given = ["feature"]
+        elif name in observed.by_row and shape[:1] == (observed.design.n,) and not given[0]:
+            given = ["obs", *given[1:]]
         dims[name] = [dim or f"{name}_dim_{axis}" for axis, dim in enumerate(given)]
         for dim, size in zip(dims[name], shape, strict=True):
-            coords[dim] = [str(label) for label in model.coords.get(dim) or range(size)]
+            if dim != "obs":
+                coords[dim] = [str(label) for label in model.coords.get(dim) or range(size)]
     return dims, coords
 
 
 def _at_mean(posterior: SampledPosterior, observed: Observed) -> np.ndarray:
-    mean = {name: values.mean(axis=0, keepdims=True) for name, values in posterior.flat.items()}
+    draws = {name: posterior.flat[name] for name in observed.parents}
+    if not observed.is_pointwise or any(it.dtype.kind != "f" for it in draws.values()):
+        return np.full(posterior.design.n, np.nan)
+    mean = {name: values.mean(axis=0, keepdims=True) for name, values in draws.items()}
     return observed.log_density(mean)[:, 0]
 
 
@@ -116,7 +138,7 @@ def _plug_in(posterior: SampledPosterior, observed: Observed) -> PlugIn:
     average = sum(at.log_density(y[block, None]).mean(axis=1).sum() for block, at in blocks)
     count = float(2 * (terms.sum() - average))
     if not count > 0:
-        note = "AIC is undefined: this model's posterior mean fits worse than its draws. Use LOO."
+        note = "DIC is undefined: the posterior mean is no good estimate for this model. Use LOO."
         return PlugIn(terms, np.nan, np.nan, note)
     family = posterior.family.parameters if posterior.family else {}
     return PlugIn(terms, count - len(family.keys() & posterior.variables.keys()), count)

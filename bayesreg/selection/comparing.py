@@ -2,15 +2,17 @@
 
 from typing import Any
 
+import numpy as np
+
 from bayesreg.data.columns import show
 from bayesreg.data.design import Design
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.results.alignment import align, all_discrete, is_discrete
+from bayesreg.results.alignment import Alignment, align, all_discrete, is_discrete
 from bayesreg.results.comparison import Comparison
 from bayesreg.selection.candidates import blaming, design_of, named, settings_of, with_designs
 from bayesreg.selection.recipes import BayesRecipe
-from bayesreg.workflow.fitting import checked_seed
+from bayesreg.workflow.fitting import checked_seed, fittable
 
 
 def compare(
@@ -46,6 +48,9 @@ def compare(
 
     # What can be refused is refused before fitting, which can take minutes.
     alignment = align(designs)
+    if len(recipes) == len(designs):
+        designs = _on_shared_rows(designs, recipes, alignment)
+        alignment = align(designs)
     discrete = {name: is_discrete(each) for name, each in found.items() if name not in recipes}
     for name, recipe in recipes.items():
         with blaming(show(name)):
@@ -56,4 +61,21 @@ def compare(
         with blaming(show(name)):
             found[name] = recipe.fit(designs[name])
         discrete[name] = is_discrete(found[name])
+    if any(fit.design.n < len(alignment.index) for fit in found.values()):
+        align({name: fit.design for name, fit in found.items()})
     return Comparison(found, alignment, all_discrete(discrete, alignment), notes)
+
+
+def _on_shared_rows(
+    designs: dict[str, Design], recipes: dict[str, BayesRecipe], alignment: Alignment
+) -> dict[str, Design]:
+    """Repeated rows that one model must leave out are left out of all."""
+    for name, recipe in recipes.items():
+        if recipe.model is None:
+            with blaming(show(name)):
+                design = fittable(designs[name], recipe.prior, recipe.family)[0]
+            if design.n < len(alignment.index):
+                kept = np.isin(designs[name].positions, design.positions)[alignment.orders[name]]
+                rows = {k: np.sort(order[kept]) for k, order in alignment.orders.items()}
+                return {k: it.subset(rows[k]) for k, it in designs.items()} | {name: design}
+    return designs

@@ -16,7 +16,7 @@ from bayesreg.exact.mixture import Mixture
 from bayesreg.exact.scales import ScalePosterior
 from bayesreg.exact.student import log_density
 from bayesreg.families import Family, Gaussian
-from bayesreg.glm.defaults import resolve
+from bayesreg.glm.defaults import default_family, resolve
 from bayesreg.linear.closed_form import RidgeFit, ridge
 from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.directions import Functionals
@@ -109,7 +109,11 @@ class BayesRecipe:
     def forecast(
         self, products: CrossProducts, train: np.ndarray, test: np.ndarray, *, median: bool
     ) -> Forecast:
-        design, prior, family = products.design, self.prior or Ridge(), self.family or Gaussian()
+        design, prior, family = (
+            products.design,
+            self.prior or Ridge(),
+            self.family or default_family(products.design),
+        )
         exact = has_exact_posterior(prior, family) and not isinstance(self.engine, NUTS)
         if exact and self.model is None and not median and (fold := products.fold(train, test)):
             assert isinstance(family, Gaussian)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import chain, islice
 from typing import Any
 
 import pandas as pd
@@ -27,13 +28,16 @@ class Passes:
         reader = Reader(columns, self.stream.rows)
         return self.workers.map(_on_piece, (function, shared, reader), self.stream.pieces(reader))
 
-    def one_by_one[S, T](
+    def map_from_start[S, T](
         self, function: Callable[[S, Chunks], T], shared: S, columns: Sequence[str]
     ) -> Iterator[T]:
-        """As `map`, with no piece begun before it is asked for."""
-        reader = Reader(columns, self.stream.rows)
-        for piece in self.stream.pieces(reader):
-            yield from self.workers.map(_on_piece, (function, shared, reader), [piece])
+        """As `map`, for a caller that may stop early: one piece, and then ever more at a time."""
+        reader, count = Reader(columns, self.stream.rows), 1
+        pieces = self.stream.pieces(reader)
+        for first in pieces:
+            some = chain([first], islice(pieces, count - 1))
+            yield from self.workers.map(_on_piece, (function, shared, reader), some)
+            count *= 32
 
     def summary(self, plan: Plan) -> Summary:
         """Pieces are merged in order, so the answer does not depend on which worker had which."""

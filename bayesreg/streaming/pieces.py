@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,19 +12,36 @@ import pandas as pd
 
 from bayesreg.data.arrays import as_matrix, is_sparse, numbered
 from bayesreg.data.columns import as_table, is_frame, pick
+from bayesreg.data.limits import MAX_STREAMED_COLUMNS
 from bayesreg.data.summaries.plans import CHUNK_CELLS
-from bayesreg.data.tables.folders import Member, members
-from bayesreg.data.tables.options import Options
-from bayesreg.data.tables.parquet import footer_of
-from bayesreg.data.tables.reading import file_chunks
-from bayesreg.data.tables.sizes import cells_in_a_row
-from bayesreg.data.tables.sources import Source, open_source
 from bayesreg.errors import InputError
+from bayesreg.io import sources
+from bayesreg.io.columns import Converter
+from bayesreg.io.folders import Member, members
+from bayesreg.io.formats import TableFormat
+from bayesreg.io.options import Options
+from bayesreg.io.parquet import footer_of
+from bayesreg.io.reading import file_chunks
+from bayesreg.io.sizes import cells_in_a_row, exceeds
+from bayesreg.io.sources import Source, open_source
 from bayesreg.streaming.workers import is_lazy
 
 _MOST_ROWS = 200_000
 # Each piece of a Parquet file reads the footer again, which grows with the file.
 _MOST_PIECES_OF_A_FILE = 128
+# From this size on, streaming is about as fast as a fit in memory.
+_WORTH_STREAMING = 500_000_000
+
+
+def is_large(source: Any) -> bool:
+    """Whether a file or folder is better streamed than read whole."""
+    with suppress(InputError):
+        if exceeds(source, sources.most_bytes()):
+            return True
+        if exceeds(source, _WORTH_STREAMING):
+            first = open_source(members(source)[0].path, streaming=True)
+            return cells_in_a_row(first) <= MAX_STREAMED_COLUMNS
+    return False
 
 
 @dataclass(frozen=True)
@@ -71,9 +88,8 @@ class Reader:
     def _chunks(self, piece: Any) -> Iterator[pd.DataFrame]:
         if isinstance(piece, _RowGroups):
             size = self.size(len(self.columns) or piece.width)
-            yield from file_chunks(
-                piece.file, piece.options, self.columns, size, piece.start, groups=piece.groups
-            )
+            converter = Converter(piece.options, TableFormat(), piece.start)
+            yield from file_chunks(piece.file, converter, self.columns, size, groups=piece.groups)
         else:
             yield from self.slices(piece.table if isinstance(piece, _Text) else piece)
 
@@ -126,18 +142,17 @@ class Stream:
             )
 
     def _files(self, path: Any, reader: Reader) -> Iterator[Any]:
-        done = 0
+        converter = Converter(self.options, TableFormat())
         for file in members(path):
             source = open_source(file.path, streaming=True)
             if source.is_parquet:
-                for piece, count in self._row_groups(file, source, done, reader):
+                for piece, count in self._row_groups(file, source, converter.row, reader):
                     yield piece
-                    done += count
+                    converter.row += count
                 continue
             size = reader.size(cells_in_a_row(source))
-            for table in file_chunks(file, self.options, reader.columns, size, done):
+            for table in file_chunks(file, converter, reader.columns, size):
                 yield _Text(table, "" if file.alone else source.name)
-                done += len(table)
 
     def _row_groups(
         self, file: Member, source: Source, start: int, reader: Reader

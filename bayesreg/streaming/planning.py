@@ -57,6 +57,7 @@ def make_plan(
     _, complete = _first_rows(reading, [top])
     head = Columns(complete[0] if _is_enough(complete) else _head(passes, reading[0], reading))
 
+    levels = {**assembly.flag_levels(formula.terms, formula.intercept, head.table), **levels}
     factors = list(dict.fromkeys(chain.from_iterable(formula.terms)))
     trees = [factor.tree for factor in (formula.response, *factors, *formula.offsets)]
     learners = {call.text: call for tree in trees for call in _learners(tree)}
@@ -91,6 +92,7 @@ def make_plan(
         learned,
         tuple(cautions),
         remarks,
+        top.attrs,
     )
 
 
@@ -98,13 +100,15 @@ def _head(passes: Passes, columns: list[str], reading: _Reading | None) -> pd.Da
     """The table's first rows; with `reading`, its first complete ones."""
     parts: list[pd.DataFrame] = []
     losses = Losses()
-    for lost, found in passes.one_by_one(_first_rows, reading, columns):
+    for lost, found in passes.map_from_start(_first_rows, reading, columns):
         parts, losses = parts + found, losses + lost
         if _is_enough(parts):
             break
     if not parts:
         raise losses.nothing_left()
-    return pd.concat(parts)
+    head = pd.concat(parts)
+    head.attrs = parts[-1].attrs
+    return head
 
 
 def _first_rows(reading: _Reading | None, chunks: Chunks) -> tuple[Losses, list[pd.DataFrame]]:

@@ -1,27 +1,28 @@
 """Where independent pieces of work run: in this process, or on a Dask cluster."""
 
-import os
+import operator
 import sys
-from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 from bayesreg.errors import InputError, warn
+from bayesreg.threads import in_order, serial_blas, thread_count, thread_map
 
 _CONNECT_SECONDS = 10
-# Each thread holds a piece, so more would make the memory depend on the machine.
-_MOST_THREADS = 4
+# A piece is of bounded size, and sending it is the point.
+_SEND_ANY_SIZE = {"distributed.admin.large-graph-warning-threshold": "1 TB"}
 
 
 @dataclass(frozen=True)
 class Workers:
-    """So many `threads` of this process, or the workers of a Dask `client`."""
+    """This process, `threaded` or not, or the workers of a Dask `client`."""
 
     client: Any = None
-    threads: int = 1
+    threaded: bool = False
 
     @property
     def shares(self) -> int:
@@ -35,44 +36,36 @@ class Workers:
 
         A piece may be a `dask.delayed`, which is computed where it is used.
         """
+        for lazy, run in groupby(pieces, is_lazy):
+            if lazy:
+                yield from self._computed(partial(function, shared), run)
+            elif self.client is None:
+                yield from thread_map(partial(function, shared), run, worthwhile=self.threaded)
+            else:
+                # Scattered data die with their worker. The result of a task can be made again.
+                common, submit = self._held(shared), partial(self.client.submit, pure=False)
+                tasks = (submit(function, common, self._held(piece)) for piece in run)
+                yield from in_order(tasks, 2 * self.shares)
+
+    def _computed[T](self, function: Callable[[Any], T], pieces: Iterable[Any]) -> Iterable[T]:
+        """In one graph, so that what the pieces share, such as a shuffle, is computed once."""
+        import dask
+
+        held = dask.delayed(_Parcel(function), pure=False)()
+        tasks = [dask.delayed(operator.call, pure=False)(held, piece) for piece in pieces]
         if self.client is not None:
-            # Scattered data die with their worker. The result of a task can be made again.
-            common = self._held(shared)
-            tasks = (
-                self.client.submit(function, common, self._held(it), pure=False) for it in pieces
-            )
-            yield from _in_order(tasks, 2 * self.shares)
-            return
-
-        def run(piece: Any) -> T:
-            return function(shared, piece.compute(scheduler="sync") if is_lazy(piece) else piece)
-
-        if self.threads == 1:
-            yield from map(run, pieces)
-            return
-        with ThreadPoolExecutor(self.threads) as pool:
-            yield from _in_order((pool.submit(run, piece) for piece in pieces), self.threads + 1)
+            with dask.config.set(_SEND_ANY_SIZE):
+                return (future.result() for future in self.client.compute(tasks))
+        count = thread_count()
+        with serial_blas():
+            return dask.compute(*tasks, scheduler="threads", num_workers=count)
 
     def _held(self, contents: Any) -> Any:
         """A future of the contents, on some worker."""
         import dask
 
-        # A piece is of bounded size, and sending it is the point.
-        with dask.config.set({"distributed.admin.large-graph-warning-threshold": "1 TB"}):
-            if is_lazy(contents):
-                return self.client.compute(contents)
+        with dask.config.set(_SEND_ANY_SIZE):
             return self.client.submit(_Parcel(contents), pure=False)
-
-
-def _in_order(futures: Iterable[Any], most: int) -> Iterator[Any]:
-    """Their results, taking a further future only while fewer than `most` are under way."""
-    running: deque[Any] = deque()
-    for future in futures:
-        running.append(future)
-        if len(running) >= most:
-            yield running.popleft().result()
-    while running:
-        yield running.popleft().result()
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -103,14 +96,8 @@ def workers_at(scheduler: Any, *, threaded: bool = False) -> Iterator[Workers]:
 
     `threaded` suits work that BLAS alone would not spread over this machine's cores.
     """
-    if scheduler is None and not threaded:
-        yield Workers()
-        return
     if scheduler is None:
-        from threadpoolctl import threadpool_limits
-
-        with threadpool_limits(1, "blas"):
-            yield Workers(threads=min(os.cpu_count() or 1, _MOST_THREADS))
+        yield Workers(threaded=threaded)
         return
     try:
         from distributed import Client

@@ -14,13 +14,12 @@ from bayesreg.errors import InputError
 from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
-from bayesreg.glm.defaults import resolve
 from bayesreg.glm.estimates import mode_estimate
 from bayesreg.glm.problem import pose
 from bayesreg.priors import Prior
 from bayesreg.results.agreement import Check, Crosscheck
 from bayesreg.results.fit import Fit
-from bayesreg.workflow.fitting import as_design, checked_seed, fit
+from bayesreg.workflow.fitting import as_design, checked_seed, fit, fittable
 from bayesreg.workflow.monte_carlo import draws_by_name, z_limit, z_scores
 from bayesreg.workflow.sensitivity import penalty_choices
 
@@ -58,7 +57,7 @@ def crosscheck(
     design, seed = as_design(design, table, **design_options), checked_seed(seed)
     if not isinstance(engine := NUTS() if engine is None else engine, NUTS):
         raise InputError(f"engine={engine!r}: a crosscheck samples. Give NUTS(), or leave it out.")
-    prior, family = resolve(design, prior, family)
+    design, prior, family = fittable(design, prior, family)
     described: dict[str, Any] = {"prior": prior, "family": family}
     run: dict[str, Any] = {"engine": engine, "progress": progress}
     reference = None

@@ -6,8 +6,18 @@ from bayesreg.families import Family, Gaussian
 from bayesreg.priors import Prior, Ridge
 
 
-def exact_model(prior: Prior | None, family: Family | None, route: str) -> tuple[Prior, Gaussian]:
-    """The prior and family, or their defaults. `route` names the caller in a refusal."""
+def exact_model(
+    prior: Prior | None, family: Family | None, route: str, labels: tuple | None = None
+) -> tuple[Prior, Gaussian]:
+    """The prior and family, or their defaults. `route` names the caller in a refusal.
+
+    `labels` are those of the response, if it has two.
+    """
+    if labels and family is None:
+        raise InputError(
+            f"The response has two labels, which call for Bernoulli, and {route} needs a Gaussian "
+            "family. Use br.fit, or give family=families.Gaussian() for a linear model of 0 and 1."
+        )
     prior, family = Ridge() if prior is None else prior, Gaussian() if family is None else family
     if not has_exact_posterior(prior, family):
         raise InputError(

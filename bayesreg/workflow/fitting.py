@@ -14,6 +14,7 @@ from bayesreg.families import Family, Gaussian
 from bayesreg.glm.defaults import resolve
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
+from bayesreg.workflow.degeneracies import identified
 
 
 def fit(
@@ -30,17 +31,18 @@ def fit(
 ) -> Fit:
     """Fit a `Design`, or a formula on a table.
 
-    prior, family: by default `priors.Ridge()` and `families.Gaussian()`.
+    prior, family: by default `priors.Ridge()` and `families.Gaussian()`, or `Bernoulli()` for a
+        response of two labels.
     engine: by default `Exact()` where it applies, and otherwise `NUTS()`.
     model: instead of a prior and a family, a function `build(design) -> pm.Model`, or its file.
     seed: for the draws. The exact engine's summaries, criteria and predictions do not use it.
     design_options: with a formula, the options of `Design.from_formula`.
     """
     design, seed = as_design(design, table, **design_options), checked_seed(seed)
-    if not isinstance(engine, Exact | NUTS | None):
+    if not isinstance(engine := Engine() if engine is None else engine, Engine):
         raise InputError(f"engine={engine!r} is not an engine. Give Exact() or NUTS().")
     if model is None:
-        prior, family = resolve(design, prior, family)
+        design, prior, family = fittable(design, prior, family)
     elif prior is not None or family is not None:
         raise InputError("A model of your own sets its prior and family. Leave both out.")
 
@@ -48,7 +50,7 @@ def fit(
     if has_exact_posterior(prior, family) and not isinstance(engine, NUTS):
         assert isinstance(family, Gaussian)
         assert prior is not None
-        engine = engine or Exact()
+        engine = Exact(engine.draws, engine.chains)
         posterior = ExactPosterior(design, prior, family, engine, seed)
     elif isinstance(engine, Exact):
         raise InputError(
@@ -58,11 +60,19 @@ def fit(
     else:
         from bayesreg.sampling.nuts import sample_posterior
 
-        engine = engine or NUTS()
+        engine = engine if isinstance(engine, NUTS) else NUTS(engine.draws, engine.chains)
         posterior = sample_posterior(design, prior, family, engine, seed, model, progress)
     for note in posterior.notes:
         warn(note)
     return Fit(design, prior, family, engine, seed, posterior)
+
+
+def fittable(
+    design: Design, prior: Prior | None, family: Family | None
+) -> tuple[Design, Prior, Family]:
+    """The three with their defaults resolved, and without what the model cannot take."""
+    design = identified(design, *resolve(design, prior, family))
+    return design, *resolve(design, prior, family)
 
 
 def as_design(design: Design | str, table: Any = None, **options: Any) -> Design:

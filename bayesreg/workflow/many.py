@@ -55,7 +55,7 @@ def fit_many(
     import xarray as xr
 
     design = as_design(design, table)
-    prior, family = exact_model(prior, family, "fit_many")
+    prior, family = exact_model(prior, family, "fit_many", design.response.levels)
     chunks = _new_rows(design, new, new_options)
     request = Request(chunks, checked_prob(prob), bool(sd), bool(loo))
     answers = answer_all(design, prior, family, request, scheduler)

@@ -18,14 +18,13 @@ from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.exact.mixture import intercept_lost
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family, Gaussian
-from bayesreg.glm.defaults import resolve
 from bayesreg.glm.estimates import mode_estimate
 from bayesreg.glm.problem import pose
 from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.priors import Lasso, Prior, Ridge
-from bayesreg.workflow.fitting import as_design
+from bayesreg.workflow.fitting import as_design, fittable
 
 MEANINGS = {
     "fixed": "the posterior mode of the weights at the fixed scales",
@@ -100,7 +99,7 @@ def find_map(
     are then taken at the mode of the scales, which is found with the weights integrated out.
     """
     design = as_design(design, table, **design_options)
-    prior, family = resolve(design, prior, family)
+    design, prior, family = fittable(design, prior, family)
     found = None
     if has_exact_posterior(prior, family):
         assert isinstance(family, Gaussian)

@@ -9,12 +9,12 @@ import pandas as pd
 
 from bayesreg.data.summaries.design import StreamedDesign
 from bayesreg.data.summaries.summary import Summary
-from bayesreg.data.tables.options import Options
-from bayesreg.data.tables.reading import checked_rows
 from bayesreg.engines import Engine, Exact
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
+from bayesreg.io.options import Options
+from bayesreg.io.reading import checked_rows
 from bayesreg.linear.condensed import prepare
 from bayesreg.priors import Prior
 from bayesreg.results.streamed import StreamedFit, Totals
@@ -53,16 +53,17 @@ def fit_stream(
     reading: the options of `read_table`.
     design_options: those of `Design.from_formula`. Weights, counts and an offset name columns.
     """
-    prior, family = exact_model(prior, family, "A fit in chunks")
-    if not isinstance(engine, Exact | None):
+    exact_model(prior, family, "A fit in chunks")
+    if type(engine := engine or Exact()) not in (Exact, Engine):
         raise InputError(f"A fit in chunks is exact, so it cannot use {engine!r}. Leave it out.")
-    engine, seed = engine or Exact(), checked_seed(seed)
+    engine, seed = Exact(engine.draws, engine.chains), checked_seed(seed)
     _check(formula, design_options)
     if data is None and isinstance(formula, str):
         raise InputError(f"The formula {formula!r} needs data as the second argument.")
     with _passes(data, scheduler, rows, reading) as passes:
         summary = _summary(formula, passes, design_options) if isinstance(formula, str) else formula
         design = StreamedDesign(summary)
+        prior, family = exact_model(prior, family, "a fit in chunks", design.response.levels)
         prepare(design)
         posterior = ExactPosterior(design, prior, family, engine, seed)
         for note in (*design.cautions, *posterior.notes):

@@ -7,6 +7,7 @@ import pytest
 import bayesreg as br
 from bayesreg.cli.commands.compare import Candidates
 from bayesreg.cli.options import Sampling
+from bayesreg.engines import Engine
 
 FORMULAS = ["y ~ bmi", "log(y) ~ bmi + s5"]
 TWO = ["diabetes.csv", "-f", FORMULAS[0], "-f", FORMULAS[1]]
@@ -67,7 +68,7 @@ def test_settings_of_nuts_reach_only_the_models_that_are_sampled():
     candidates = Candidates(["y ~ a"], family=["gaussian", "t"], model=[Path("own.py")])
     found = candidates.keywords(None, Sampling(tune=50))
     sampled = br.NUTS(tune=50)
-    assert found["engine"] == {"gaussian": br.Exact(), "t": sampled, "own.py": sampled}
+    assert found["engine"] == {"gaussian": Engine(), "t": sampled, "own.py": sampled}
     assert found["model"] == {"own.py": Path("own.py")}
 
 

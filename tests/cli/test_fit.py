@@ -9,7 +9,7 @@ import pytest
 import bayesreg as br
 from bayesreg.cli import options
 from bayesreg.cli.spelling import respell
-from bayesreg.data.tables.options import Options
+from bayesreg.io.options import Options
 
 FIT = ("fit", "diabetes.csv", "-f", "y ~ .")
 

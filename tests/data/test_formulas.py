@@ -239,7 +239,8 @@ def test_natural_splines_span_the_natural_interpolant_and_go_on_straight():
 
 @pytest.mark.parametrize("call", ["bs(x, df=6)", "ns(x, 5)"])
 def test_ties_do_not_stack_knots(call):
-    basis = columns(call, TABLE.assign(x=np.maximum(x, 3.5)))
+    with pytest.warns(UserWarning, match="unlike R's. Give knots="):
+        basis = columns(call, TABLE.assign(x=np.maximum(x, 3.5)))
     assert np.linalg.matrix_rank(basis - basis.mean(axis=0)) == basis.shape[1]
 
 

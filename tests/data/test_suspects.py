@@ -162,3 +162,9 @@ def test_a_name_shared_by_two_columns_or_with_the_intercept_is_refused():
         Design.from_formula("y ~ .", TABLE[["y", "x", "x"]])
     with pytest.raises(InputError, match="Two coefficients would be called 'Intercept'"):
         Design.from_formula("y ~ .", TABLE.assign(Intercept=TABLE.x**2))
+
+
+@pytest.mark.parametrize("name", ["NO", "No", "obs", "index"])
+def test_a_measurement_named_like_a_row_number_is_used(name):
+    table = TABLE.assign(**{name: np.random.default_rng(0).permutation(N) * 3})
+    assert Design.from_formula("y ~ .", table).features == ("x", name)

@@ -87,15 +87,14 @@ def test_an_exact_fit_is_called_exact(slopes):
     np.testing.assert_allclose(known.coef, [0.1, *slopes], atol=1e-9)
 
 
-def test_duplicate_rows_of_a_wide_design_are_named():
+def test_duplicate_rows_of_a_wide_design_are_left_out_and_named():
     X, y = simulate(10, 30)
     once, thrice = [*range(10), 4], [*range(10), 4, 4, 7]
-    with pytest.raises(br.InputError, match=r"Rows 4, 7, 10, 11, 12 are duplicates.*sigma_eps"):
-        br.fit(arrays(X[thrice], y[thrice]))
-    with pytest.warns(br.BayesregWarning, match="Rows 4, 10 are duplicates"):
-        criteria = br.fit(arrays(X[once], y[once])).criteria()
-    assert np.isnan(criteria.loc["waic", "elpd"])
-    assert "infinite" in criteria.loc["waic", "note"]
+    for rows, named in (once, "10"), (thrice, "10, 11, 12"):
+        with pytest.warns(br.BayesregWarning, match=f"rows {named}, which repeat"):
+            fit = br.fit(arrays(X[rows], y[rows]))
+        np.testing.assert_allclose(fit.summary(), br.fit(arrays(X, y)).summary(), rtol=1e-8)
+        assert len(fit.design.dropped) == len(rows) - 10
     known = br.fit(arrays(X[thrice], y[thrice]), family=Gaussian(1.0))
     assert np.isfinite(known.pointwise()).all()
 

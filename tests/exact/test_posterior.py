@@ -166,6 +166,7 @@ def test_quantiles_of_the_scales_equal_adaptive_quadrature(n):
 
 
 @pytest.mark.parametrize("model", [MODELS[0], MODELS[11]], ids=str)
+@pytest.mark.filterwarnings("ignore:Some new rows lie far outside")
 def test_many_rows_get_the_predictions_that_they_get_alone(model):
     fit = br.fit(br.Design.from_arrays(*simulate(200, 6)), prior=model[0], family=model[1])
     new = simulate(20_000, 6, seed=3)[0]
@@ -176,6 +177,7 @@ def test_many_rows_get_the_predictions_that_they_get_alone(model):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Some new rows lie far outside")
 def test_the_rule_for_one_batch_is_checked_again_for_rows_further_out():
     rng = np.random.default_rng(1)
     X, new = rng.normal(size=(60, 4)), rng.normal(size=(3000, 4))

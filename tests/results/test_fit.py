@@ -27,7 +27,9 @@ def test_arviz_finds_the_same_criteria_from_the_draws(fit):
     error = np.std((ratios / ratios.mean(axis=0)).sum(axis=1)) / np.sqrt(len(ratios))
     assert az.loo(fit.idata).elpd == pytest.approx(fit.criteria().loc["loo", "elpd"], abs=4 * error)
     ranked = az.compare({"one": fit.elpd_data(), "two": fit.elpd_data()}, round_to="none")
-    assert ranked["se"].iloc[0] == pytest.approx(fit.criteria().loc["loo", "se"])
+    original = fit.pointwise() - fit.design.y  # the Jacobian of log(y) is 1/y
+    assert ranked["elpd"].iloc[0] == pytest.approx(original.sum())
+    assert ranked["se"].iloc[0] == pytest.approx(np.sqrt(80 * original.var(ddof=0)))
 
 
 def test_replicates_have_the_predictive_spread(fit, table):

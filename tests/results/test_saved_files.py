@@ -54,3 +54,9 @@ assert not {"pymc", "xarray"} & sys.modules.keys()
         assert means == pytest.approx(
             pd.DataFrame(**expected["answers"]["predictions"])["mean"].tolist()
         )
+
+
+def test_a_formula_of_format_1_keeps_its_meaning_when_it_is_fitted_again():
+    path = FIXTURES / "format-1" / "meanings.nc"
+    expected = json.loads(path.with_suffix(".json").read_text())["first 20 rows"]
+    assert br.fit(br.load(path).design.subset(slice(20))).coef.tolist() == pytest.approx(expected)

@@ -129,7 +129,6 @@ def test_loading_never_runs_the_model_file(varying):
         ("pm.Normal('w')", "one observed variable.*none"),
         ("pm.Normal('y', pm.Normal('a'), observed=design.y + 1)", "does not observe design.y"),
         ("pm.Normal('y', observed=design.y)", "nothing to learn"),
-        ("pm.Normal('y', pm.Bernoulli('b', 0.5), observed=design.y)", "discrete variables b"),
         ("pm.Normal('y', 0, pm.Normal('s', -1), observed=design.y)", "density of y is not finite"),
         ("pm.Normal('y', pm.Normal('w'), observed=design.y)", r"needs shape \(6,\)"),
         ("pm.Normal('y',", "failed.*SyntaxError"),

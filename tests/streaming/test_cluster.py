@@ -114,3 +114,19 @@ def test_without_the_extra_the_message_gives_the_command(client, monkeypatch):
     monkeypatch.setitem(sys.modules, "distributed", None)
     with pytest.raises(br.InputError, match=r"pip install '\.\[dask\]'"):
         br.fit_stream("y ~ a", TABLE, scheduler=address)
+
+
+@pytest.mark.parametrize("step", ["mean", "shuffle"])
+def test_what_partitions_share_is_computed_once_in_each_pass(step):
+    loads = []
+
+    def load(k):
+        loads.append(k)
+        return TABLE[["a", "y"]].iloc[k::20]
+
+    frame = dask.dataframe.from_map(load, range(20), meta=TABLE[["a", "y"]][:0])
+    frame = frame.assign(a=frame.a - frame.a.mean()) if step == "mean" else frame.shuffle("a")
+    with dask.config.set(scheduler="sync"):
+        fit = br.fit_stream("y ~ a", frame)
+    assert fit.coef["a"] == pytest.approx(br.fit("y ~ a", TABLE).coef["a"])
+    assert len(loads) <= 20 * 8

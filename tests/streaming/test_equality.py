@@ -151,7 +151,10 @@ def test_fewer_rows_than_columns_give_the_same_fit(n):
 def test_two_labels_of_the_response_are_found_in_different_chunks(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.planning._HEAD_ROWS", 50)
     table = TABLE.assign(y=np.where(TABLE.index < 340, "yes", "no"))
-    assert check("y ~ a + b", table)[0].design.response.levels == ("no", "yes")
+    with pytest.raises(br.InputError, match="two labels, which call for Bernoulli"):
+        br.fit_stream("y ~ a + b", table)
+    streamed, *_ = check("y ~ a + b", table, family=br.families.Gaussian())
+    assert streamed.design.response.levels == ("no", "yes")
 
 
 def test_the_dot_judges_a_sorted_key_and_a_late_column_on_all_the_rows(monkeypatch):

@@ -9,7 +9,7 @@ import pytest
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
-from bayesreg.data.tables.sizes import is_large
+from bayesreg.streaming.pieces import is_large
 from tests.streaming.cases import assert_same, mixed_table
 
 TABLE = mixed_table(900)
@@ -21,9 +21,9 @@ NEW = mixed_table(10, seed=1)
 @pytest.fixture(autouse=True)
 def small_limits(monkeypatch):
     """Files of a few hundred rows stream as those of millions do."""
-    monkeypatch.setattr("bayesreg.data.tables.sources._HEAD_BYTES", 4096)
-    monkeypatch.setattr("bayesreg.data.tables.reading._LEAST_RUN", 100)
-    monkeypatch.setattr("bayesreg.data.tables.delimited._BLOCK_BYTES", 4096)
+    monkeypatch.setattr("bayesreg.io.sources._HEAD_BYTES", 4096)
+    monkeypatch.setattr("bayesreg.io.reading._LEAST_RUN", 100)
+    monkeypatch.setattr("bayesreg.io.delimited._BLOCK_BYTES", 4096)
     monkeypatch.setattr("bayesreg.streaming.planning._HEAD_ROWS", 100)
 
 
@@ -93,8 +93,9 @@ def test_codes_in_one_file_and_words_in_another_are_labels_only_on_request(tmp_p
     table = TABLE[["y"]].assign(g=np.r_[np.tile(["1", "2"], 225), np.tile(["2", "many"], 225)])
     table[:450].to_csv(tmp_path / "a.csv", index=False)
     table[450:].to_csv(tmp_path / "b.csv", index=False)
-    assert_same(br.fit_stream("y ~ C(g)", tmp_path), br.fit("y ~ C(g)", table))
-    with pytest.raises(br.InputError, match=r"b\.csv.*'g'.*row 451 holds 'many'.*C\("):
+    streamed = br.fit_stream("y ~ C(g)", tmp_path, reading={"text": "g"})
+    assert_same(streamed, br.fit("y ~ C(g)", table))
+    with pytest.raises(br.InputError, match=r"b\.csv, 'many' in row 451 of column 'g'.*text="):
         br.fit_stream("y ~ g", tmp_path)
 
 
@@ -169,8 +170,7 @@ def test_a_folder_must_hold_one_kind_of_table(tmp_path):
 def test_a_table_too_large_for_memory_is_refused_whole_and_streams(form, tmp_path, monkeypatch):
     path = write(form, tmp_path)
     assert not is_large(path)
-    for module in ("sources", "sizes"):
-        monkeypatch.setattr(f"bayesreg.data.tables.{module}.most_bytes", lambda: 20_000)
+    monkeypatch.setattr("bayesreg.io.sources.most_bytes", lambda: 20_000)
     assert is_large(path)
     with pytest.raises(br.InputError, match="fit_stream"):
         br.read_table(path)
@@ -179,14 +179,14 @@ def test_a_table_too_large_for_memory_is_refused_whole_and_streams(form, tmp_pat
 
 def test_a_table_that_fits_in_memory_is_not_streamed_if_too_wide_for_that(tmp_path, monkeypatch):
     path = write("groups.parquet", tmp_path)
-    monkeypatch.setattr("bayesreg.data.tables.sizes._WORTH_STREAMING", 20_000)
+    monkeypatch.setattr("bayesreg.streaming.pieces._WORTH_STREAMING", 20_000)
     assert is_large(path)
-    monkeypatch.setattr("bayesreg.data.tables.sizes.MAX_STREAMED_COLUMNS", 5)
+    monkeypatch.setattr("bayesreg.streaming.pieces.MAX_STREAMED_COLUMNS", 5)
     assert not is_large(path)
 
 
 def test_a_stream_of_unknown_length_is_refused_once_it_is_too_long(monkeypatch):
-    monkeypatch.setattr("bayesreg.data.tables.sources.most_bytes", lambda: 30_000)
+    monkeypatch.setattr("bayesreg.io.sources.most_bytes", lambda: 30_000)
     file = gzip.GzipFile(fileobj=io.BytesIO(gzip.compress(b"x,y\n" + b"1,2\n" * 100_000)))
     with pytest.raises(br.InputError, match="fit_stream"):
         br.read_table(file)

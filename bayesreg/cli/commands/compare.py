@@ -71,7 +71,7 @@ class Candidates:
         # NUTS's own settings are for the models that need it, and do not fail the exact ones.
         plain = options.Sampling(draws=sampling.draws, chains=sampling.chains)
         settings = [model_keywords(p, f, path, engine, plain) for p, f, path in variants]
-        exact = [type(own["engine"]).__name__ == "Exact" for own in settings]
+        exact = [type(own["engine"]).__name__ != "NUTS" for own in settings]
         for own, is_exact in zip(settings, exact, strict=True):
             if all(exact) or not is_exact:
                 own["engine"] = sampling.engine(engine, has_exact=is_exact)

@@ -35,7 +35,7 @@ def run(
     """Fit a regression, and say how much to shrink and how well it will predict."""
     from bayesreg.cli.parsing import model_keywords
     from bayesreg.cli.summaries import fit_document, fit_parts
-    from bayesreg.engines import Exact
+    from bayesreg.engines import NUTS
     from bayesreg.report.findings import Findings
     from bayesreg.results.fit import Fit
     from bayesreg.results.prediction import checked_prob
@@ -44,7 +44,7 @@ def run(
     keywords, prob = model_keywords(prior, family, model, engine, sampling), checked_prob(prob)
     claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
     fitted: Fit
-    if streaming.applies(data, exact=isinstance(keywords["engine"], Exact) and model is None):
+    if streaming.applies(data, exact=not isinstance(keywords["engine"], NUTS) and model is None):
         from bayesreg.workflow.streams import fit_stream
 
         keywords |= shaping.keywords() | {"scheduler": streaming.scheduler}

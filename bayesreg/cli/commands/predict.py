@@ -1,7 +1,6 @@
 """`bayesreg predict`."""
 
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -11,7 +10,7 @@ import typer
 from bayesreg.cli import options
 from bayesreg.cli.outputs import claim_file, load_fit, saved_fit
 from bayesreg.cli.terminal import show, show_json, tell, working
-from bayesreg.errors import InputError, warn
+from bayesreg.errors import InputError, quietly, warn
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -98,24 +97,15 @@ def run(
 def _chunks(
     fit: "Fit", source: str, reading: options.Reading, keep: list[str], numeric: list[str | None]
 ) -> Iterator["pd.DataFrame"]:
-    """The new rows. Labels stay as written, so that a code such as 007 does not become 7."""
-    import pandas as pd
-
-    from bayesreg.data.tables.reading import read_chunks
+    """The new rows. Columns that are only copied stay as written, so that 007 does not become 7."""
+    from bayesreg.io.reading import read_chunks
     from bayesreg.report.held_out import rows_at_hand
 
-    design, keywords = fit.design, reading.keywords
     table = rows_at_hand(fit).table
-    trained = pd.DataFrame() if table is None else table
-    used = {*trained, *design.encoder.columns, design.response.column, *numeric}
-    labels = [
-        name
-        for name in design.encoder.columns
-        if name in trained and pd.api.types.is_string_dtype(trained[name])
-    ]
-    text = {*labels, *set(keep) - used} - set(reading.numeric or ())
-    keywords["text"] = sorted(text | set(reading.text or ()))
-    for chunk in read_chunks(source, **keywords):
+    used = {*(() if table is None else table), *fit.design.encoder.columns, *numeric}
+    text = set(keep) - used - {fit.design.response.column, *(reading.numeric or ())}
+    keywords: dict[str, Any] = reading.keywords | {"text": [*text, *(reading.text or ())]}
+    for chunk in read_chunks(source, like=fit, **keywords):
         yield chunk
         if (done := chunk.index[-1] + 1) % _ROWS_BETWEEN_REPORTS < len(chunk) < done:
             tell(f"{done:,} rows done")
@@ -156,11 +146,13 @@ def _with_one_warning(
 ) -> Iterator[tuple["pd.DataFrame", "pd.DataFrame"]]:
     """Each chunk with its results. Gaps are counted over all chunks, and told once at the end."""
     rows = gaps = 0
-    first = None
+    first, warned = None, ""
     for chunk in chunks:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", ".* new rows have missing values")
+        with quietly() as notes:
             table = compute(chunk)
+        for note in notes:
+            if "missing values" not in note and not warned:
+                warn(warned := note)
         empty = table.index[table.isna().all(axis=1)]
         rows, gaps = rows + len(table), gaps + len(empty)
         first = empty[0] if first is None and len(empty) else first

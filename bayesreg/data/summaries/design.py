@@ -21,6 +21,7 @@ from bayesreg.data.summaries.roots import Root
 from bayesreg.data.summaries.summary import Summary
 from bayesreg.data.suspects import refuse_lookalikes
 from bayesreg.errors import InputError
+from bayesreg.io.formats import TableFormat
 
 _BY_ROW = ("basis", "y", "index", "positions", "dropped", "weights", "offset", "table")
 
@@ -49,7 +50,9 @@ class StreamedDesign(Design):
         if is_mostly_zeros(encoder.layout, CHUNK_CELLS // 32):
             encoder, root = _as_sparse(encoder, root)
         (batch,) = sift(sums.sample, plan.columns, plan.given | {"counts": None})[1]
+        batch.columns.table.attrs = plan.attrs
         sample = _sample(plan, encoder, batch)
+        vars(sample)["ranges"] = sums.ranges
         moments = _moments(root, sums.n, intercept=plan.intercept)
         constant = learn_scaling(
             moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
@@ -57,7 +60,7 @@ class StreamedDesign(Design):
         shared = {name: it for name, it in vars(sample).items() if name not in _BY_ROW}
         cautions = (
             *plan.cautions,
-            *assembly.identifier_notes(encoder, plan.stated, sums.n),
+            *assembly.encoder_notes(encoder, plan.stated, sums.n),
             *summary.losses.notes(),
             *assembly.name_constants(shared, constant),
         )
@@ -95,6 +98,10 @@ class StreamedDesign(Design):
 
     def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
         return self.sample.new_rows(new, **options)
+
+    @property
+    def table_format(self) -> TableFormat:
+        return self.sample.table_format
 
     def _row_facts(self) -> list[tuple[str, str]]:
         return self.sample._row_facts()

@@ -62,6 +62,7 @@ class Plan:
     stated: all the levels of the factors for which the user listed them.
     labels, learned: as in `FormulaEncoder`.
     cautions, remarks: the design's notes that are issued as warnings, and the others.
+    attrs: those of the table's first rows, which say how they were read.
     """
 
     formula: str
@@ -78,6 +79,7 @@ class Plan:
     learned: dict[str, State]
     cautions: tuple[str, ...]
     remarks: tuple[str, ...]
+    attrs: dict[Any, Any]
 
     @property
     def given(self) -> dict[str, str | None]:

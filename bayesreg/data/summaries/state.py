@@ -6,8 +6,8 @@ from dataclasses import asdict, fields
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
+from bayesreg.data import saved_tables
 from bayesreg.data import state as saving
 from bayesreg.data.limits import MAX_FACTORS
 from bayesreg.data.samples import Losses
@@ -32,20 +32,22 @@ def write_summary(summary: Summary) -> tuple[dict[str, Any], dict[str, np.ndarra
     }
     state = {
         "plan": {each.name: getattr(plan, each.name) for each in fields(plan)}
-        | {"response": saving.write_response(plan.response), "sources": asdict(plan.sources)},
+        | {"response": saving.write_response(plan.response), "sources": asdict(plan.sources)}
+        | {"attrs": saved_tables.our_attrs(plan.attrs)},
+        "ranges": sums.ranges,
         "losses": asdict(summary.losses),
         "n": sums.n,
         "log_weights": sums.log_weights,
         "weight": root.weight,
         "levels": frame.levels,
         "origins": {name: origin.tolist() for name, origin in frame.origins.items()},
-        "index": saving.write_index(sums.sample.index, "index", arrays),
-        "sample": saving.write_table(sums.sample, "sample", arrays),
+        "index": saved_tables.write_index(sums.sample.index, "index", arrays),
+        "sample": saved_tables.write_table(sums.sample, "sample", arrays),
     }
     return json.loads(json.dumps(state)), arrays
 
 
-def read_summary(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> Summary:
+def read_summary(state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> Summary:
     """Raises one of Python's own errors if the parts do not fit together."""
     extremes = read_numbers(arrays["extremes"], (2,), "the response's range")
     plan = _read_plan(state["plan"], extremes)
@@ -57,12 +59,12 @@ def read_summary(state: Mapping[str, Any], arrays: Mapping[str, np.ndarray]) -> 
     )
     factor = read_numbers(arrays["factor"], (len(arrays["factor"]), frame.width), "the factor")
     n, root = int(state["n"]), Root(float(state["weight"]), center, error, factor)
-    index = saving.read_index(state["index"], "index", arrays)
+    index = saved_tables.read_index(state["index"], "index", arrays)
     require(root.weight > 0 and n >= len(index) > 0, "the number of rows")
-    sample = saving.read_table(state["sample"], "sample", arrays, len(index)).set_axis(index)
-    sample.columns = pd.Index([*map(str, state["sample"]["names"])])
+    sample = saved_tables.read_table(state["sample"], "sample", arrays, index)
     keys = read_numbers(arrays["keys"], (len(index),), "the sample")
-    sums = Sums(n, float(state["log_weights"]), frame, root, extremes, sample, keys)
+    ranges = {name: (float(low), float(high)) for name, (low, high) in state["ranges"].items()}
+    sums = Sums(n, float(state["log_weights"]), frame, root, extremes, sample, keys, ranges)
     return Summary(plan, Losses(**state["losses"]), sums)
 
 

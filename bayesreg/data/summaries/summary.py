@@ -8,6 +8,7 @@ from functools import reduce
 import numpy as np
 import pandas as pd
 
+from bayesreg.data.ranges import Ranges, column_ranges, joined
 from bayesreg.data.samples import Losses
 from bayesreg.data.summaries.frames import Frame, summarize_batch
 from bayesreg.data.summaries.plans import Batch, Plan, sift
@@ -39,6 +40,7 @@ class Sums:
     extremes: np.ndarray
     sample: pd.DataFrame
     keys: np.ndarray
+    ranges: Ranges
 
     @classmethod
     def of(cls, plan: Plan, batch: Batch) -> "Sums":
@@ -49,7 +51,14 @@ class Sums:
         log_weights = 0.0 if batch.weights is None else float(np.log(batch.weights).sum())
         extremes = np.array([original.min(), original.max()])
         return cls(
-            len(batch), log_weights, frame, root, extremes, columns.table.take(chosen), keys[chosen]
+            len(batch),
+            log_weights,
+            frame,
+            root,
+            extremes,
+            columns.table.take(chosen),
+            keys[chosen],
+            column_ranges(columns),
         )
 
     def merged(self, other: "Sums") -> "Sums":
@@ -65,6 +74,7 @@ class Sums:
             np.array([ends.min(), ends.max()]),
             pd.concat([self.sample, other.sample]).take(chosen),
             keys[chosen],
+            joined(self.ranges, other.ranges),
         )
 
 
