@@ -43,8 +43,12 @@ def test_nuts_agrees_with_the_exact_engine(fits):
 
 def test_loo_from_the_draws_is_the_exact_loo(fits):
     sampled, exact, _ = fits
-    draws, expected = sampled.posterior.flat, exact.pointwise("loo").to_numpy()
-    (terms,) = left_out_log_density(pose(exact.design), draws, np.arange(exact.design.n))
+    # The ratios are skewed, so a short run that misses their tail also understates their spread.
+    many = br.fit(exact.design, engine=br.Exact(draws=50_000), seed=1).idata["posterior"]
+    draws = {name: many[name].values.ravel() for name in ("sigma_eps", "sigma_w")}
+    expected = exact.pointwise("loo").to_numpy()
+    rows = np.arange(exact.design.n)
+    terms = np.vstack([*left_out_log_density(pose(exact.design), draws, rows)])
     ratios = np.exp(expected[:, None] - terms)
     loo = sampled.criterion("loo")
     # Above a Pareto k of one half the ratios have no variance from which to take a tolerance.
