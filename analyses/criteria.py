@@ -24,7 +24,7 @@ from kit.study import Study, main
 from kit.worlds import correlated
 
 import bayesreg as br
-from bayesreg.sampling.psis import psis_terms
+from bayesreg.engines.psis import psis_terms
 
 ROWS, NEW_ROWS, FOLDS = 50, 400, 5
 # How much larger the noise and the predictors are in one row of twenty.

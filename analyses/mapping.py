@@ -16,8 +16,8 @@ from kit.estimates import array, axis, over
 from kit.study import Study, main
 
 import bayesreg as br
+from bayesreg.engines.nuts.optimum import pymc_map
 from bayesreg.report.style import COLORS, MARKERS
-from bayesreg.sampling.optimum import pymc_map
 
 POWERS = {"λ² (right)": 2, "λ": 1, "λ⁴": 4}
 

@@ -6,17 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from bayesreg import families as families
     from bayesreg import priors as priors
-    from bayesreg.data.design import Design as Design
-    from bayesreg.data.summaries.summary import Summary as Summary
+    from bayesreg.design.design import Design as Design
+    from bayesreg.design.summaries.summary import Summary as Summary
     from bayesreg.engines import NUTS as NUTS
     from bayesreg.engines import Exact as Exact
+    from bayesreg.engines import Laplace as Laplace
     from bayesreg.errors import BayesregWarning as BayesregWarning
     from bayesreg.errors import InputError as InputError
-    from bayesreg.glm.estimates import penalized_estimate as penalized_estimate
     from bayesreg.io.reading import read_chunks as read_chunks
     from bayesreg.io.reading import read_table as read_table
     from bayesreg.linear.closed_form import RidgeFit as RidgeFit
-    from bayesreg.linear.closed_form import ridge as ridge
     from bayesreg.linear.closed_form import ridge_path as ridge_path
     from bayesreg.linear.conventions import convert_penalty as convert_penalty
     from bayesreg.linear.risk import expected_errors as expected_errors
@@ -28,7 +27,6 @@ if TYPE_CHECKING:
     from bayesreg.results.comparison import Comparison as Comparison
     from bayesreg.results.fit import Fit as Fit
     from bayesreg.results.storage import load as load
-    from bayesreg.results.streamed import StreamedFit as StreamedFit
     from bayesreg.selection.choosing import nested_cv as nested_cv
     from bayesreg.selection.choosing import select_model as select_model
     from bayesreg.selection.comparing import compare as compare
@@ -45,6 +43,9 @@ if TYPE_CHECKING:
     from bayesreg.workflow.many import fit_many as fit_many
     from bayesreg.workflow.modes import MapEstimate as MapEstimate
     from bayesreg.workflow.modes import find_map as find_map
+    from bayesreg.workflow.modes import penalized_estimate as penalized_estimate
+    from bayesreg.workflow.penalties import ridge as ridge
+    from bayesreg.workflow.returning import from_pymc as from_pymc
     from bayesreg.workflow.sensitivity import prior_sensitivity as prior_sensitivity
     from bayesreg.workflow.streams import fit_stream as fit_stream
     from bayesreg.workflow.streams import stream_pointwise as stream_pointwise
@@ -55,7 +56,7 @@ _HOMES = {
     "BayesregWarning": "errors",
     "Comparison": "results.comparison",
     "Crosscheck": "results.agreement",
-    "Design": "data.design",
+    "Design": "design.design",
     "Exact": "engines",
     "Fit": "results.fit",
     "ForwardInTime": "selection.splits",
@@ -66,8 +67,7 @@ _HOMES = {
     "MapEstimate": "workflow.modes",
     "NUTS": "engines",
     "RidgeFit": "linear.closed_form",
-    "StreamedFit": "results.streamed",
-    "Summary": "data.summaries.summary",
+    "Summary": "design.summaries.summary",
     "compare": "selection.comparing",
     "convert_penalty": "linear.conventions",
     "cross_validate": "selection.validating",
@@ -80,14 +80,16 @@ _HOMES = {
     "forward_select": "selection.searching",
     "load": "results.storage",
     "nested_cv": "selection.choosing",
-    "penalized_estimate": "glm.estimates",
+    "penalized_estimate": "workflow.modes",
+    "Laplace": "engines",
+    "from_pymc": "workflow.returning",
     "plot_comparison": "report.comparison_figures",
     "plot_sweep": "report.sweep_page",
     "prior_sensitivity": "workflow.sensitivity",
     "read_chunks": "io.reading",
     "read_table": "io.reading",
     "realised_errors": "linear.risk",
-    "ridge": "linear.closed_form",
+    "ridge": "workflow.penalties",
     "ridge_path": "linear.closed_form",
     "select_model": "selection.choosing",
     "stream_pointwise": "workflow.streams",

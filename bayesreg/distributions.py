@@ -8,6 +8,8 @@ import numpy as np
 
 from bayesreg.descriptions import Description
 
+type Shape = tuple[int, ...]
+
 
 @dataclass(frozen=True, repr=False)
 class ScaleDistribution(Description):
@@ -29,6 +31,13 @@ class ScaleDistribution(Description):
     @property
     def proper(self) -> bool:
         return min(self.decay) > 0
+
+    def stand_in(self, typical: float) -> "ScaleDistribution":
+        """What to draw from: itself, or if it is improper a half-normal on the data's scale."""
+        return self if self.proper else HalfNormal(typical)
+
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, repr=False)
@@ -63,6 +72,9 @@ class HalfNormal(ScaleDistribution):
         x = log_scale - math.log(self.sigma)
         return 0.5 * math.log(2 / math.pi) + x - 0.5 * np.exp(2 * x)
 
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return np.abs(rng.normal(0, self.sigma, size))
+
     @property
     def decay(self) -> tuple[float, float]:
         return 1.0, math.inf
@@ -78,6 +90,9 @@ class HalfStudentT(ScaleDistribution):
         constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - math.log(nu * math.pi / 4) / 2
         return constant + x - (nu + 1) / 2 * np.logaddexp(0, 2 * x - math.log(nu))
 
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return self.sigma * np.abs(rng.standard_t(self.nu, size))
+
     @property
     def decay(self) -> tuple[float, float]:
         return 1.0, self.nu
@@ -89,6 +104,9 @@ class HalfCauchy(ScaleDistribution):
 
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         return HalfStudentT(1, self.beta).log_density(log_scale)
+
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return HalfStudentT(1, self.beta).draw(size, rng)
 
     @property
     def decay(self) -> tuple[float, float]:
@@ -105,6 +123,9 @@ class Exponential(ScaleDistribution):
         x = log_scale + math.log(self.rate)
         return x - np.exp(x)
 
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return rng.exponential(1 / self.rate, size)
+
     @property
     def decay(self) -> tuple[float, float]:
         return 1.0, math.inf
@@ -118,6 +139,9 @@ class LogNormal(ScaleDistribution):
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         x = (log_scale - self.mu) / self.sigma
         return -0.5 * x * x - math.log(self.sigma * math.sqrt(2 * math.pi))
+
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return rng.lognormal(self.mu, self.sigma, size)
 
     @property
     def decay(self) -> tuple[float, float]:
@@ -134,6 +158,9 @@ class InverseGamma(ScaleDistribution):
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         x = math.log(self.beta) - log_scale
         return self.alpha * x - np.exp(x) - math.lgamma(self.alpha)
+
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        return self.beta / rng.gamma(self.alpha, size=size)
 
     @property
     def decay(self) -> tuple[float, float]:
@@ -156,6 +183,13 @@ class Beta(Description):
         a, b = self.alpha, self.beta
         constant = math.log(2) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
         return constant + 2 * b * log_ratio - (a + b) * np.logaddexp(0, 2 * log_ratio)
+
+    def stand_in(self, typical: float) -> "Beta":
+        return self
+
+    def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
+        """√(R²/(1 − R²))."""
+        return np.sqrt(rng.gamma(self.alpha, size=size) / rng.gamma(self.beta, size=size))
 
     @property
     def decay(self) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from difflib import get_close_matches
@@ -14,6 +14,10 @@ _withheld: ContextVar[list[str] | None] = ContextVar("withheld", default=None)
 
 class InputError(ValueError):
     """Input that cannot be used. The message names the offending value and the remedy."""
+
+
+class Inaccurate(InputError):
+    """An engine has failed its own check of accuracy. Another may answer."""
 
 
 class BayesregWarning(UserWarning):
@@ -59,9 +63,9 @@ def no_such_column(name: object, columns: Iterable[object]) -> InputError:
     return InputError(f"The table has no column {name!r}. Its columns are {shown}.")
 
 
-def require_columns(wanted: Iterable[str], columns: Sequence[str]) -> None:
+def require_columns(wanted: Iterable[str], columns: Collection[str]) -> None:
     """Refuse the first of the wanted columns that is not there."""
-    known = set(columns)
+    known = columns if isinstance(columns, dict) else set(columns)
     for name in wanted:
         if name not in known:
             raise no_such_column(name, columns)

@@ -8,14 +8,14 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.design import Design
-from bayesreg.data.limits import MAX_CELLS, MAX_REPEATED_ROWS
-from bayesreg.data.rows import row_blocks
+from bayesreg.design.design import Design
+from bayesreg.design.limits import MAX_CELLS, MAX_REPEATED_ROWS
+from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import ScaleDistribution
+from bayesreg.engines.exact.many import SCALARS, Answers, Request, scalars_of
+from bayesreg.engines.exact.marginal import ScaleModel
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
-from bayesreg.exact.many import SCALARS, Answers, Request, scalars_of
-from bayesreg.exact.marginal import ScaleModel
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Prior

@@ -1,10 +1,23 @@
 """Priors on the weights. They act on the prepared columns, `Design.X`."""
 
-from dataclasses import dataclass, field
+import math
+from dataclasses import dataclass, field, replace
 from operator import index
-from typing import Any
+from typing import Any, ClassVar, Self
 
+import numpy as np
+
+from bayesreg.blocks import (
+    Block,
+    GroupedBlock,
+    HorseshoeBlock,
+    Hyperparameter,
+    LassoBlock,
+    RidgeBlock,
+)
 from bayesreg.descriptions import Description
+from bayesreg.design.columns import suggestion
+from bayesreg.design.design import Design
 from bayesreg.distributions import (
     Beta,
     Exponential,
@@ -20,6 +33,8 @@ from bayesreg.distributions import (
     ScaleDistribution,
 )
 from bayesreg.errors import InputError
+from bayesreg.families.base import Family
+from bayesreg.linear.decomposition import decompose
 
 __all__ = [
     "Beta",
@@ -40,12 +55,25 @@ __all__ = [
     "Ridge",
 ]
 
+# The prior scale of a smooth's or a group term's SD, in SDs of the response.
+TERM_SCALE = 1.0
+
 
 @dataclass(frozen=True, repr=False)
 class Prior(Description):
-    """What all priors share: `intercept` is None for a flat prior, or a `Normal`."""
+    """What all priors share.
+
+    intercept: None for a flat prior, or a `Normal`.
+    term_sd: the prior of each smooth's and each group term's SD, in the units of the linear
+        predictor. By default it is half-t with 3 degrees of freedom.
+    """
 
     intercept: Normal | None = field(default=None, kw_only=True)
+    term_sd: Any = field(default=None, kw_only=True)
+
+    shrinks: ClassVar[bool] = True
+    # Whether one decomposition of the columns gives the posterior at every value of its scale.
+    spectral: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.intercept, Normal | None):
@@ -53,11 +81,34 @@ class Prior(Description):
                 f"intercept={self.intercept!r} is not a prior for the intercept. "
                 "Give priors.Normal(mu, sigma), or leave it out for a flat prior."
             )
+        if self.term_sd is not None and not getattr(self.term_sd, "proper", False):
+            raise InputError(
+                f"term_sd={self.term_sd!r}: give a proper distribution, such as "
+                "priors.HalfNormal(1), or leave it out."
+            )
+
+    def resolved(self, design: Design, family: Family) -> Self:
+        """With every default that depends on the data made a number."""
+        if self.term_sd is not None or not design.penalized_terms:
+            return self
+        scale = TERM_SCALE * _spread(design) if family.has_noise else family.eta_scale
+        return replace(self, term_sd=HalfStudentT(3, scale))
+
+    def block(self, design: Design, spread: float) -> Block:
+        """The block of the design's shrinkable columns. `spread` is a rough SD of the predictor."""
+        raise NotImplementedError
+
+    def as_ridge(self) -> "Prior":
+        """The `Ridge` or `Flat` prior whose posterior exists just when this one's does."""
+        return self
 
 
 @dataclass(frozen=True, repr=False)
 class Flat(Prior):
     """No shrinkage: the Bayesian counterpart of least squares."""
+
+    shrinks = False
+    spectral = True
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -90,6 +141,29 @@ class ScaledPrior(Prior):
             return self.r2 or Beta(1, 1)
         return None
 
+    def resolved(self, design: Design, family: Family) -> Self:
+        prior = super().resolved(design, family)
+        if family.has_noise or self.r2_prior is None:
+            return prior
+        if self.r2 is not None:
+            raise InputError(
+                f"A prior on R² needs a noise scale, and {type(family).__name__} has none. "
+                "Give sigma_w, or leave both out."
+            )
+        # Light tails keep every moment finite when the classes are separated.
+        return replace(prior, sigma_w=HalfNormal(family.eta_scale * _unit(design)))
+
+    def _sigma_w(self, design: Design, spread: float, **axis: Any) -> tuple[Hyperparameter, ...]:
+        name, unit = f"{design.prefix}sigma_w", _unit(design)
+        if self.r2_prior is not None:
+            axis |= {"unit": unit, "relative": True}
+        prior = self.sigma_w or self.r2_prior
+        return () if prior is None else (Hyperparameter(name, prior, spread * unit, **axis),)
+
+    def as_ridge(self) -> Prior:
+        scale: Any = {"sigma_w": self.sigma_w, "penalty": self.penalty, "r2": self.r2}
+        return Ridge(**scale, intercept=self.intercept)
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Ridge(ScaledPrior):
@@ -100,6 +174,11 @@ class Ridge(ScaledPrior):
     r2: a `Beta` prior on the share of variance explained. The default is uniform.
     """
 
+    spectral = True
+
+    def block(self, design: Design, spread: float) -> Block:
+        return RidgeBlock(*_named(design), self._sigma_w(design, spread), self.penalty)
+
 
 @dataclass(frozen=True, repr=False, kw_only=True)
 class Lasso(ScaledPrior):
@@ -109,6 +188,9 @@ class Lasso(ScaledPrior):
     penalty: a fixed value of 2σε²/b, the factor on ‖w‖₁ beside the RSS. It is 2n times
         scikit-learn's `Lasso(alpha=)`.
     """
+
+    def block(self, design: Design, spread: float) -> Block:
+        return LassoBlock(*_named(design), self._sigma_w(design, spread), self.penalty)
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -142,6 +224,30 @@ class GroupedRidge(ScaledPrior):
             ) from None
         object.__setattr__(self, "groups", groups)
 
+    def block(self, design: Design, spread: float) -> Block:
+        positions = np.arange(design.p)
+        known: dict[str | int, np.ndarray] = {j: positions[j : j + 1] for j in range(design.p)}
+        known |= {name: positions[j : j + 1] for j, name in enumerate(design.features)}
+        known |= {name: positions[columns] for name, columns in design.terms.items()}
+        groups = self.groups or [(name, [name]) for name in design.terms if len(known[name]) > 1]
+        owner = np.full(design.p, None, dtype=object)
+        for name, members in groups:
+            for member in members:
+                if member not in known:
+                    raise InputError(
+                        f"Group {name!r} lists {member!r}, which is not a term or column of the "
+                        f"design. {suggestion(str(member), design.terms, 'terms')}"
+                    )
+                if others := set(owner[known[member]]) - {None, name}:
+                    raise InputError(
+                        f"{member!r} is in the groups {others.pop()!r} and {name!r}. Keep it in one."
+                    )
+                owner[known[member]] = name
+        labels = ["other" if name is None else name for name in owner[design.shrinkable]]
+        names = tuple(dict.fromkeys(labels))
+        scales = self._sigma_w(design, spread, dim="group", labels=names)
+        return GroupedBlock(*_named(design), scales, np.array([*map(names.index, labels)]))
+
 
 def _members(members: Any) -> tuple[str | int, ...]:
     listed = [members] if isinstance(members, str | int) else members
@@ -174,3 +280,60 @@ class Horseshoe(Prior):
         for name in ("nonzero", "global_scale", "slab_scale"):
             if getattr(self, name) is not None:
                 self._require_number(name)
+
+    def resolved(self, design: Design, family: Family) -> Self:
+        prior, count = super().resolved(design, family), _named(design)[1]
+        if count == 0:
+            return prior
+        information = family.unit_information(design.y, design.weights)
+        column_sd, spread = 1 / (_unit(design) * math.sqrt(count)), 1.0
+        if family.has_noise:
+            column_sd, spread = column_sd / math.sqrt(information), _spread(design)
+        nonzero = self.nonzero or min(count / 2, max(1, count / 5), design.n / 5)
+        if nonzero >= count:
+            raise InputError(
+                f"Horseshoe(nonzero={nonzero:g}) expects at least all {count} penalised weights to "
+                "matter. Give a smaller number, or use priors.Ridge."
+            )
+        odds = nonzero / (count - nonzero)
+        return replace(
+            prior,
+            nonzero=None,
+            global_scale=self.global_scale or odds / math.sqrt(design.n * information) / column_sd,
+            slab_scale=self.slab_scale or 2 * spread / column_sd,
+        )
+
+    def block(self, design: Design, spread: float) -> Block:
+        assert self.global_scale is not None
+        assert self.slab_scale is not None
+        slab = InverseGamma(self.slab_df / 2, self.slab_df * self.slab_scale**2 / 2)
+        names = tuple(design.features[j] for j in np.flatnonzero(design.shrinkable))
+        dim = "feature" if len(names) == design.p else "shrunk_feature"
+        start = spread * _unit(design)
+        scales = (
+            Hyperparameter("tau", HalfCauchy(1), start, unit=self.global_scale, relative=True),
+            Hyperparameter("local", HalfCauchy(1), 1.0, dim, names),
+            Hyperparameter("slab_variance", slab, start**2 * len(names)),
+        )
+        return HorseshoeBlock(*_named(design), scales)
+
+    def as_ridge(self) -> Prior:
+        return Ridge(intercept=self.intercept)
+
+
+def _named(design: Design) -> tuple[str, int]:
+    """The name and the size of the block of plain columns."""
+    return "noise: columns" if design.prefix else "columns", int(design.shrinkable.sum())
+
+
+def _unit(design: Design) -> float:
+    """The σw at which the penalised columns add a variance of 1: 1/√c, in R² = c/(c + penalty)."""
+    return (float(decompose(design).spectrum.total_variance) or 1) ** -0.5
+
+
+def _spread(design: Design) -> float:
+    """The weighted SD of the response less any offset, or with no intercept its size."""
+    rows = design.rows
+    y = rows.response if rows.offset is None else rows.response - rows.offset
+    y = y - np.average(y, weights=rows.weights) * design.intercept
+    return math.sqrt(np.average(y * y, weights=rows.weights) or 1.0)

@@ -16,7 +16,7 @@ TEST_ROWS = 500
 
 
 @dataclass(frozen=True)
-class Problem:
+class Model:
     X: np.ndarray
     Y: np.ndarray
     X_test: np.ndarray
@@ -36,7 +36,7 @@ class Problem:
         return RidgeCV(self.penalties, alpha_per_target=True).fit(self.X, self.Y, self.weights)
 
 
-def problem(n: int, p: int, k: int, kind: str = "") -> Problem:
+def problem(n: int, p: int, k: int, kind: str = "") -> Model:
     """Standardised columns, and k responses whose R² runs from 0 to 0.8."""
     rng = np.random.default_rng(1)
     X, _ = simulate(n + TEST_ROWS, p)
@@ -49,10 +49,10 @@ def problem(n: int, p: int, k: int, kind: str = "") -> Problem:
     Y *= np.sqrt((1 - r2) / weights[:, None])
     Y += X @ (rng.standard_normal((p, k)) * np.sqrt(r2 / p))
     size = f"{n:,}×{p:,}, {k:,} responses" + f", {kind}" * bool(kind)
-    return Problem(X[:n], Y[:n], X[n:], Y[n:], weights[:n] if kind == "weighted" else None, size)
+    return Model(X[:n], Y[:n], X[n:], Y[n:], weights[:n] if kind == "weighted" else None, size)
 
 
-def beside(case: Problem, peers: dict, target: float):
+def beside(case: Model, peers: dict, target: float):
     """The time of each peer, a function that returns a fitted model, and its test error."""
     ours = seconds(case.ours, budget=1.5)
     means = seconds(lambda: case.ours(sd=False), budget=0.5)

@@ -23,7 +23,7 @@ import pymc as pm
 
 import bayesreg as br
 from bayesreg import families, priors
-from bayesreg.glm.problem import pose
+from bayesreg.model.model import describe_model
 from benchmarks.harness import Result, main, seconds, simulate
 
 UNIT = "ms/draw"
@@ -70,7 +70,7 @@ def source(data, family):
 
 def plain_model(design, prior, family):
     """The same model as a PyMC user would write it, with the data as constants."""
-    problem = pose(design, prior, family)
+    problem = describe_model(design, prior, family)
     prior, y, p = problem.prior, design.y, design.p
     with pm.Model() as model:
         noise, start = 1.0, 0.0

@@ -99,7 +99,7 @@ def against_peers():
 
 def chunk_and_merge():
     """On one core, as a worker has it. Reading is that of a Parquet file in the page cache."""
-    from bayesreg.data.summaries.summary import Summary
+    from bayesreg.design.summaries.summary import Summary
     from bayesreg.streaming.criteria import Judge
 
     table, size, threads = rows_of(100_000), "100,000×50", pa.cpu_count()

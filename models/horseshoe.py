@@ -23,7 +23,7 @@ def build(design):
         slab_variance = pm.InverseGamma("slab_variance", SLAB_DF / 2, SLAB_DF * slab_scale**2 / 2)
         sd = (1 / (tau * local) ** 2 + 1 / slab_variance) ** -0.5
         z = pm.Normal("z", 0.0, 1.0, dims="feature")
-        w = pm.Deterministic("w", sd * z, dims="feature")
-        intercept = pm.Flat("intercept")
-        pm.Normal("y", intercept + X @ w, sigma_eps, observed=design.y, dims="obs")
+        w_std = pm.Deterministic("w_std", sd * z, dims="feature")
+        intercept_std = pm.Flat("intercept_std")
+        pm.Normal("y", intercept_std + X @ w_std, sigma_eps, observed=design.y, dims="obs")
     return model

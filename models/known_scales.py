@@ -13,7 +13,7 @@ SIGMA_W = 15.0
 def build(design):
     with pm.Model(coords=design.coords) as model:
         X = pm.Data("X", design.X, dims=("obs", "feature"))
-        intercept = pm.Flat("intercept")
-        w = pm.Normal("w", 0.0, SIGMA_W, dims="feature")
-        pm.Normal("y", intercept + X @ w, SIGMA_EPS, observed=design.y, dims="obs")
+        intercept_std = pm.Flat("intercept_std")
+        w_std = pm.Normal("w_std", 0.0, SIGMA_W, dims="feature")
+        pm.Normal("y", intercept_std + X @ w_std, SIGMA_EPS, observed=design.y, dims="obs")
     return model

@@ -14,7 +14,7 @@ def build(design):
         sigma_eps = pm.Deterministic("sigma_eps", pm.math.exp(log_sigma_eps))
         sigma_w = pm.Deterministic("sigma_w", sigma_eps * pm.math.sqrt(r2 / (1 - r2) / c))
         pm.Deterministic("sigma_ratio", sigma_eps / sigma_w)
-        intercept = pm.Flat("intercept")
-        w = pm.Normal("w", 0.0, sigma_w, dims="feature")
-        pm.Normal("y", intercept + X @ w, sigma_eps, observed=design.y, dims="obs")
+        intercept_std = pm.Flat("intercept_std")
+        w_std = pm.Normal("w_std", 0.0, sigma_w, dims="feature")
+        pm.Normal("y", intercept_std + X @ w_std, sigma_eps, observed=design.y, dims="obs")
     return model

@@ -14,8 +14,8 @@ def build(design):
         sigma_eps = pm.Deterministic("sigma_eps", pm.math.exp(log_sigma_eps))
         sigma_w = pm.Deterministic("sigma_w", sigma_eps * pm.math.sqrt(r2 / (1 - r2) / c))
         pm.Deterministic("sigma_ratio", sigma_eps / sigma_w)
-        intercept = pm.Flat("intercept")
-        w = pm.Normal("w", 0.0, sigma_w, dims="feature")
-        mean = intercept + X @ w
+        intercept_std = pm.Flat("intercept_std")
+        w_std = pm.Normal("w_std", 0.0, sigma_w, dims="feature")
+        mean = intercept_std + X @ w_std
         pm.StudentT("y", nu=4.0, mu=mean, sigma=sigma_eps, observed=design.y, dims="obs")
     return model

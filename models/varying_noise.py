@@ -13,9 +13,9 @@ def build(design):
         X = pm.Data("X", design.X, dims=("obs", "feature"))
         sigma_eps = pm.HalfNormal("sigma_eps", spread)
         sigma_w = pm.HalfNormal("sigma_w", spread / root_p)
-        intercept = pm.Normal("intercept", design.y.mean(), 2.5 * spread)
-        w = pm.Normal("w", 0.0, sigma_w, dims="feature")
+        intercept_std = pm.Normal("intercept_std", design.y.mean(), 2.5 * spread)
+        w_std = pm.Normal("w_std", 0.0, sigma_w, dims="feature")
         noise_slope = pm.Normal("noise_slope", 0.0, 0.5 / root_p, dims="feature")
         noise = sigma_eps * pm.math.exp(X @ noise_slope)
-        pm.Normal("y", intercept + X @ w, noise, observed=design.y, dims="obs")
+        pm.Normal("y", intercept_std + X @ w_std, noise, observed=design.y, dims="obs")
     return model

@@ -10,26 +10,15 @@ import bayesreg as br
 PACKAGE = Path(br.__file__).parent
 # A module may import from its own row and from the rows above it.
 LAYERS = [
-    {
-        "errors",
-        "descriptions",
-        "distributions",
-        "priors",
-        "families",
-        "engines",
-        "display",
-        "files",
-        "memory",
-        "threads",
-    },
+    {"errors", "descriptions", "distributions", "display", "files", "memory", "threads"},
+    {"families", "blocks"},
     {"io"},
-    {"data"},
-    {"answers"},
+    {"design"},
+    {"posterior"},
     {"linear"},
-    {"exact"},
-    {"glm"},
-    {"builders"},
-    {"sampling"},
+    {"priors"},
+    {"model"},
+    {"engines", "builders"},
     {"results"},
     {"streaming"},
     {"workflow"},
@@ -39,9 +28,9 @@ LAYERS = [
 ]
 RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names}
 HOMES = {
-    "pymc": {"builders", "sampling"},
-    "pytensor": {"builders", "sampling"},
-    "nutpie": {"sampling"},
+    "pymc": {"builders", "engines/nuts"},
+    "pytensor": {"builders", "engines/nuts"},
+    "nutpie": {"engines/nuts"},
     "matplotlib": {"report"},
     "sklearn": {"estimators"},
     "dask": {"streaming"},
@@ -76,8 +65,8 @@ def test_imports_point_one_way():
 
 @pytest.mark.parametrize("library", HOMES)
 def test_a_heavy_library_stays_in_its_layer(library):
-    users = {layer for _, layer, module in imports() if module.partition(".")[0] == library}
-    assert users <= HOMES[library]
+    users = {file for file, _, module in imports() if module.partition(".")[0] == library}
+    assert [file for file in users if not file.startswith(tuple(HOMES[library]))] == []
 
 
 @pytest.mark.parametrize("name", br.__all__)

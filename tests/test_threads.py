@@ -65,7 +65,7 @@ def test_loo_and_waic_are_the_same_in_threads(monkeypatch):
     def in_short_runs(work, n, least):
         runs.extend(in_threads(lambda k, run: (work(k, run), get_ident())[1], n, least=1000))
 
-    monkeypatch.setattr("bayesreg.exact.pointwise.in_threads", in_short_runs)
+    monkeypatch.setattr("bayesreg.engines.exact.pointwise.in_threads", in_short_runs)
     with threadpool_limits(2):
         pd.testing.assert_frame_equal(br.fit(design).criteria(), alone, rtol=1e-12)
     assert len(set(runs)) == 2

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 import bayesreg as br
-from bayesreg.exact.existence import has_exact_posterior
+from bayesreg.engines.exact.existence import has_exact_posterior
 from kit.study import Study
 
 SHORT_CHAIN = br.NUTS(draws=300, chains=1, tune=200, target_accept=0.9)

@@ -15,6 +15,7 @@ except OSError as error:
         "setting PYTENSOR_FLAGS=base_compiledir=FOLDER in the environment."
     ) from error
 
-from bayesreg.builders.models import build_model
+from bayesreg.builders.data import set_rows
+from bayesreg.builders.models import build_model, linear_predictor
 
-__all__ = ["build_model"]
+__all__ = ["build_model", "linear_predictor", "set_rows"]

@@ -1,185 +1,203 @@
-"""`build_model`: the model as a PyMC user would want it, to sample, predict from and extend."""
+"""`build_model` and `linear_predictor`: the model as a PyMC user would want it."""
 
-import math
-from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 
-from bayesreg import families
-from bayesreg.builders.coordinates import (
-    Coordinates,
-    Shifted,
-    free_coordinates,
-    intercept_moments,
-    shrunk_coordinates,
+from bayesreg.blocks import Hold, Values, noise_scale
+from bayesreg.builders.coefficients import (
+    Plain,
+    Scaled,
+    Whitened,
+    add_coefficients,
+    add_eta,
+    or_else,
 )
-from bayesreg.builders.scales import Tensor, add_scales, constant
-from bayesreg.data.design import Design
+from bayesreg.builders.data import Tensor, constant, dimension, row_data
+from bayesreg.builders.evidence import log_evidence, worth_integrating
+from bayesreg.builders.scales import add_scales
+from bayesreg.design.design import Design, as_design
+from bayesreg.engines.laplace.quadratic import Quadratic
+from bayesreg.engines.laplace.start import Start, rough_start
 from bayesreg.errors import InputError
-from bayesreg.glm.laplace import working_quadratic
-from bayesreg.glm.problem import Problem, Values, noise_scale, pose
-from bayesreg.glm.quadratic import Quadratic
-from bayesreg.priors import Lasso, Prior, Ridge
+from bayesreg.families import Family, Gaussian
+from bayesreg.model.model import Model, describe_model
+from bayesreg.model.predictor import Predictor
+from bayesreg.priors import Prior, Ridge
+
+type Form = Literal["whitened", "plain", "collapsed"]
 
 
 def build_model(
-    design: Design,
+    design: Design | str,
+    *given: Any,
     prior: Prior | None = None,
-    family: families.Family | None = None,
-    *,
-    form: Literal["whitened", "plain"] = "whitened",
+    family: Family | str | None = None,
+    form: Form = "whitened",
+    **design_options: Any,
 ) -> pm.Model:
-    """The regression as a `pm.Model`, with data "X" and the observed variable "y".
+    """The regression as a `pm.Model`, for a `Design` or for a formula and a table.
 
-    `w_std` and `intercept_std` multiply `design.X`; `w` and `intercept` are in the user's units.
-    Both forms have the same variables and the same density. "whitened" gives the coefficients
-    transforms under which NUTS mixes well, and "plain" leaves them as the textbook writes them.
+    `prior` and `family` may follow those by position.
+    `w_std` and `intercept_std` multiply the data `X_std`; `w` and `intercept` are in the user's
+    units; `mu` is the mean of the observed `y`. All forms have the same posterior:
+    "plain" is the textbook model, and "whitened" adds transforms under which NUTS mixes well.
+    "collapsed", for Gaussian noise and plain columns, keeps sums of squares in place of rows.
     """
-    if form not in ("whitened", "plain"):
-        raise InputError(f'form={form!r} is not a form of the model. Give "whitened" or "plain".')
-    problem = pose(design, prior, family)
-    return assemble(problem, working_quadratic(problem) if form == "whitened" else None)
+    if form not in ("whitened", "plain", "collapsed"):
+        raise InputError(f'form={form!r}: give "whitened", "plain" or "collapsed".')
+    table, *others = given if isinstance(design, str) and given else (None, *given)
+    named = {k: it for k, it in {"prior": prior, "family": family}.items() if it is not None}
+    model = describe_model(as_design(design, table, **design_options), *others, **named)
+    if form == "collapsed" and not can_collapse(model):
+        raise InputError('form="collapsed" needs Gaussian noise and plain columns. Leave it out.')
+    return assemble(model, form, None if form == "plain" else rough_start(model), constant)
 
 
-def assemble(problem: Problem, quadratic: Quadratic | None) -> pm.Model:
-    """The model, in the coordinates that `quadratic` suggests if there is one."""
-    design = problem.design
-    with pm.Model(coords=design.coords) as model:
-        X = pm.Data("X", design.X, dims=("obs", "feature"))
-        values = add_scales(problem, constant)
-        intercept, w = _add_coefficients(problem, values, quadratic)
-        _add_reported(problem, values, intercept, w)
-        eta = intercept + (X @ w if design.p else pt.zeros(X.shape[0]))
-        if design.offset is not None:
-            eta += pm.Data("offset", design.offset, dims="obs")
-        if design.weights is not None:
-            values["sigma_eps"] /= pt.sqrt(pm.Data("weights", design.weights, dims="obs"))
-        _observe(problem.family, eta, values, design.y)
-    return model
+def can_collapse(model: Model) -> bool:
+    return model.family.quadratic and model.is_plain
 
 
-def shrunk_distribution(prior: Prior, sd: Tensor) -> tuple[Any, tuple[Tensor, ...]]:
-    """PyMC's distribution for the shrunk weights, and its parameters."""
-    return (
-        (pm.Laplace, (0, sd / math.sqrt(2))) if isinstance(prior, Lasso) else (pm.Normal, (0, sd))
-    )
-
-
-def _add_coefficients(
-    problem: Problem, values: Values, quadratic: Quadratic | None
-) -> tuple[Tensor, Tensor]:
-    design, noise = problem.design, pt.as_tensor(noise_scale(values))
-    w = pt.zeros(design.p)
-    shrunk = free = None
-    if len(problem.shrunk):
-        name, where = _name_weights(design, problem.shrunk, "shrunk")
-        sd = pt.as_tensor(problem.prior_sd(values))
-        if quadratic is None:
-            kind, parameters = shrunk_distribution(problem.prior, sd)
-            shrunk = kind(name, *parameters, **where)
-        else:
-            shrunk = _transformed(
-                name,
-                lambda sd: shrunk_distribution(problem.prior, sd),
-                shrunk_coordinates(problem, quadratic, constant),
-                (sd, noise),
-                where,
+def assemble(model: Model, form: Form, start: Start | None, hold: Hold) -> pm.Model:
+    """`hold` says how numbers enter the graph."""
+    design = model.design
+    with pm.Model() as built:
+        values = add_scales(model.hyperparameters, {}, hold)
+        quadratic = start.quadratic if start and form == "collapsed" else None
+        if quadratic and model.mean.plain and worth_integrating(model, quadratic):
+            sd = model.mean.plain.sd(values, hold)
+            pm.Potential("y", log_evidence(model, quadratic, sd, values["sigma_eps"], hold))
+            return built
+        variables = {}
+        for k, predictor in enumerate(model.predictors):
+            chosen = _form(
+                model, k, start, values, hold, tied=hold is not constant or bool(quadratic)
             )
-        w = w[problem.shrunk].set(shrunk)
-    if len(problem.free):
-        name, where = _name_weights(design, problem.free, "free")
-        if quadratic is None:
-            free = pm.Flat(name, **where)
-        else:
-            coordinates, center = free_coordinates(problem, quadratic, shrunk, constant)
-            free = _transformed(name, lambda _: (pm.Flat, ()), coordinates, (center, noise), where)
-        w = w[problem.free].set(free)
-    if "w_std" in pm.modelcontext(None).named_vars:
-        w = pm.modelcontext(None)["w_std"]
-    elif design.p:
-        w = pm.Deterministic("w_std", w, dims="feature")
-    if not design.intercept:
-        return pt.zeros(()), w
-    law = problem.prior.intercept
-    kind, parameters = (pm.Flat, ()) if law is None else (pm.Normal, (law.mu, law.sigma))
-    if quadratic is None:
-        return kind("intercept_std", *parameters), w
-    others = [part for part in (free, shrunk) if part is not None]
-    moments = intercept_moments(quadratic, law, others, noise, constant)
-    return _transformed("intercept_std", lambda _: (kind, parameters), Shifted(), moments, {}), w
+            variables |= add_coefficients(chosen)
+            _add_reported(predictor, variables, values, hold)
+        if quadratic:
+            pm.Potential("y", _squares(model, quadratic, variables, values["sigma_eps"], hold))
+            return built
+        eta, obs = add_eta(design, variables), dimension("obs", design.index)
+        if design.noise is not None:
+            values["sigma_eps"] = values["sigma_eps"] * pt.exp(
+                add_eta(design, variables, of_noise=True)
+            )
+        weights: Any = None
+        if design.weights is not None:
+            weights = row_data("weights", design, partial(or_else, "weights", 1.0), obs)
+        mean = model.family.inverse_link(eta, pt)
+        mu = pm.Deterministic("mu", mean * weights if design.response.trials else mean, dims=obs)
+        at = model.family.at(mu if mean is eta else eta, values, weights)
+        y = hold(design.y.astype(int) if model.family.discrete else design.y)
+        model.family.observe(pm, at, "y", observed=y, dims=obs)
+    return built
 
 
-def _name_weights(design: Design, columns: np.ndarray, kind: str) -> tuple[str, dict[str, Any]]:
-    """The name, dimension and shape of the variable that holds the weights of `columns`."""
-    if len(columns) == design.p:
-        return "w_std", {"dims": "feature", "shape": (design.p,)}
-    pm.modelcontext(None).add_coord(f"{kind}_feature", [design.features[j] for j in columns])
-    return f"w_{kind}", {"dims": f"{kind}_feature", "shape": (len(columns),)}
-
-
-def _transformed(
-    name: str,
-    law: Callable[[Tensor], tuple[Any, tuple[Tensor, ...]]],
-    coordinates: Coordinates,
-    given: tuple[Tensor, Tensor],
-    where: dict[str, Any],
+def linear_predictor(
+    design: Design | str,
+    table: Any = None,
+    *,
+    sigma_eps: Any = None,
+    prior: Prior | None = None,
+    name: str | None = None,
+    **design_options: Any,
 ) -> Tensor:
-    """A variable with the distribution `law(given[0])`, sampled in `coordinates`.
+    """Add the design's terms and their priors to the model in context, and return their sum.
 
-    A PyMC transform sees only its variable's parameters, so `given` become the parameters.
+    sigma_eps: your noise SD, if the predictor is in the units of y. The default priors then are
+        those of `fit`. Without it they suit a log or logit scale.
+    name: a prefix for the variables. A second predictor in one model is "predictor2" by default.
     """
-
-    def dist(first: Tensor, second: Tensor, size: Tensor) -> Tensor:
-        kind, parameters = law(first)
-        return kind.dist(*parameters, size=size)
-
-    return pm.CustomDist(
-        name,
-        *given,
-        dist=dist,
-        logp=lambda value, first, second: pm.logp(dist(first, second, value.shape), value),
-        support_point=lambda rv, size, *given: coordinates.place(pt.zeros(rv.shape), *given)[0],
-        default_transform=coordinates,
-        class_name=f"Whitened{law(given[0])[0].__name__}",
-        **where,
+    if (context := pm.Model.get_context(error_if_none=False)) is None:
+        raise InputError("Call linear_predictor inside `with pm.Model():`.")
+    design = as_design(design, table, **design_options)
+    if design.noise is not None:
+        raise InputError("For log σε, call linear_predictor again with a design of its own.")
+    if sigma_eps is None:
+        prior = (prior or Ridge()).resolved(design, Family())
+        predictor, values = Predictor(design, prior, 1.0, design.intercept), {}
+    else:
+        predictor = describe_model(design, prior, Gaussian(1.0)).mean
+        values = {
+            "sigma_eps": pt.as_tensor(sigma_eps).mean()
+            if np.ndim(sigma_eps)
+            else pt.as_tensor(sigma_eps)
+        }
+    count = 1 + sum(it.name.endswith("X_std") for it in context.data_vars)
+    name = name or (
+        f"predictor{count}" if context.name_for("X_std") in context.named_vars else None
     )
+    center = np.append(predictor.level, np.zeros(predictor.size)) * predictor.intercept
+    with pm.Model(name) if name else nullcontext():
+        scales = (each for block in predictor.places for each in block.hyperparameters)
+        values = add_scales(scales, values, constant)
+        information = predictor.matrix(design.rows).squares / predictor.spread**2
+        variables = add_coefficients(Scaled(predictor, values, constant, center, information))
+        _add_reported(predictor, variables, values, constant)
+        return add_eta(design, variables)
 
 
-def _add_reported(problem: Problem, values: Values, intercept: Tensor, w: Tensor) -> None:
+def _form(
+    model: Model, k: int, start: Start | None, values: Values, hold: Hold, tied: bool
+) -> Plain:
+    predictor = model.predictors[k]
+    if start is None:
+        return Plain(predictor, values, hold)
+    if (quadratic := start.quadratic) is None:
+        return Scaled(predictor, values, hold, model.split(start.theta)[k], start.information[k])
+    # With few rows σε is too uncertain for a number to stand in for it.
+    tied = tied or quadratic.m < 30 + 2 * len(predictor.shrunk)
+    if not tied and predictor.intercept:
+        target = quadratic.target.copy()
+        target[0] = quadratic.flat[0, 0] * start.theta[0]
+        quadratic = replace(quadratic, target=target)
+    noise = None if tied else float(noise_scale(start.values))
+    return Whitened(predictor, values, hold, model, quadratic, noise)
+
+
+def _squares(
+    model: Model, quadratic: Quadratic, variables: Values, noise: Tensor, hold: Hold
+) -> Tensor:
+    """The Gaussian log-likelihood, up to a constant, at no cost for each row."""
+    predictor, rss = model.mean, hold(quadratic.rss0)
+    parts = [variables["intercept_std"][None]] if predictor.intercept else []
+    if model.design.p:
+        parts.append(variables["w_std"][hold(np.append(predictor.free, predictor.shrunk))])
+    if parts:
+        below = np.zeros((len(quadratic.z), predictor.n_flat))
+        root = np.block([[quadratic.flat, quadratic.cross], [below, quadratic.root]])
+        errors = hold(np.append(quadratic.target, quadratic.z)) - hold(root) @ pt.concatenate(parts)
+        rss += errors @ errors
+    return -rss / (2 * noise**2) - hold(float(len(model.data))) * pt.log(noise)
+
+
+def _add_reported(predictor: Predictor, variables: Values, values: Values, hold: Hold) -> None:
     """The quantities that summaries show, as deterministic variables."""
-    design, scaling = problem.design, problem.design.scaling
-    if design.to_coef is None:
-        slopes = w * scaling.factor
-        level = intercept - (slopes * scaling.center).sum()
-    else:
-        linear_map = design.coefficients(np.zeros(design.p), np.eye(design.p))
-        coefficients = linear_map @ w + intercept * design.coefficients(
-            np.ones(()), np.zeros(design.p)
+    design, scaling = predictor.design, predictor.design.scaling
+    for block in predictor.blocks:
+        for name, value in block.derived(values, hold).items():
+            if name != "penalty":
+                pm.Deterministic(name, value)
+    for group in predictor.groups:
+        for name, value in group.derived(values, hold, pt.stack).items():
+            pm.Deterministic(name, value)
+    if design.prefix:
+        return
+    w, intercept = variables.get("w_std", pt.zeros(0)), variables.get("intercept_std", 0.0)
+    slopes = w * scaling.factor
+    stacked = pt.concatenate([[intercept - (slopes * scaling.center).sum()], slopes])
+    if (to_coef := design.to_coef) is not None:
+        stacked = (
+            pt.as_tensor(to_coef if isinstance(to_coef, np.ndarray) else to_coef.toarray())
+            @ stacked
         )
-        level, slopes = coefficients[0], coefficients[int(design.intercept) :]
     if design.intercept:
-        pm.Deterministic("intercept", level)
+        pm.Deterministic("intercept", stacked[0])
     if design.p:
-        pm.Deterministic("w", slopes, dims="term")
-    if isinstance(problem.prior, Ridge) and len(problem.shrunk) and "sigma_eps" in values:
-        sigma_w = problem.prior_sd(values)[0]
-        if "sigma_w" not in values:
-            pm.Deterministic("sigma_w", sigma_w)
-        pm.Deterministic("sigma_ratio", values["sigma_eps"] / sigma_w)
-
-
-def _observe(family: families.Family, eta: Tensor, values: Values, y: np.ndarray) -> None:
-    where = {"observed": y, "dims": "obs"}
-    if isinstance(family, families.Gaussian):
-        pm.Normal("y", eta, values["sigma_eps"], **where)
-    elif isinstance(family, families.StudentT):
-        pm.StudentT("y", nu=values["nu"], mu=eta, sigma=values["sigma_eps"], **where)
-    elif isinstance(family, families.Bernoulli):
-        pm.Bernoulli("y", logit_p=eta, **where)
-    elif isinstance(family, families.Poisson):
-        pm.Poisson("y", pt.exp(eta), **where)
-    else:
-        pm.NegativeBinomial("y", mu=pt.exp(eta), alpha=values["phi"], **where)
+        pm.Deterministic("w", stacked[1:], dims=dimension("term", design.features))

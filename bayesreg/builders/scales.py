@@ -1,8 +1,7 @@
 """The scales of a model, as PyMC variables."""
 
 import dataclasses
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Iterable
 
 import numpy as np
 import pymc as pm
@@ -10,43 +9,29 @@ import pytensor.tensor as pt
 from pytensor.tensor.special import betaln
 
 from bayesreg import distributions
-from bayesreg.glm.laplace import first_guess
-from bayesreg.glm.problem import Hyperparameter, Problem, noise_scale
-
-type Tensor = Any
-# How numbers enter a graph: as constants, or as `pm.Data` so that compiled code can be reused.
-type Hold = Callable[[str, Any], Tensor]
+from bayesreg.blocks import Hold, Hyperparameter, Values, noise_scale
+from bayesreg.builders.data import Tensor, dimension
 
 
-def constant(name: str, value: Any) -> Tensor:
-    return pt.as_tensor(np.asarray(value, dtype=float), name=name)
-
-
-def as_data(name: str, value: Any) -> Tensor:
-    return pm.Data(name, np.asarray(value, dtype=float))
-
-
-def add_scales(problem: Problem, hold: Hold) -> dict[str, Tensor]:
-    """Add the learned scales to the model in context. Return them and the fixed ones by name."""
-    values: dict[str, Tensor] = {}
-    for scale in problem.hyperparameters:
-        if isinstance(scale.law, float):
-            values[scale.name] = hold(f"fixed_{scale.name}", scale.law)
-            continue
-        if scale.dim is not None and scale.dim not in pm.modelcontext(None).coords:
-            pm.modelcontext(None).add_coord(scale.dim, scale.labels)
-        values[scale.name] = _variable(problem, scale, noise_scale(values), hold)
+def add_scales(scales: Iterable[Hyperparameter], known: Values, hold: Hold) -> dict[str, Tensor]:
+    """Add those that are learned to the model in context. Return all by name, after `known`."""
+    values = dict(known)
+    for scale in scales:
+        if isinstance(scale.prior, float):
+            values[scale.name] = hold(scale.prior)
+        else:
+            values[scale.name] = _variable(scale, noise_scale(values), hold)
     return values
 
 
-def _variable(problem: Problem, scale: Hyperparameter, noise: Tensor, hold: Hold) -> Tensor:
-    name, law = scale.name, scale.law
-    assert not isinstance(law, float)
-    given = {key: hold(f"{name}_{key}", value) for key, value in dataclasses.asdict(law).items()}
-    where = {"dims": scale.dim}
+def _variable(scale: Hyperparameter, noise: Tensor, hold: Hold) -> Tensor:
+    name, prior = scale.name, scale.prior
+    assert not isinstance(prior, float)
+    given = {key: hold(value) for key, value in dataclasses.asdict(prior).items()}
+    where = {"dims": scale.dim and dimension(scale.dim, scale.labels)}
     positive = where | {"default_transform": pm.distributions.transforms.log}
-    if isinstance(law, distributions.Beta):
-        unit = noise / pt.sqrt(hold("total_variance", problem.total_variance))
+    unit = hold(scale.unit) * noise if scale.relative else hold(scale.unit)
+    if isinstance(prior, distributions.Beta):
         return pm.CustomDist(
             name,
             unit,
@@ -55,24 +40,25 @@ def _variable(problem: Problem, scale: Hyperparameter, noise: Tensor, hold: Hold
             dist=_explained_draw,
             logp=_explained_logp,
             support_point=_first_parameter,
-            class_name="BetaOnR2",
+            class_name="BetaOnR2" if scale.relative or scale.unit != 1 else "LKJ",
             **positive,
         )
-    if isinstance(law, distributions.Jeffreys):
+    if not prior.proper:
+        power = prior.decay[0] - 1
         return pm.CustomDist(
             name,
-            hold(f"{name}_start", first_guess(problem)[1][name].mean()),
-            dist=lambda start, size: pm.HalfFlat.dist(size=size),
-            logp=lambda value, start: -pt.log(value),
+            hold(scale.start),
+            dist=lambda start, size: pm.HalfNormal.dist(start, size=size),
+            logp=lambda value, start: power * pt.log(value),
             support_point=_first_parameter,
-            class_name="Jeffreys",
+            class_name=type(prior).__name__,
             **positive,
         )
-    if isinstance(law, distributions.Exponential):
+    if isinstance(prior, distributions.Exponential):
         given = {"lam": given["rate"]}
     if scale.relative:
-        given["beta"] = given["beta"] * noise
-    return getattr(pm, type(law).__name__)(name, **given, **where)
+        given["beta"] = given["beta"] * unit
+    return getattr(pm, type(prior).__name__)(name, **given, **where)
 
 
 def _first_parameter(rv: Tensor, size: Tensor, first: Tensor, *others: Tensor) -> Tensor:

@@ -176,12 +176,13 @@ class Streaming:
 
 class EngineName(StrEnum):
     exact = "exact"
+    laplace = "laplace"
     nuts = "nuts"
 
 
 EngineChoice = Annotated[
     EngineName | None,
-    _engine(case_sensitive=False, help="By default exact where that applies, and otherwise nuts."),
+    _engine(case_sensitive=False, help="By default the first that is accurate."),
 ]
 
 
@@ -201,14 +202,17 @@ class Sampling:
     seed: Annotated[int | None, _engine(help="Makes the draws repeatable.")] = None
 
     def engine(self, name: EngineName | None, *, has_exact: bool = False) -> "Engine":
-        from bayesreg.engines import NUTS, Engine, Exact
+        from bayesreg.engines import NUTS, Engine, Exact, Laplace
 
         given = {k: v for k, v in asdict(self).items() if v is not None and k != "seed"}
-        if name is EngineName.nuts or (name is None and not has_exact):
+        own = given.keys() - {"draws", "chains"}
+        if name is EngineName.laplace and own <= {"refits"}:
+            return Laplace(**given)
+        if name is EngineName.nuts or (name is None and own and not has_exact):
             return NUTS(**given)
-        for setting in given.keys() - {"draws", "chains"}:
+        for setting in own:
             raise InputError(
-                f"--{setting.replace('_', '-')} is a setting of NUTS, and this fit is exact. "
+                f"--{setting.replace('_', '-')} is a setting of NUTS, which this fit does not use. "
                 "Add --engine nuts, or leave it out."
             )
         return Exact(**given) if name else Engine(**given)

@@ -9,23 +9,15 @@ from typing import Any
 from bayesreg import families, priors
 from bayesreg.cli.options import EngineName, Sampling
 from bayesreg.descriptions import Description
+from bayesreg.engines.exact.existence import has_exact_posterior
 from bayesreg.errors import InputError
-from bayesreg.exact.existence import has_exact_posterior
+from bayesreg.families.base import known_families
 
 _KINDS: dict[str, Any] = {
-    name.lower(): getattr(module, name)
-    for module in (priors, families)
-    for name in module.__all__
-    if name not in ("Prior", "Family")
-}
-_OTHER_NAMES = {
-    "logistic": "bernoulli",
-    "binomial": "bernoulli",
-    "t": "studentt",
-    "student": "studentt",
-    "negbin": "negativebinomial",
-    "normal": "gaussian",
-    "grouped": "groupedridge",
+    name.lower(): getattr(priors, name) for name in priors.__all__ if name != "Prior"
+} | {name.lower(): kind for name, kind in known_families().items()}
+_OTHER_NAMES = {"grouped": "groupedridge"} | {
+    alias: name.lower() for name, kind in known_families().items() for alias in kind.aliases
 }
 
 

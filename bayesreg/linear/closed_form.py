@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Gaussian
@@ -27,12 +27,7 @@ MOST_HAT_ROWS = 20_000
 def ridge(
     design: Design, *, penalty: float | str = "loo", sigma_eps: float | None = None
 ) -> "RidgeFit":
-    """Minimise RSS + penalty·‖w‖², where w are the weights of the prepared columns `design.X`.
-
-    penalty: λ² = (σε/σw)². 0 is least squares. "loo", "gcv" or "reml" takes that rule's
-        global optimum.
-    sigma_eps: the noise SD, if it is known. Otherwise it is estimated, and AIC counts it.
-    """
+    """`bayesreg.ridge` for plain columns."""
     decomposition = _checked(design, sigma_eps)
     rule = penalty.lower() if isinstance(penalty, str) else None
     if rule is None:
@@ -83,6 +78,7 @@ def _checked(design: Design, sigma_eps: float | None) -> Decomposition:
             f"Expected a Design, not {type(design).__name__}. Make one with "
             "Design.from_formula(formula, table) or Design.from_arrays(X, y)."
         )
+    design.require_plain("A path or a closed form with one penalty")
     if sigma_eps is not None and not isinstance(Gaussian(sigma_eps).sigma_eps, float):
         raise InputError(f"sigma_eps={sigma_eps!r}: give a number, or use fit() for a prior.")
     return decompose(design)
@@ -90,7 +86,7 @@ def _checked(design: Design, sigma_eps: float | None) -> Decomposition:
 
 def _coef(decomposition: Decomposition, penalties: np.ndarray) -> np.ndarray:
     spectrum = decomposition.spectrum
-    w = decomposition.weights((spectrum.kept(penalties) * spectrum.coordinates).T)
+    w = decomposition.weights((spectrum.shrinkage(penalties) * spectrum.coordinates).T)
     return decomposition.design.coefficients(np.full(len(penalties), spectrum.level), w)
 
 
@@ -212,14 +208,14 @@ class RidgeFit(Displayed):
             )
         spectrum, root = self.decomposition.spectrum, self.decomposition.root_weights
         U = self.decomposition.U(slice(None))
-        hat = (U * spectrum.kept(self._at) / root[:, None]) @ (U.T * root)
+        hat = (U * spectrum.shrinkage(self._at) / root[:, None]) @ (U.T * root)
         hat += spectrum.level_variance * root**2
         return hat
 
     def predict(self, new: Any, *, offset: Any = None) -> pd.Series:
         """The fitted mean at each row of `new`, and NaN at a row with a gap."""
         spectrum, parts = self.decomposition.spectrum, []
-        w = self.decomposition.weights((spectrum.kept(self._at) * spectrum.coordinates).T)
+        w = self.decomposition.weights((spectrum.shrinkage(self._at) * spectrum.coordinates).T)
         for rows in self.design.new_rows(new, offset=offset):
             mean = np.full(len(rows.index), np.nan)
             level = spectrum.level if rows.offset is None else spectrum.level + rows.offset
@@ -289,7 +285,7 @@ class RidgeFit(Displayed):
         spectrum, parts = self.decomposition.spectrum, [np.zeros(0)]
         for terms in self.decomposition.coefficient_blocks():
             variance = terms.level**2 * spectrum.level_variance
-            variance += terms.squares @ spectrum.kept(self._at)[0] ** power
+            variance += terms.squares @ spectrum.shrinkage(self._at)[0] ** power
             variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
             parts.append(variance)
         return self._by_term(self.sigma_eps * np.sqrt(np.concatenate(parts)), name)

@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import helmert
 
-from bayesreg.data.scaling import Moments, Scaling
-from bayesreg.data.summaries.design import StreamedDesign
-from bayesreg.data.summaries.roots import Root
+from bayesreg.design.scaling import Moments, Scaling
+from bayesreg.design.summaries.design import StreamedDesign
+from bayesreg.design.summaries.roots import Root
 from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.factors import EPS, factorize, from_root
 from bayesreg.linear.spectrum import Spectrum

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError
 from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.spectrum import Spectrum

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.data.design import Design
-from bayesreg.data.rows import row_blocks
+from bayesreg.design.design import Design
+from bayesreg.design.rows import row_blocks
 from bayesreg.errors import InputError
 from bayesreg.linear.directions import Directions
 from bayesreg.linear.factors import EPS, factorize

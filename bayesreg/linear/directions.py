@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.data.design import Design
-from bayesreg.data.rows import Matrix, row_blocks
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Matrix, row_blocks
 from bayesreg.linear.factors import Factors, root_weights
 
 

@@ -15,10 +15,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.linalg import lapack
 
-from bayesreg.data.design import Design
-from bayesreg.data.limits import check_size
-from bayesreg.data.rows import row_blocks
-from bayesreg.data.scaling import Scaling
+from bayesreg.design.design import Design
+from bayesreg.design.limits import check_size
+from bayesreg.design.rows import row_blocks
+from bayesreg.design.scaling import Scaling
 from bayesreg.errors import InputError
 
 EPS = float(np.finfo(float).eps)

@@ -5,9 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.data.design import Design
-from bayesreg.data.rows import row_blocks
-from bayesreg.data.scaling import Moments, learn_scaling
+from bayesreg.design.design import Design
+from bayesreg.design.rows import row_blocks
+from bayesreg.design.scaling import Moments, learn_scaling
 from bayesreg.linear.directions import Functionals
 from bayesreg.linear.factors import EPS, SAFE_CONDITION, root_weights
 from bayesreg.linear.spectrum import Spectrum

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesreg.data.rows import row_blocks
+from bayesreg.design.rows import row_blocks
 from bayesreg.linear.decomposition import Decomposition
 from bayesreg.linear.factors import EPS, SMALL
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.conventions import checked_penalties
 from bayesreg.linear.decomposition import Decomposition, decompose
@@ -37,7 +37,7 @@ def expected_errors(
     decomposition, noise, a = _checked(design, sigma_eps, penalties)
     n = design.n
     spectrum = decomposition.project(_less_offset(design, truth, "truth", 1)[:, 0])
-    kept, df, squared_bias = spectrum.kept(a), spectrum.df(a), spectrum.rss(a) / n
+    kept, df, squared_bias = spectrum.shrinkage(a), spectrum.df(a), spectrum.rss(a) / n
     variance = noise * (design.intercept + (kept**2).sum(axis=1)) / n
     unfitted = spectrum.m - spectrum.r + (spectrum.lost(a) ** 2).sum(axis=1)
     columns = {
@@ -89,7 +89,7 @@ def realised_errors(
     )
     missed = missed + design.moments.total_weight * (level - true_level) ** 2
     spectrum = decomposition.project(y[:, 0])
-    kept = spectrum.kept(a)[..., None]
+    kept = spectrum.shrinkage(a)[..., None]
     distance = np.array([((each * z - true_z) ** 2).sum(axis=0) for each in kept])
     columns = {
         "training_error": (rss0 + spectrum.lost(a) ** 2 @ z**2) / design.n,

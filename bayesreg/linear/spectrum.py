@@ -53,7 +53,7 @@ class Spectrum:
         a = self._finite(penalties)
         return a / (self.squares + a)
 
-    def kept(self, penalties: np.ndarray) -> np.ndarray:
+    def shrinkage(self, penalties: np.ndarray) -> np.ndarray:
         """1 − g, without the subtraction: (K, r + q)."""
         kept = np.ones((len(penalties), len(self.squares)))
         squares = self.squares[: self.r]
@@ -62,7 +62,7 @@ class Spectrum:
 
     def df(self, penalties: np.ndarray) -> np.ndarray:
         """Trace of the hat matrix, unpenalised directions included."""
-        return self.n - self.m + self.kept(penalties)[:, : self.r].sum(axis=1)
+        return self.n - self.m + self.shrinkage(penalties)[:, : self.r].sum(axis=1)
 
     def residual_df(self, penalties: np.ndarray) -> np.ndarray:
         """n − df, without the subtraction."""

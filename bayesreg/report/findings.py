@@ -10,12 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple, cast
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import Pointwise, sum_error
-from bayesreg.data.columns import quoted
+from bayesreg.design.columns import quoted
 from bayesreg.engines import NUTS, Exact
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Bernoulli, Gaussian
+from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Lasso, Prior, Ridge
 from bayesreg.report.held_out import (
     HeldOut,
@@ -30,10 +30,9 @@ from bayesreg.results.alignment import is_discrete
 from bayesreg.results.criteria import plug_in_terms
 from bayesreg.results.fit import Fit
 from bayesreg.results.verdicts import is_decisive
-from bayesreg.workflow.sensitivity import exact_posterior
 
 if TYPE_CHECKING:
-    from bayesreg.data.summaries.design import StreamedDesign
+    from bayesreg.design.summaries.design import StreamedDesign
 
 SHRINK, WHICH, PREDICT = "How much to shrink?", "Which model?", "How well will it predict?"
 _MOST_CELLS = 5_000_000
@@ -129,7 +128,7 @@ class Findings:
 
     @cached_property
     def exact(self) -> ExactPosterior | None:
-        return exact_posterior(self.fit)
+        return self.fit.posterior.exact
 
     @property
     def ridge(self) -> ExactPosterior | None:
@@ -265,7 +264,7 @@ class Findings:
             ).pointwise("loo")
 
         def without_predictors() -> Pointwise:
-            from bayesreg.glm.estimates import penalized_estimate
+            from bayesreg.workflow.modes import penalized_estimate
 
             estimate = penalized_estimate(design.select([]), Flat(), family_of(fit))
             return plug_in_terms(estimate.plug_in, "aic")

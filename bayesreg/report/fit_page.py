@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from matplotlib import rc_context
 
-from bayesreg.answers import Pointwise
 from bayesreg.engines import NUTS
+from bayesreg.posterior import Pointwise
 from bayesreg.report import arviz_panels
 from bayesreg.report.check_figures import loo_picture, response_picture
 from bayesreg.report.estimate_figures import (
@@ -30,7 +30,7 @@ from bayesreg.workflow.monte_carlo import draws_by_name
 from bayesreg.workflow.sensitivity import penalty_choices, prior_sensitivity
 
 if TYPE_CHECKING:
-    from bayesreg.sampling.posterior import SampledPosterior
+    from bayesreg.engines.sampled import SampledPosterior
 
 _MOST_TABLE_ROWS, _MOST_RANKED = 2000, 250
 # Beyond this many rows times directions and nodes, LOO under each other prior takes seconds.

@@ -7,18 +7,17 @@ from typing import TYPE_CHECKING, cast
 import numpy as np
 from scipy import special
 
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.engines import Exact
-from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.psis import log_mean_exp
 from bayesreg.families import Family
+from bayesreg.families.base import Given
 from bayesreg.results.alignment import is_discrete
 from bayesreg.results.fit import Fit
-from bayesreg.sampling.psis import log_mean_exp
-from bayesreg.workflow.sensitivity import exact_posterior
 
 if TYPE_CHECKING:
-    from bayesreg.glm.likelihoods import Likelihood
-    from bayesreg.sampling.posterior import SampledPosterior
+    from bayesreg.engines.sampled import SampledPosterior
 
 MOST_ROWS = 2000
 # Rows times draws in importance sampling, which bounds its time to about a second.
@@ -62,7 +61,7 @@ def some_rows(count: int, most: int = MOST_ROWS) -> np.ndarray:
 
 
 def held_out(fit: Fit) -> HeldOut:
-    exact = exact_posterior(fit)
+    exact = fit.posterior.exact
     if fit.design.streamed:
         found = _from_sample(fit)
     elif exact is not None and exact.prior.intercept is None:
@@ -94,10 +93,8 @@ def _closed_form(posterior: ExactPosterior) -> HeldOut:
 
 
 def _from_sample(fit: Fit) -> HeldOut:
-    from bayesreg.sampling.responses import training_rows
-
     sample = rows_at_hand(fit)
-    rows = training_rows(sample)
+    rows = sample.rows
     errors = sample.y - fit.posterior.predict(rows, 0.95)["mean"]
     # As in GCV, each row is taken to have the mean leverage.
     errors /= 1 - cast(ExactPosterior, fit.posterior).closed_form.df / fit.design.n
@@ -133,14 +130,12 @@ def replicates(fit: Fit, count: int) -> tuple[np.ndarray, np.ndarray]:
     return design.y[positions], np.vstack(simulated).T
 
 
-def _likelihoods(
-    fit: Fit, positions: np.ndarray, count: int
-) -> Iterator[tuple[np.ndarray, "Likelihood"]]:
+def _likelihoods(fit: Fit, positions: np.ndarray, count: int) -> Iterator[tuple[np.ndarray, Given]]:
     """Blocks of those rows: y as a column, and its distribution under about `count` draws."""
-    from bayesreg.sampling.responses import linear_blocks, take_rows, training_rows
+    from bayesreg.engines.responses import linear_blocks
 
     design, family, posterior = rows_at_hand(fit), family_of(fit), fit.posterior
-    rows, step = training_rows(design), max(fit.engine.draws * fit.engine.chains // count, 1)
+    rows, step = design.rows, max(fit.engine.draws * fit.engine.chains // count, 1)
     if family is None:
         chosen = np.isin(np.arange(design.n), positions)
         for block, at in cast("SampledPosterior", posterior).blocks(rows):
@@ -153,5 +148,5 @@ def _likelihoods(
         str(name): each.values.reshape(-1, *each.shape[2:])[::step]
         for name, each in posterior.draws()["posterior"].data_vars.items()
     }
-    for block, at in linear_blocks(fit.design, family, draws, take_rows(rows, positions)):
+    for block, at in linear_blocks(fit.design, family, draws, rows[positions]):
         yield design.y[positions[block], None], at

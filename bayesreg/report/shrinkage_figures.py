@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from scipy.special import expit
 
-from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.scores import gcv, loo_mse
 from bayesreg.report.findings import Findings, rounded

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.display import Displayed, Part
-from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.results.criteria import criteria_parts, criteria_table
 from bayesreg.results.fit import Fit
 
 if TYPE_CHECKING:
-    from bayesreg.sampling.posterior import SampledPosterior
+    from bayesreg.engines.sampled import SampledPosterior
 
 HEADINGS = {
     "closed_form": "closed form",
@@ -122,7 +122,7 @@ class Crosscheck(Displayed):
 
         Beside an exact LOO, "loo_draws" is plain PSIS-LOO, with no row repaired.
         """
-        from bayesreg.sampling.psis import reliable_k
+        from bayesreg.engines.psis import reliable_k
 
         terms = {kind: self.fit.criterion(kind) for kind in ("aic", "aicc")}
         posterior = cast("SampledPosterior", self.sampled.posterior)

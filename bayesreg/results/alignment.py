@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import show
-from bayesreg.data.design import Design
+from bayesreg.design.columns import show
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError
 from bayesreg.families import Family
 from bayesreg.results.fit import Fit
@@ -156,9 +156,9 @@ def _interchangeable(design: Design, order: np.ndarray, tied: np.ndarray) -> boo
 
 
 def discrete_family(family: Family) -> bool:
-    return "sigma_eps" not in family.parameters
+    return family.discrete
 
 
 def is_discrete(fit: Fit) -> bool:
     """Whether the fit gives probabilities of whole numbers. Only a sampled one can."""
-    return getattr(fit.posterior, "discrete", False)
+    return fit.posterior.discrete

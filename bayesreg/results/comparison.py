@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from bayesreg.answers import Pointwise, sum_error
 from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError
+from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.results import verdicts
 from bayesreg.results.alignment import Alignment
 from bayesreg.results.criteria import KINDS

@@ -3,9 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PlugIn, Pointwise, sum_error
 from bayesreg.display import Part
 from bayesreg.linear.scores import information_criteria
+from bayesreg.posterior import PlugIn, Pointwise, sum_error
 
 KINDS = ("aic", "aicc", "waic", "loo")
 

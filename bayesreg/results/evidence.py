@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import quoted
+from bayesreg.design.columns import quoted
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.results.alignment import Alignment, same_values
 from bayesreg.results.fit import Fit

@@ -1,4 +1,4 @@
-"""`Fit`: a model and its posterior, the same type for both engines."""
+"""`Fit`: a model and its posterior, the same type for every engine."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,16 +8,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PlugIn, Pointwise, Posterior
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.display import Displayed, Part
 from bayesreg.engines import Engine
 from bayesreg.errors import InputError
 from bayesreg.families import Family
 from bayesreg.linear.scores import information_criteria
+from bayesreg.posterior import PlugIn, Pointwise, Posterior
 from bayesreg.priors import Prior
 from bayesreg.results import prediction
 from bayesreg.results.criteria import KINDS, criteria_table, plug_in_terms
+from bayesreg.results.streamed import Totals
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -29,7 +30,8 @@ _NO_AIC = "AIC and BIC need a penalised estimate, which your own model lacks. It
 class Fit(Displayed):
     """Made by `fit` or `load`. Draws and criteria are computed on first use.
 
-    `prior` and `family` are None for a user's own PyMC model.
+    `prior` and `family` are None for a user's own PyMC model. A fit from `fit_stream` has the
+    `totals` of its criteria, and does all that others do except row by row.
     """
 
     design: Design
@@ -38,9 +40,10 @@ class Fit(Displayed):
     engine: Engine
     seed: int
     posterior: Posterior
+    totals: Totals | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "idata"}
+        return {name: value for name, value in vars(self).items() if name not in ("idata", "model")}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -72,11 +75,18 @@ class Fit(Displayed):
         `deviance` is −2·elpd, the customary form of AIC. A NaN has its reason in `note`.
         A model of your own has DIC, and no AIC.
         """
+        if self.totals is not None:
+            return self.totals.criteria(self.posterior)
         kinds = (*KINDS[:2], "dic", *KINDS[2:]) if self.prior is None else KINDS
         return criteria_table({kind: self.criterion(kind) for kind in kinds})
 
     def criterion(self, kind: str = "loo") -> Pointwise:
         """One criterion's terms by row, with their effective parameters."""
+        if self.totals is not None:
+            raise InputError(
+                "A streamed fit keeps the totals of its criteria, in criteria(), and no terms by "
+                "row. stream_pointwise(fit, data) computes those."
+            )
         match kind:
             case "loo" | "waic":
                 return self.posterior.pointwise(kind)
@@ -100,6 +110,8 @@ class Fit(Displayed):
     @property
     def bic(self) -> float:
         """2·NLL + K·log n, with AIC's estimate and K. It is not an estimate of elpd."""
+        if self.totals is not None:
+            return self.totals.bic(self.posterior)
         point = self.plug_in
         total = np.nan if self.prior is None else point.log_likelihood.sum()
         return float(information_criteria(total, point.n_parameters, self.design.n)["bic"])
@@ -117,14 +129,16 @@ class Fit(Displayed):
         original_scale: bool = False,
         weights: Any = None,
         offset: Any = None,
+        groups: bool = True,
     ) -> pd.DataFrame:
         """On `new`'s index: the mean with its interval, and a new observation's sd and interval.
 
         With `original_scale`, a response such as log(y) is turned back into y. The columns are
         then `median`, `median_lower`, `median_upper`, `lower` and `upper`.
+        An unseen level of a group term is a new group, and `groups=False` gives the population.
         """
         prob = prediction.checked_prob(prob)
-        chunks = self.design.new_rows(new, weights=weights, offset=offset)
+        chunks = self.design.new_rows(new, weights=weights, offset=offset, groups=groups)
         if original_scale:
             return prediction.original_predictions(
                 self.posterior, self.design.response, chunks, prob
@@ -156,7 +170,20 @@ class Fit(Displayed):
         """Draws for ArviZ. `log_likelihood` and `posterior_predictive` are computed when read."""
         from bayesreg.results.inference_data import inference_data
 
+        if self.totals is not None:
+            return self.posterior.draws()
         return inference_data(self.design, self.posterior, self.seed)
+
+    @cached_property
+    def model(self) -> Any:
+        """The `pm.Model` of this fit."""
+        if self.prior is not None:
+            from bayesreg.builders import build_model
+
+            return build_model(self.design, self.prior, self.family)
+        if (own := getattr(self.posterior, "known", {}).get("pymc")) is None:
+            raise InputError("Loading never runs a model file. To have it, load with model=.")
+        return own
 
     def elpd_data(self, kind: str = "loo") -> Any:
         """A criterion as ArviZ's `ELPDData`, for `az.compare`.
@@ -167,7 +194,7 @@ class Fit(Displayed):
 
         terms, response = self.criterion(kind), self.design.response
         jacobian = response.log_jacobian(response.original)
-        if jacobian is not None and not getattr(self.posterior, "discrete", False):
+        if jacobian is not None and not self.posterior.discrete:
             if not np.isfinite(jacobian).all():
                 raise InputError(
                     f"The Jacobian of {response.name} is not finite in every row, so its score "
@@ -176,11 +203,16 @@ class Fit(Displayed):
             terms = replace(terms, elpd=terms.elpd + jacobian)
         return elpd_data(terms, kind, self.design.index)
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write one netCDF file, training data included, that `load` and ArviZ can open."""
+    def save(self, path: str | PathLike[str], *, groups: str = "posterior") -> None:
+        """Write one netCDF file, training data included, that `load` and ArviZ can open.
+
+        groups: "all" adds every group of `idata`, also those with a value for each draw and row.
+        """
         from bayesreg.results.storage import save_fit
 
-        save_fit(self, path)
+        if groups not in ("posterior", "all"):
+            raise InputError(f'groups={groups!r}: give "all", or leave it out.')
+        save_fit(self, path, everything=groups == "all")
 
     def _parts(self) -> list[Part]:
         design = self.design

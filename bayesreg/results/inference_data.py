@@ -10,9 +10,9 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
-from bayesreg.answers import Pointwise, Posterior, sum_error
-from bayesreg.data.design import Design
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError
+from bayesreg.posterior import Pointwise, Posterior, sum_error
 
 # The groups of size draws × rows, which are computed only if they are read.
 DEFERRED_GROUPS = ("log_likelihood", "posterior_predictive")

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from bayesreg.data.expressions import parse_expression
-from bayesreg.data.saved_tables import Arrays, write_index, write_table
+from bayesreg.design.expressions import parse_expression
+from bayesreg.design.saved_tables import Arrays, write_index, write_table
 
 # What format 1 meant by a call, in the words that have that meaning now.
 _MEANINGS = {
@@ -24,6 +24,7 @@ _MEANINGS = {
 def from_format_1(part: str, state: dict[str, Any], arrays: Arrays) -> None:
     """Change the state and arrays of one part of a manifest in place."""
     if part == "sampled":
+        state["accuracy"] = None
         return
     owner = state["encoder"] if part == "design" else state["plan"]
     response, sources = ((state if part == "design" else owner)[k] for k in ("response", "sources"))
@@ -36,8 +37,9 @@ def from_format_1(part: str, state: dict[str, Any], arrays: Arrays) -> None:
     for key in state.keys() & {"table", "sample", "index", "dropped"}:
         if state[key] is not None:
             state[key] = json.loads(json.dumps(_rewritten(state[key], key, arrays)))
+    response["trials"] = None
     if part == "design":
-        state.update(aliased=[], size=None)
+        state.update(aliased=[], size=None, penalized_terms=[], noise=None)
     else:
         owner["attrs"], state["ranges"] = {}, {}
 

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import PREDICTION_COLUMNS, Posterior, sum_error
-from bayesreg.data.response import Response
-from bayesreg.data.rows import Rows
+from bayesreg.design.response import Response
+from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError
+from bayesreg.posterior import PREDICTION_COLUMNS, Posterior, sum_error
 
 ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper")
 

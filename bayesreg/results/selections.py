@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from bayesreg.data.columns import quoted, show
+from bayesreg.design.columns import quoted, show
 from bayesreg.display import Displayed, Part, number
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
-from bayesreg.data.columns import Columns
-from bayesreg.data.rows import Rows
+from bayesreg.design.columns import Columns
+from bayesreg.design.rows import Rows
 from bayesreg.results import prediction
 from bayesreg.results.fit import Fit
 

@@ -8,33 +8,33 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.answers import Posterior
-from bayesreg.data.design import Design
-from bayesreg.data.summaries.design import StreamedDesign
-from bayesreg.data.summaries.state import read_summary, write_summary
 from bayesreg.descriptions import Description
+from bayesreg.design.design import Design
+from bayesreg.design.summaries.design import StreamedDesign
+from bayesreg.design.summaries.state import read_summary, write_summary
 from bayesreg.engines import Engine
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.linear.condensed import prepare
+from bayesreg.posterior import Posterior
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 from bayesreg.results.migration import from_format_1
 from bayesreg.results.netcdf import Group, format_of, opened, read_numbers, write_groups
-from bayesreg.results.streamed import StreamedFit, Total, Totals
+from bayesreg.results.streamed import Total, Totals
 
 _GROUP = "bayesreg"
 
 
-def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
+def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -> None:
     """Write ArviZ's groups, and beside them what `load` needs."""
     from bayesreg.results.inference_data import DEFERRED_GROUPS, inference_data
 
     if not isinstance(path, str | PathLike):
         raise InputError(f"A fit is saved to a path, not to a {type(path).__name__}.")
     # Not `fit.idata`, which its user may have changed or added to.
-    streamed = isinstance(fit, StreamedFit)
+    streamed = fit.totals is not None
     tree = (
         fit.posterior.draws() if streamed else inference_data(fit.design, fit.posterior, fit.seed)
     )
@@ -44,13 +44,13 @@ def save_fit(fit: Fit, path: str | PathLike[str]) -> None:
             for key, variable in group.variables.items()
         }
         for name, group in tree.children.items()
-        if name not in DEFERRED_GROUPS
+        if everything or name not in DEFERRED_GROUPS
     }
     descriptions = {"prior": fit.prior, "family": fit.family, "engine": fit.engine}
     manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
     manifest["seed"] = fit.seed
     parts: dict[str, Any] = {}
-    if isinstance(fit, StreamedFit):
+    if fit.totals is not None and isinstance(fit.design, StreamedDesign):
         parts["summary"], manifest["totals"] = write_summary(fit.design.summary), asdict(fit.totals)
     else:
         parts["design"] = fit.design.to_state()
@@ -81,7 +81,7 @@ def load(path: str | PathLike[str], *, model: Any = None) -> Fit:
         return fit
     if fit.prior is not None:
         raise InputError("This fit is of a built-in model, so it needs no model=. Leave it out.")
-    from bayesreg.sampling.user_models import with_model
+    from bayesreg.engines.nuts.user_models import with_model
 
     return replace(fit, posterior=with_model(fit.posterior, model))  # type: ignore[arg-type]
 
@@ -109,7 +109,7 @@ def _read(path: str | PathLike[str]) -> Fit:
         engine = _description(manifest["engine"], Engine)
         posterior: Posterior
         if "sampled" in manifest:
-            from bayesreg.sampling.posterior import SampledPosterior
+            from bayesreg.engines.sampled import SampledPosterior
 
             posterior = SampledPosterior.from_state(design, *state_of("sampled"))
         else:
@@ -120,7 +120,7 @@ def _read(path: str | PathLike[str]) -> Fit:
             if isinstance(design, StreamedDesign):
                 saved = manifest["totals"]
                 totals = Totals(Total(**saved["loo"]), Total(**saved["waic"]), saved["aic_se"])
-                return StreamedFit(design, prior, family, engine, seed, posterior, totals)
+                return Fit(design, prior, family, engine, seed, posterior, totals)
     return Fit(design, prior, family, engine, seed, posterior)
 
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import sum_error
-from bayesreg.data.columns import show
+from bayesreg.design.columns import show
 from bayesreg.display import Displayed, Part, number
 from bayesreg.errors import InputError
+from bayesreg.posterior import sum_error
 from bayesreg.results import verdicts
 
 SCORES = ("mse", "elpd")

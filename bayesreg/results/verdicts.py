@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesreg.answers import DOUBTFUL
-from bayesreg.data.columns import quoted
+from bayesreg.design.columns import quoted
+from bayesreg.posterior import DOUBTFUL
 from bayesreg.results.criteria import KINDS
 from bayesreg.results.fit import Fit
 

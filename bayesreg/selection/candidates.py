@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.assembly import complete_rows
-from bayesreg.data.columns import Columns, as_table, is_frame, quoted, show
-from bayesreg.data.design import Design
-from bayesreg.data.samples import describe_gaps, row_values
+from bayesreg.design.assembly import complete_rows
+from bayesreg.design.columns import Columns, as_table, is_frame, quoted, show
+from bayesreg.design.design import Design
+from bayesreg.design.samples import describe_gaps, row_values
 from bayesreg.errors import InputError, warn
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
@@ -106,7 +106,8 @@ def with_designs(
         raise InputError("Formulas need a table as the second argument.")
     table = as_table(table)
     given = {key: options[key] for key in _ROW_OPTIONS if options.get(key) is not None}
-    keep, used = _common_rows(formulas, table, given), table
+    noise = settings_of(list(formulas), noise=options.pop("noise", None))
+    keep, used = _common_rows(formulas, table, given, noise), table
     if not keep.all():
         used = table[keep]
         for key, source in given.items():
@@ -115,7 +116,7 @@ def with_designs(
     made = dict(models)
     for name, formula in formulas.items():
         with blaming(show(name)):
-            design = Design.from_formula(formula, used, **options)
+            design = Design.from_formula(formula, used, **options, **noise[name])
         if used is not table:
             positions = np.flatnonzero(keep)[design.positions]
             dropped = table.index[~keep].append(design.dropped)
@@ -134,7 +135,9 @@ def with_designs(
     return made, (note,)
 
 
-def _common_rows(formulas: Mapping[str, str], table: Any, given: Mapping[str, Any]) -> np.ndarray:
+def _common_rows(
+    formulas: Mapping[str, str], table: Any, given: Mapping[str, Any], noise: Mapping[str, Any]
+) -> np.ndarray:
     """A mask of the rows that every formula can use. A lone formula drops its own."""
     plain = all(kind.kind in "biuf" for kind in table.dtypes)
     if len(formulas) == 1 or (plain and not table.isna().to_numpy().any()):
@@ -142,7 +145,7 @@ def _common_rows(formulas: Mapping[str, str], table: Any, given: Mapping[str, An
     masks = {}
     for name, formula in formulas.items():
         with blaming(show(name)):
-            masks[name] = complete_rows([formula], table, **given)
+            masks[name] = complete_rows(formula, table, **noise[name], **given)
     if not (keep := np.logical_and.reduce(list(masks.values()))).any():
         worst = min(masks, key=lambda name: masks[name].sum())
         raise InputError(

@@ -8,7 +8,7 @@ highest LOO(a). At a fixed a, a new column c changes everything by rank one: wit
 
 import numpy as np
 
-from bayesreg.exact.student import log_peak
+from bayesreg.engines.exact.student import log_peak
 from bayesreg.linear.decomposition import CANCELS, Decomposition
 
 # How far in log(penalty) the grid runs past the spectrum. Its step is 1.

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import is_frame
-from bayesreg.data.rows import Rows
+from bayesreg.design.columns import is_frame
+from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit

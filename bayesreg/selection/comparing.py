@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.columns import show
-from bayesreg.data.design import Design
+from bayesreg.design.columns import show
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.alignment import Alignment, align, all_discrete, is_discrete
@@ -73,7 +73,7 @@ def _on_shared_rows(
     for name, recipe in recipes.items():
         if recipe.model is None:
             with blaming(show(name)):
-                design = fittable(designs[name], recipe.prior, recipe.family)[0]
+                design = fittable(designs[name], recipe.prior, recipe.family).design
             if design.n < len(alignment.index):
                 kept = np.isin(designs[name].positions, design.positions)[alignment.orders[name]]
                 rows = {k: np.sort(order[kept]) for k, order in alignment.orders.items()}

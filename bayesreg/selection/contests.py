@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import quoted, show
-from bayesreg.data.design import Design
-from bayesreg.data.rows import Rows
+from bayesreg.design.columns import quoted, show
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.alignment import Alignment, align, all_discrete, same_values

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.columns import quoted, show
-from bayesreg.data.design import Design
+from bayesreg.design.columns import quoted, show
+from bayesreg.design.design import Design
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.conventions import checked_penalties

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from bayesreg.data.design import Design
-from bayesreg.data.rows import Rows
-from bayesreg.engines import NUTS, Engine
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Rows
+from bayesreg.engines import NUTS, Engine, Laplace
+from bayesreg.engines.exact.existence import has_exact_posterior
+from bayesreg.engines.exact.marginal import ScaleModel
+from bayesreg.engines.exact.mixture import Mixture
+from bayesreg.engines.exact.scales import ScalePosterior
+from bayesreg.engines.exact.student import log_density
 from bayesreg.errors import quietly
-from bayesreg.exact.existence import has_exact_posterior
-from bayesreg.exact.marginal import ScaleModel
-from bayesreg.exact.mixture import Mixture
-from bayesreg.exact.scales import ScalePosterior
-from bayesreg.exact.student import log_density
 from bayesreg.families import Family, Gaussian
-from bayesreg.glm.defaults import default_family, resolve
+from bayesreg.families.base import as_family
 from bayesreg.linear.closed_form import RidgeFit, ridge
 from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.directions import Functionals
@@ -24,8 +24,8 @@ from bayesreg.linear.folds import CrossProducts
 from bayesreg.linear.scores import gcv, reml
 from bayesreg.linear.selection import best_penalty, minimise, penalty_range
 from bayesreg.linear.spectrum import Spectrum
+from bayesreg.model.model import default_family, describe_model
 from bayesreg.priors import Prior, Ridge
-from bayesreg.results.alignment import discrete_family
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.fitting import fit
 
@@ -89,11 +89,11 @@ class BayesRecipe:
     def like(cls, fitted: Fit, **others: Any) -> "BayesRecipe":
         """A fit's settings, less the defaults that it took from rows which a fold must not see."""
         prior = fitted.prior
-        for name in ("sigma_w", "global_scale", "slab_scale"):
+        for name in ("sigma_w", "global_scale", "slab_scale", "term_sd"):
             if prior is not None and getattr(prior, name, None) is not None:
                 unset: dict[str, Any] = {name: None}
                 trial = replace(prior, **unset)
-                if resolve(fitted.design, trial, fitted.family)[0] == fitted.prior:
+                if trial.resolved(fitted.design, fitted.family or Gaussian()) == fitted.prior:
                     prior = trial
         return cls(prior, fitted.family, fitted.engine, **others)
 
@@ -101,7 +101,7 @@ class BayesRecipe:
         """None for a user's model, which must be fitted to tell. Refuses a bad prior or family."""
         if self.model is not None:
             return None
-        return discrete_family(resolve(design, self.prior, self.family)[1])
+        return describe_model(design, self.prior, self.family).family.discrete
 
     def fit(self, design: Design, which: int = 0) -> Fit:
         return fit(design, **vars(self))
@@ -112,9 +112,9 @@ class BayesRecipe:
         design, prior, family = (
             products.design,
             self.prior or Ridge(),
-            self.family or default_family(products.design),
+            as_family(self.family or default_family(products.design)),
         )
-        exact = has_exact_posterior(prior, family) and not isinstance(self.engine, NUTS)
+        exact = has_exact_posterior(prior, family) and not isinstance(self.engine, NUTS | Laplace)
         if exact and self.model is None and not median and (fold := products.fold(train, test)):
             assert isinstance(family, Gaussian)
             model = ScaleModel.of(fold[0], prior, family)
@@ -161,7 +161,7 @@ def _ridge_forecast(
     y, noise, offset = outcomes
     flat = (penalties == 0) & (spectrum.r < spectrum.m)
     a = np.maximum(penalties, spectrum.s[-1] ** 2 * 1e-40 if spectrum.r else 1.0)
-    kept = spectrum.kept(a)
+    kept = spectrum.shrinkage(a)
     center = (kept * spectrum.coordinates) @ at.scores.T
     center += at.level * spectrum.level + offset
     variance = kept @ (at.scores * at.scores).T

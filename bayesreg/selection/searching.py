@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import sum_error
-from bayesreg.data.assembly import find_terms
-from bayesreg.data.design import Design
-from bayesreg.data.encoders import FormulaEncoder
-from bayesreg.data.formulas import term_name
-from bayesreg.data.rows import Rows
+from bayesreg.design.assembly import find_terms
+from bayesreg.design.design import Design
+from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.formulas import term_name
+from bayesreg.design.rows import Rows
 from bayesreg.engines import Engine
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
+from bayesreg.posterior import sum_error
 from bayesreg.priors import Prior, Ridge
 from bayesreg.results.fit import Fit
 from bayesreg.results.selections import ForwardSelection

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import as_table, pick, show
-from bayesreg.data.design import Design
-from bayesreg.data.samples import require_same_order
+from bayesreg.design.columns import as_table, pick, show
+from bayesreg.design.design import Design
+from bayesreg.design.samples import require_same_order
 from bayesreg.errors import InputError
 
 type Split = tuple[np.ndarray, np.ndarray]

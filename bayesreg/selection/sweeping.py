@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.answers import sum_error
-from bayesreg.data.columns import show
-from bayesreg.data.design import Design
+from bayesreg.design.columns import show
+from bayesreg.design.design import Design
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.bounds import vc_factor
 from bayesreg.linear.closed_form import RidgeFit, default_penalties
 from bayesreg.linear.decomposition import decompose
+from bayesreg.posterior import sum_error
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.results.alignment import Alignment
 from bayesreg.results.evidence import comparable_evidence

@@ -13,18 +13,18 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from bayesreg.answers import DOUBTFUL
-from bayesreg.data.encoders import FormulaEncoder
-from bayesreg.data.rows import Matrix, row_blocks
-from bayesreg.data.summaries.design import StreamedDesign
-from bayesreg.data.summaries.plans import CHUNK_CELLS, sift
-from bayesreg.data.summaries.roots import Root, merge_roots
+from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.rows import Matrix, row_blocks
+from bayesreg.design.summaries.design import StreamedDesign
+from bayesreg.design.summaries.plans import CHUNK_CELLS, sift
+from bayesreg.design.summaries.roots import Root, merge_roots
+from bayesreg.engines.exact.pointwise import criteria_notes, has_waic, refitted_loo
+from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.row_rule import RowRule
 from bayesreg.errors import InputError
-from bayesreg.exact.pointwise import criteria_notes, has_waic, refitted_loo
-from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.exact.row_rule import RowRule
 from bayesreg.linear.condensed import Condensed
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
+from bayesreg.posterior import DOUBTFUL
 from bayesreg.results.streamed import Total, Totals
 from bayesreg.streaming.passes import Chunks, Passes
 

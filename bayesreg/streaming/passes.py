@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.data.summaries.plans import Plan
-from bayesreg.data.summaries.summary import Summary
+from bayesreg.design.summaries.plans import Plan
+from bayesreg.design.summaries.summary import Summary
 from bayesreg.streaming.pieces import Reader, Stream
 from bayesreg.streaming.workers import Workers
 

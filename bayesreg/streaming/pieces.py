@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.arrays import as_matrix, is_sparse, numbered
-from bayesreg.data.columns import as_table, is_frame, pick
-from bayesreg.data.limits import MAX_STREAMED_COLUMNS
-from bayesreg.data.summaries.plans import CHUNK_CELLS
+from bayesreg.design.arrays import as_matrix, is_sparse, numbered
+from bayesreg.design.columns import as_table, is_frame, pick
+from bayesreg.design.limits import MAX_STREAMED_COLUMNS
+from bayesreg.design.summaries.plans import CHUNK_CELLS
 from bayesreg.errors import InputError
 from bayesreg.io import sources
 from bayesreg.io.columns import Converter

@@ -8,18 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data import assembly
-from bayesreg.data.bases import BASES, State
-from bayesreg.data.columns import Columns, Level, as_level, factorize, is_numeric, pick, quoted
-from bayesreg.data.encoders import basis_labels, given_levels
-from bayesreg.data.evaluation import evaluate, stated_order
-from bayesreg.data.expressions import Call, Factor, Node, columns_of
-from bayesreg.data.formulas import Formula, term_name
-from bayesreg.data.response import learn_response
-from bayesreg.data.samples import Losses, Sources
-from bayesreg.data.summaries.plans import CHUNK_CELLS, Plan, sift
-from bayesreg.data.summaries.summary import random_keys
-from bayesreg.data.suspects import categories, left_out, named_like_identifiers
+from bayesreg.design import assembly
+from bayesreg.design.bases import BASES, State
+from bayesreg.design.column_checks import categories, left_out, named_like_identifiers
+from bayesreg.design.columns import Columns, Level, as_level, factorize, is_numeric, pick, quoted
+from bayesreg.design.encoders import basis_labels, given_levels
+from bayesreg.design.evaluation import evaluate, stated_order
+from bayesreg.design.expressions import Call, Factor, Node, columns_of
+from bayesreg.design.formulas import Formula, term_name
+from bayesreg.design.response import learn_response
+from bayesreg.design.samples import Losses, Sources
+from bayesreg.design.summaries.plans import CHUNK_CELLS, Plan, sift
+from bayesreg.design.summaries.summary import random_keys
 from bayesreg.errors import InputError
 from bayesreg.streaming.passes import Chunks, Passes
 

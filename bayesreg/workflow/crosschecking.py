@@ -1,21 +1,21 @@
 """`crosscheck`: one model by the closed form, PyMC's MAP, the exact posterior and NUTS."""
 
 import math
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import show
-from bayesreg.data.design import Design
+from bayesreg.design.columns import show
+from bayesreg.design.design import Design
 from bayesreg.display import number
-from bayesreg.engines import NUTS
-from bayesreg.errors import InputError
-from bayesreg.exact.existence import has_exact_posterior
-from bayesreg.exact.posterior import ExactPosterior
+from bayesreg.engines import NUTS, Exact, Laplace
+from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.laplace.estimates import mode_estimate
+from bayesreg.errors import Inaccurate, InputError
 from bayesreg.families import Family
-from bayesreg.glm.estimates import mode_estimate
-from bayesreg.glm.problem import pose
+from bayesreg.model.model import describe_model
 from bayesreg.priors import Prior
 from bayesreg.results.agreement import Check, Crosscheck
 from bayesreg.results.fit import Fit
@@ -24,7 +24,7 @@ from bayesreg.workflow.monte_carlo import draws_by_name, z_limit, z_scores
 from bayesreg.workflow.sensitivity import penalty_choices
 
 if TYPE_CHECKING:
-    from bayesreg.sampling.posterior import SampledPosterior
+    from bayesreg.engines.sampled import SampledPosterior
 
 # Two optimisers agree if they differ by at most this share of a coefficient, or of its spread.
 MAP_TOLERANCE = 1e-6
@@ -37,7 +37,7 @@ def crosscheck(
     table: Any = None,
     *,
     prior: Prior | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     engine: NUTS | None = None,
     model: Any = None,
     seed: int | None = None,
@@ -57,13 +57,18 @@ def crosscheck(
     design, seed = as_design(design, table, **design_options), checked_seed(seed)
     if not isinstance(engine := NUTS() if engine is None else engine, NUTS):
         raise InputError(f"engine={engine!r}: a crosscheck samples. Give NUTS(), or leave it out.")
-    design, prior, family = fittable(design, prior, family)
-    described: dict[str, Any] = {"prior": prior, "family": family}
+    built_in = fittable(design, prior, family)
+    design = built_in.design
+    described: dict[str, Any] = {"prior": built_in.prior, "family": built_in.family}
     run: dict[str, Any] = {"engine": engine, "progress": progress}
     reference = None
-    if has_exact_posterior(prior, family):
+    if Exact().supports(built_in):
         reference = fit(design, **described, seed=seed)
-    elif model is not None:
+    elif Laplace().supports(built_in):
+        with suppress(Inaccurate):
+            posterior = Laplace().fit(built_in, seed)
+            reference = Fit(design, built_in.prior, built_in.family, Laplace(), seed, posterior)
+    if reference is None and model is not None:
         reference = fit(design, **described, **run, seed=seed ^ 1)
     sampled = fit(design, **(described if model is None else {"model": model}), **run, seed=seed)
 
@@ -80,7 +85,7 @@ def crosscheck(
         columns |= {"nuts_mean": own["mean"].iloc[terms], "nuts_sd": own["sd"].iloc[terms]}
     else:
         z = _distances(reference, summary, sampled)
-        name = "exact" if isinstance(reference.posterior, ExactPosterior) else "built_in"
+        name = {Exact: "exact", Laplace: "laplace"}.get(type(reference.engine), "built_in")
         theirs, ours = summary.iloc[terms], own.iloc[terms]
         columns |= {
             f"{name}_mean": theirs["mean"],
@@ -106,10 +111,10 @@ def crosscheck(
 
 def _point_estimates(built_in: Fit, summary: pd.DataFrame) -> tuple[dict[str, pd.Series], Check]:
     """Both estimates at the mode of the scales. PyMC is given σε and σw, and never the penalty."""
-    from bayesreg.sampling.optimum import pymc_mode
+    from bayesreg.engines.nuts.optimum import pymc_mode
 
     design, exact = built_in.design, built_in.posterior
-    problem = pose(design, built_in.prior, built_in.family)
+    model = describe_model(design, built_in.prior, built_in.family)
     scales: Any
     if isinstance(exact, ExactPosterior) and exact.prior.intercept is None:
         closed, (penalty, sigma_eps) = exact.closed_form.coef, exact.scales.mode
@@ -121,10 +126,10 @@ def _point_estimates(built_in: Fit, summary: pd.DataFrame) -> tuple[dict[str, pd
                 f"{number(penalty)}"
             )
     else:
-        estimate = mode_estimate(problem)
+        estimate = mode_estimate(model)
         closed, scales, rival = estimate.coef, estimate.values, "the penalised likelihood estimate"
     found = pd.Series(
-        design.coefficients(*problem.unpack(pymc_mode(problem, scales))), closed.index
+        model.mean.coefficients(model.split(pymc_mode(model, scales))[0]), closed.index
     )
     spread = (summary["upper"] - summary["lower"]).to_numpy()[: len(closed)] / 4
     size = np.maximum(closed.abs().to_numpy(), spread)
@@ -157,7 +162,8 @@ def _posterior_check(z: pd.DataFrame, reference: Fit, *, own_model: bool) -> Che
     limit, worst = z_limit(len(distances)), float(distances.max())
     name, statistic = distances.idxmax()
     subject = "NUTS on your model" if own_model else "NUTS"
-    rival = "the exact posterior" if isinstance(reference.posterior, ExactPosterior) else "NUTS"
+    rivals = {Exact: "the exact posterior", Laplace: "the Laplace engine's posterior"}
+    rival = rivals.get(type(reference.engine), "NUTS")
     if own_model:
         rival += f" under {reference.prior!r}, {reference.family!r}"
     if worst <= limit:

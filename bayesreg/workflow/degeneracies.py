@@ -4,13 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.data.columns import quoted
-from bayesreg.data.design import Design
-from bayesreg.data.encoders import FormulaEncoder
-from bayesreg.data.formulas import term_name
+from bayesreg.design.columns import quoted
+from bayesreg.design.design import Design
+from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.formulas import term_name
 from bayesreg.distributions import ScaleDistribution
+from bayesreg.engines.exact.existence import repeated_rows
 from bayesreg.errors import listing, warn
-from bayesreg.exact.existence import repeated_rows
 from bayesreg.families import Family
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Flat, Prior

@@ -1,7 +1,7 @@
 """The models open to routes that have no sampler to fall back on."""
 
+from bayesreg.engines.exact.existence import has_exact_posterior
 from bayesreg.errors import InputError
-from bayesreg.exact.existence import has_exact_posterior
 from bayesreg.families import Family, Gaussian
 from bayesreg.priors import Prior, Ridge
 

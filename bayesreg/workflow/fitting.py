@@ -2,19 +2,23 @@
 
 import numbers
 import secrets
+from dataclasses import replace
 from typing import Any
 
-from bayesreg.answers import Posterior
-from bayesreg.data.design import Design
-from bayesreg.engines import NUTS, Engine, Exact
-from bayesreg.errors import InputError, warn
-from bayesreg.exact.existence import has_exact_posterior
-from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.families import Family, Gaussian
-from bayesreg.glm.defaults import resolve
+from bayesreg.design.design import Design, as_design
+from bayesreg.engines import MOST_SCALES, NUTS, Engine, Exact, Laplace
+from bayesreg.errors import Inaccurate, InputError, warn
+from bayesreg.families import Family
+from bayesreg.model.model import Model, describe_model
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.degeneracies import identified
+
+_NEEDS: dict[type[Engine], str] = {
+    Exact: "The exact engine needs a Gaussian family with a Ridge or Flat prior, and plain columns.",
+    Laplace: f"The Laplace engine takes no lasso or horseshoe, at most {MOST_SCALES} scales, and "
+    "at most 500 columns or as many as there are rows.",
+}
 
 
 def fit(
@@ -22,7 +26,7 @@ def fit(
     table: Any = None,
     *,
     prior: Prior | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     engine: Engine | None = None,
     model: Any = None,
     seed: int | None = None,
@@ -33,63 +37,59 @@ def fit(
 
     prior, family: by default `priors.Ridge()` and `families.Gaussian()`, or `Bernoulli()` for a
         response of two labels.
-    engine: by default `Exact()` where it applies, and otherwise `NUTS()`.
+    engine: by default the first of `Exact()`, `Laplace()` and `NUTS()` that is accurate.
     model: instead of a prior and a family, a function `build(design) -> pm.Model`, or its file.
     seed: for the draws. The exact engine's summaries, criteria and predictions do not use it.
     design_options: with a formula, the options of `Design.from_formula`.
     """
     design, seed = as_design(design, table, **design_options), checked_seed(seed)
     if not isinstance(engine := Engine() if engine is None else engine, Engine):
-        raise InputError(f"engine={engine!r} is not an engine. Give Exact() or NUTS().")
+        raise InputError(f"engine={engine!r} is not an engine. Give Exact(), Laplace() or NUTS().")
     if model is None:
-        design, prior, family = fittable(design, prior, family)
+        fitted = _by_first_accurate(fittable(design, prior, family), engine, seed, progress)
     elif prior is not None or family is not None:
         raise InputError("A model of your own sets its prior and family. Leave both out.")
-
-    posterior: Posterior
-    if has_exact_posterior(prior, family) and not isinstance(engine, NUTS):
-        assert isinstance(family, Gaussian)
-        assert prior is not None
-        engine = Exact(engine.draws, engine.chains)
-        posterior = ExactPosterior(design, prior, family, engine, seed)
-    elif isinstance(engine, Exact):
-        raise InputError(
-            "The exact engine needs a Gaussian family with a Ridge or Flat prior. "
-            "Use engine=NUTS(), or leave the engine out."
-        )
+    elif isinstance(engine, Exact | Laplace):
+        raise InputError("A model of your own needs engine=NUTS(). Give that, or leave it out.")
     else:
-        from bayesreg.sampling.nuts import sample_posterior
+        from bayesreg.engines.nuts.user_models import sample_user_model
 
         engine = engine if isinstance(engine, NUTS) else NUTS(engine.draws, engine.chains)
-        posterior = sample_posterior(design, prior, family, engine, seed, model, progress)
-    for note in posterior.notes:
+        posterior = sample_user_model(design, model, engine, seed, progress=progress)
+        fitted = Fit(design, None, None, engine, seed, posterior)
+    for note in fitted.posterior.notes:
         warn(note)
-    return Fit(design, prior, family, engine, seed, posterior)
+    return fitted
 
 
-def fittable(
-    design: Design, prior: Prior | None, family: Family | None
-) -> tuple[Design, Prior, Family]:
-    """The three with their defaults resolved, and without what the model cannot take."""
-    design = identified(design, *resolve(design, prior, family))
-    return design, *resolve(design, prior, family)
+def _by_first_accurate(model: Model, asked: Engine, seed: int, progress: bool) -> Fit:
+    """The engine that was asked for, or else the cheapest that supports the model."""
+    engines = (
+        [kind(asked.draws, asked.chains) for kind in _NEEDS] if type(asked) is Engine else [asked]
+    )
+    engine = next((each for each in engines if each.supports(model)), None)
+    if engine is None and asked in engines:
+        raise InputError(f"{_NEEDS[type(asked)]} Use engine=NUTS(), or leave the engine out.")
+    notes = []
+    if engine is not None:
+        try:
+            posterior = engine.fit(model, seed, progress)
+            return Fit(model.design, model.prior, model.family, engine, seed, posterior)
+        except Inaccurate as error:
+            if not isinstance(engine, Laplace):
+                raise
+            notes.append(f"{error} NUTS answered instead; engine=NUTS() goes straight to it.")
+    engine = NUTS(asked.draws, asked.chains, refits=getattr(asked, "refits", NUTS.refits))
+    sampled = engine.fit(model, seed, progress)
+    posterior = replace(sampled, cautions=(*notes, *sampled.cautions))
+    return Fit(model.design, model.prior, model.family, engine, seed, posterior)
 
 
-def as_design(design: Design | str, table: Any = None, **options: Any) -> Design:
-    """The design itself, or that of a formula on a table."""
-    if isinstance(design, str):
-        if table is None:
-            raise InputError(f"The formula {design!r} needs a table as the second argument.")
-        return Design.from_formula(design, table, **options)
-    if not isinstance(design, Design):
-        raise InputError(
-            f"Expected a formula or a Design first, not {type(design).__name__}. "
-            "For arrays, use Design.from_arrays(X, y)."
-        )
-    if table is not None or options:
-        extra = ", ".join(["a table"] * (table is not None) + list(options))
-        raise InputError(f"A Design is already complete, so it cannot also take {extra}.")
-    return design
+def fittable(design: Design, prior: Prior | None, family: Family | str | None) -> Model:
+    """The model with its defaults resolved, and without the rows and columns that it cannot take."""
+    model = describe_model(design, prior, family)
+    usable = identified(design, model.prior, model.family) if design.is_plain else design
+    return model if usable is design else describe_model(usable, prior, family)
 
 
 def checked_seed(seed: int | None) -> int:

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.design import Design
-from bayesreg.data.rows import Rows
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Rows
 from bayesreg.display import printable
+from bayesreg.engines.exact.many import CRITERIA, SCALARS, Answers, Request, SharedModel
 from bayesreg.errors import InputError, listing, warn
-from bayesreg.exact.many import CRITERIA, SCALARS, Answers, Request, SharedModel
 from bayesreg.families import Family, Gaussian
 from bayesreg.linear.decomposition import decompose
 from bayesreg.priors import Prior

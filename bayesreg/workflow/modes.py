@@ -1,88 +1,26 @@
 """`find_map`: one best value of the weights, and which of the possible meanings of best it has."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy.optimize import brentq
 
-from bayesreg.data.design import Design
-from bayesreg.display import Displayed, Part, number
+from bayesreg.design.design import Design
+from bayesreg.display import number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
+from bayesreg.engines.exact.mixture import intercept_lost
+from bayesreg.engines.laplace.estimates import MapEstimate, mode_estimate, penalized
+from bayesreg.engines.laplace.marginal import marginal_estimate
 from bayesreg.errors import listing, warn
-from bayesreg.exact.existence import has_exact_posterior
-from bayesreg.exact.mixture import intercept_lost
-from bayesreg.exact.posterior import ExactPosterior
-from bayesreg.families import Family, Gaussian
-from bayesreg.glm.estimates import mode_estimate
-from bayesreg.glm.problem import pose
+from bayesreg.families import Family
 from bayesreg.linear.decomposition import decompose
 from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
-from bayesreg.priors import Lasso, Prior, Ridge
+from bayesreg.model.model import Model, describe_model
+from bayesreg.priors import Prior, Ridge
 from bayesreg.workflow.fitting import as_design, fittable
-
-MEANINGS = {
-    "fixed": "the posterior mode of the weights at the fixed scales",
-    "joint": "the joint mode of the weights and σε, where σε² = RSS/n if its prior is flat",
-    "marginal": "the weights at the mode of the marginal posterior of the log scales",
-    "reml": "the weights at the scales of highest marginal likelihood (REML)",
-    "laplace": "the weights at the marginal mode of the log scales, by a Gaussian approximation",
-}
-
-
-@dataclass(frozen=True, eq=False, repr=False)
-class MapEstimate(Displayed):
-    """`coef` is in the user's units, and `kind` is a key of `MEANINGS`.
-
-    `scales` holds every scale by its name in the model. `penalty` is the factor on ‖w‖², or on
-    ‖w‖₁ for the lasso, beside the RSS or the deviance. A number that the model lacks is NaN.
-    """
-
-    coef: pd.Series
-    scales: dict[str, Any]
-    penalty: float
-    df: float
-    kind: str
-    on_boundary: bool = False
-    notes: tuple[str, ...] = ()
-
-    @property
-    def sigma_eps(self) -> float:
-        return self.scales.get("sigma_eps", math.nan)
-
-    @property
-    def sigma_w(self) -> Any:
-        """A Series by group under `GroupedRidge`."""
-        return self.scales.get("sigma_w", math.nan)
-
-    @property
-    def sigma_ratio(self) -> Any:
-        """λ = σε/σw."""
-        with np.errstate(all="ignore"):
-            return np.divide(self.sigma_eps, self.sigma_w)
-
-    @property
-    def meaning(self) -> str:
-        return MEANINGS[self.kind]
-
-    def _parts(self) -> Sequence[Part]:
-        numbers = self.scales | {"penalty": self.penalty, "df": self.df}
-        scalars = (
-            f"{k} {number(x)}" for k, x in numbers.items() if np.ndim(x) == 0 and not np.isnan(x)
-        )
-        groups = [self.sigma_w.to_frame()] if np.ndim(self.sigma_w) else []
-        return [
-            f"MAP: {self.meaning}",
-            "; ".join(scalars),
-            self.coef.to_frame(),
-            *groups,
-            *self.notes,
-        ]
 
 
 def find_map(
@@ -90,7 +28,7 @@ def find_map(
     table: Any = None,
     *,
     prior: Prior | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     **design_options: Any,
 ) -> MapEstimate:
     """The most probable weights, for a `Design` or a formula on a table.
@@ -98,26 +36,36 @@ def find_map(
     With σw learned, the joint density has no maximum: it grows without bound as σw → 0. The weights
     are then taken at the mode of the scales, which is found with the weights integrated out.
     """
-    design = as_design(design, table, **design_options)
-    design, prior, family = fittable(design, prior, family)
-    found = None
-    if has_exact_posterior(prior, family):
-        assert isinstance(family, Gaussian)
-        found = _closed_form(design, prior, family)
-    found = found or _iterated(design, prior, family)
+    model = fittable(as_design(design, table, **design_options), prior, family)
+    found = (Exact().supports(model) and _closed_form(model)) or mode_estimate(model)
     for note in found.notes:
         warn(note)
     return found
 
 
-def _is_improper(law: object) -> bool:
-    return isinstance(law, ScaleDistribution) and not law.proper
+def penalized_estimate(
+    design: Design, prior: Prior | None = None, family: Family | str | None = None
+) -> MapEstimate:
+    """Maximise the likelihood less the prior's penalty. Under `Flat()` this is maximum likelihood.
+
+    A penalty that the prior leaves open is set at the marginal mode of the scales. With group
+    terms, all that is shrunk is integrated out and the rest maximised, as in lme4.
+    """
+    model = describe_model(design, prior, family)
+    if model.is_plain:
+        return penalized(model)
+    gaussian = all(block.gaussian for block in model.blocks) and design.noise is None
+    return marginal_estimate(model) if design.groups and gaussian else mode_estimate(model)
 
 
-def _closed_form(design: Design, prior: Prior, family: Gaussian) -> MapEstimate | None:
+def _is_improper(distribution: object) -> bool:
+    return isinstance(distribution, ScaleDistribution) and not distribution.proper
+
+
+def _closed_form(model: Model) -> MapEstimate | None:
     """Gaussian ridge, from the decomposition. None for priors that need a general search."""
-    decomposition = decompose(design)
-    spectrum, noise = decomposition.spectrum, family.sigma_eps
+    decomposition, prior = decompose(model.design), model.prior
+    spectrum, noise = decomposition.spectrum, model.family.parameters["sigma_eps"]
     notes: list[str] = []
     known = None if isinstance(noise, ScaleDistribution) else noise
     sigma_w = prior.sigma_w if isinstance(prior, Ridge) and spectrum.r else None
@@ -134,13 +82,13 @@ def _closed_form(design: Design, prior: Prior, family: Gaussian) -> MapEstimate 
             spectrum.evidence_terms(np.array([penalty]))[1][0] / spectrum.m
         )
     else:
-        penalty, sigma_eps = ExactPosterior(design, prior, family, Exact(), 0).scales.mode
+        penalty, sigma_eps = Exact().fit(model, 0).scales.mode
         learned = (
             isinstance(prior, Ridge) and prior.penalty is None and not isinstance(sigma_w, float)
         )
         kind = "marginal" if known is None or (learned and spectrum.r) else "fixed"
     at = np.array([penalty])
-    kept = spectrum.kept(at)[0]
+    kept = spectrum.shrinkage(at)[0]
     if not isinstance(sigma_w, float):
         # As the penalty vanishes along with σε, their ratio is the SD that the weights show.
         seen = math.sqrt(np.mean((spectrum.z / spectrum.s) ** 2)) if spectrum.r else math.nan
@@ -154,26 +102,22 @@ def _closed_form(design: Design, prior: Prior, family: Gaussian) -> MapEstimate 
         )
     level = _level(spectrum, prior, np.array([sigma_eps]))[0]
     w = decomposition.weights((kept * spectrum.coordinates)[:, None])[:, 0]
-    coef = pd.Series(
-        design.coefficients(level, w), pd.Index(design.coef_names, name="term"), name="coef"
-    )
-    scales = {"sigma_eps": known or sigma_eps}
+    scales: dict[str, Any] = {"sigma_eps": np.asarray(known or sigma_eps)}
     if isinstance(prior, Ridge) and spectrum.r:
-        scales["sigma_w"] = sigma_w
-    return MapEstimate(
-        coef, scales, penalty, float(spectrum.df(at)[0]), kind, boundary, tuple(notes)
-    )
+        scales["sigma_w"] = np.asarray(sigma_w)
+    theta, df = model.mean.pack({"intercept_std": level, "w_std": w}), float(spectrum.df(at)[0])
+    return MapEstimate(model, theta, scales, penalty, df, kind, boundary, tuple(notes))
 
 
 def _level(spectrum: Spectrum, prior: Prior, sigma_eps: np.ndarray) -> np.ndarray:
     """The intercept's mode at each σε."""
-    law = prior.intercept
-    lost = intercept_lost(spectrum, law, sigma_eps**2 + 1e-300)
-    return spectrum.level + lost * (law.mu - spectrum.level if law else 0.0)
+    distribution = prior.intercept
+    lost = intercept_lost(spectrum, distribution, sigma_eps**2 + 1e-300)
+    return spectrum.level + lost * (distribution.mu - spectrum.level if distribution else 0.0)
 
 
 def _joint_noise(
-    spectrum: Spectrum, prior: Prior, law: ScaleDistribution, sigma_w: float
+    spectrum: Spectrum, prior: Prior, distribution: ScaleDistribution, sigma_w: float
 ) -> tuple[float, list[str]]:
     """σε at the best fixed point of alternating between the ridge weights and σε.
 
@@ -190,7 +134,9 @@ def _joint_noise(
                 _level(spectrum, prior, np.exp(t)) - spectrum.level
             ) ** 2 / spectrum.level_variance
         own = (
-            (law.log_density(t + 1e-5) - law.log_density(t - 1e-5)) / 2e-5 - 1 if law.proper else 0
+            (distribution.log_density(t + 1e-5) - distribution.log_density(t - 1e-5)) / 2e-5 - 1
+            if distribution.proper
+            else 0
         )
         return rss * np.exp(-2 * t) - spectrum.n + own
 
@@ -218,26 +164,3 @@ def _joint_noise(
         )
     heights = np.array([slopes[peaks[0] : j].sum() for j in peaks])
     return float(modes[heights.argmax()]), notes
-
-
-def _iterated(design: Design, prior: Prior, family: Family) -> MapEstimate:
-    problem = pose(design, prior, family)
-    estimate = mode_estimate(problem)
-    scales: dict[str, Any] = {
-        h.name: pd.Series(estimate.values[h.name], pd.Index(h.labels, name=h.dim), name=h.name)
-        if h.dim
-        else float(estimate.values[h.name])
-        for h in problem.hyperparameters
-    }
-    if isinstance(prior, Ridge | Lasso) and len(problem.shrunk):
-        scales["sigma_w"] = problem.prior_sd(estimate.values).item()
-    exact = isinstance(family, Gaussian) and not isinstance(prior, Lasso)
-    kind = "fixed" if not problem.learned else "marginal" if exact else "laplace"
-    notes = tuple(
-        f"The density of {name} is highest on a boundary, at 0 or infinity. "
-        "Fix it, or give it a proper prior."
-        for name in estimate.unbounded
-    )
-    return MapEstimate(
-        estimate.coef, scales, estimate.penalty, estimate.df, kind, bool(notes), notes
-    )

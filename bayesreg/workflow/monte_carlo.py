@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.data.rows import row_blocks
+from bayesreg.design.rows import row_blocks
+from bayesreg.engines.diagnostics import mean_ess
 from bayesreg.results.fit import Fit
-from bayesreg.sampling.diagnostics import mean_ess
 
 FALSE_ALARM_RATE = 0.001
 # The columns of a 95% summary that are quantiles, and their levels.

@@ -1,21 +1,19 @@
 """How the amount of shrinkage depends on the rule that picks it, and on the prior on λ."""
 
 from dataclasses import dataclass, replace
-from typing import cast
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.data.columns import quoted, show
+from bayesreg.design.columns import quoted, show
 from bayesreg.display import Displayed, Part
 from bayesreg.distributions import Beta
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.linear.scores import loo_mse
 from bayesreg.linear.selection import RULES, best_penalty
 from bayesreg.priors import Ridge
 from bayesreg.results.fit import Fit
-from bayesreg.sampling.posterior import SampledPosterior
 
 ALTERNATIVES = {
     "any R² alike": Beta(1, 1),
@@ -25,16 +23,6 @@ ALTERNATIVES = {
 }
 # A coefficient that moves by less than this many posterior SDs tells the same story.
 SMALL_SHIFT = 0.5
-
-
-def exact_posterior(fit: Fit) -> ExactPosterior | None:
-    """The exact posterior of a fit's model, whichever engine made the fit, if there is one."""
-    posterior = fit.posterior
-    return (
-        posterior.exact
-        if isinstance(posterior, SampledPosterior)
-        else cast("ExactPosterior", posterior)
-    )
 
 
 def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:
@@ -104,7 +92,7 @@ def prior_sensitivity(fit: Fit, *, loo: bool = True) -> Sensitivity:
 
     loo: whether to compute LOO under each, which takes a pass over the rows.
     """
-    own = exact_posterior(fit) if isinstance(fit, Fit) else None
+    own = fit.posterior.exact if isinstance(fit, Fit) else None
     if own is None or (ridge := own.model.ridge) is None:
         raise InputError(
             "Only a fit with a Gaussian family, a Ridge prior and a penalised column has a prior "

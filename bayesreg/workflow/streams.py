@@ -7,17 +7,18 @@ from typing import Any
 
 import pandas as pd
 
-from bayesreg.data.summaries.design import StreamedDesign
-from bayesreg.data.summaries.summary import Summary
+from bayesreg.design.summaries.design import StreamedDesign
+from bayesreg.design.summaries.summary import Summary
 from bayesreg.engines import Engine, Exact
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
-from bayesreg.exact.posterior import ExactPosterior
 from bayesreg.families import Family
 from bayesreg.io.options import Options
 from bayesreg.io.reading import checked_rows
 from bayesreg.linear.condensed import prepare
 from bayesreg.priors import Prior
-from bayesreg.results.streamed import StreamedFit, Totals
+from bayesreg.results.fit import Fit
+from bayesreg.results.streamed import Totals
 from bayesreg.streaming.criteria import second_pass
 from bayesreg.streaming.passes import Passes
 from bayesreg.streaming.pieces import Stream
@@ -40,7 +41,7 @@ def fit_stream(
     rows: int | None = None,
     reading: Mapping[str, Any] | None = None,
     **design_options: Any,
-) -> StreamedFit:
+) -> Fit:
     """As `fit`, for a Gaussian family with a Ridge or Flat prior, in memory that ignores the rows.
 
     formula: or a `Summary`, in which case `data` are its own rows and serve only LOO and WAIC.
@@ -72,7 +73,7 @@ def fit_stream(
         if criteria and data is not None:
             with quietly():
                 totals, _ = second_pass(posterior, passes)
-    return StreamedFit(design, prior, family, engine, seed, posterior, totals)
+    return Fit(design, prior, family, engine, seed, posterior, totals)
 
 
 def summarize(
@@ -96,7 +97,7 @@ def summarize(
 
 
 def stream_pointwise(
-    fit: StreamedFit,
+    fit: Fit,
     data: Any,
     *,
     scheduler: Any = None,
@@ -104,7 +105,7 @@ def stream_pointwise(
     reading: Mapping[str, Any] | None = None,
 ) -> pd.DataFrame:
     """Columns `loo` and `waic`: the log predictive density of each of a streamed fit's own rows."""
-    if not isinstance(fit, StreamedFit):
+    if getattr(fit, "totals", None) is None:
         raise InputError(f"Expected a streamed fit, not {type(fit).__name__}. Use fit.pointwise().")
     with _passes(data, scheduler, rows, reading) as passes, quietly():
         return second_pass(fit.posterior, passes, keep_terms=True)[1]

@@ -5,8 +5,8 @@ import pytensor
 from scipy import stats
 
 from bayesreg import families, priors
-from bayesreg.glm.defaults import resolve
-from tests.glm.cases import design_for, log_density, scipy_law
+from bayesreg.model.model import describe_model
+from tests.engines.laplace.cases import design_for, log_density, scipy_law
 from tests.oracles import scale_law
 
 WEIGHTS = np.random.default_rng(5).uniform(0.3, 3, 30)
@@ -63,7 +63,7 @@ CASES = {
 def case(name):
     prior, family, options = CASES[name]
     design = design_for(family, **{"n": 30} | options)
-    return design, *resolve(design, prior, family)
+    return design, describe_model(design, prior, family).prior, family
 
 
 def scale_terms(design, prior, family, values):

@@ -6,7 +6,7 @@ from scipy import stats
 import bayesreg as br
 from bayesreg import families, priors
 from bayesreg.builders import build_model
-from bayesreg.sampling.chains import interpreted
+from bayesreg.engines.nuts.chains import interpreted
 from tests.builders.densities import CASES, case, evaluator, joint_density, random_point, slopes
 from tests.oracles import simulate
 
@@ -72,5 +72,5 @@ def test_a_proper_model_gives_prior_predictive_draws_from_its_prior(form):
 
 
 def test_an_unknown_form_is_refused():
-    with pytest.raises(br.InputError, match='"whitened" or "plain"'):
+    with pytest.raises(br.InputError, match='"whitened", "plain" or'):
         build_model(br.Design.from_arrays(*simulate(20, 3)), form="centred")

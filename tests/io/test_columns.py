@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
-from bayesreg.io.strays import explain_numbers_as_text
+from bayesreg.io.non_numeric import explain_numbers_as_text
 
 
 @pytest.fixture

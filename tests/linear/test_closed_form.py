@@ -119,7 +119,7 @@ def test_an_interpolating_fit_has_no_aic_and_says_why():
     assert closed.loo_mse == pytest.approx(br.ridge(closed.design, penalty=1e-9).loo_mse)
 
 
-@pytest.mark.parametrize("penalty", [-1, np.nan, "aic", None, [1, 2]])
+@pytest.mark.parametrize("penalty", [-1, np.nan, "aic", [1, 2]])
 def test_a_bad_penalty_is_refused(penalty):
     with pytest.raises(br.InputError, match="penalty"):
         br.ridge(br.Design.from_arrays(*simulate(10, 2)), penalty=penalty)

@@ -81,7 +81,7 @@ def test_a_fit_that_could_not_be_loaded_leaves_the_old_file(tmp_path, monkeypatc
     fit = br.fit("y ~ g", {"g": list("aabb"), "y": [1, 2, 4, 3]})
     fit.save(path := tmp_path / "fit.nc")
     before = path.read_bytes()
-    monkeypatch.setattr("bayesreg.data.saved_tables._write", lambda values, data: {})
+    monkeypatch.setattr("bayesreg.design.saved_tables._write", lambda values, data: {})
     with pytest.raises(br.InputError, match="left as it was"):
         fit.save(path)
     assert path.read_bytes() == before

@@ -219,11 +219,13 @@ def test_a_model_that_fails_in_a_fold_has_no_score_and_says_why(table):
 
 
 def test_a_fold_learns_the_defaults_that_depend_on_the_response(table):
-    from bayesreg.glm.defaults import resolve
+    from bayesreg.model.model import describe_model
 
     design = br.Design.from_formula("y ~ a + b + c", table)
     for asked in (br.priors.Horseshoe(), br.priors.Horseshoe(slab_scale=3)):
-        fitted = br.Fit(design, *resolve(design, asked, None), br.NUTS(), 0, None)
+        fitted = br.Fit(
+            design, describe_model(design, asked).prior, br.families.Gaussian(), br.NUTS(), 0, None
+        )
         assert fitted.prior != asked
         assert BayesRecipe.like(fitted).prior == asked
 

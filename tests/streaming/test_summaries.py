@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
-from bayesreg.data.summaries.roots import Root
+from bayesreg.design.summaries.roots import Root
 from tests.streaming.cases import assert_same, mixed_table
 
 TABLE = mixed_table()

@@ -122,7 +122,7 @@ def test_input_past_a_limit_is_refused_before_the_memory_is_taken(monkeypatch):
         br.fit("y ~ C(g)", table.assign(g=np.arange(40_000) % 13_000))
     with pytest.raises(br.InputError, match="Lower draws="):
         br.fit("y ~ bs(a, df=200)", table[:900], engine=br.NUTS(draws=250_000))
-    monkeypatch.setattr("bayesreg.data.encoders.numeric_columns", None)  # nothing is expanded
+    monkeypatch.setattr("bayesreg.design.encoders.numeric_columns", None)  # nothing is expanded
     with pytest.raises(br.InputError, match="4,000,000 columns"):
         br.fit("y ~ bs(a, df=2000):bs(b, df=2000)", table)
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg.exact import batches, many
+from bayesreg.engines.exact import batches, many
 from benchmarks.harness import peak_bytes
 from tests.rigs import two_workers
 

@@ -5,7 +5,7 @@ from scipy import optimize, stats
 
 import bayesreg as br
 from bayesreg import families, priors
-from tests.glm.cases import design_for, log_density, scipy_law
+from tests.engines.laplace.cases import design_for, log_density, scipy_law
 from tests.oracles import dense_ridge, scale_law, simulate, with_ones
 
 BASE = br.Design.from_arrays([[-1.0], [0.0], [1.0]], [1.0, 2.0, 6.0], standardize=False)

@@ -114,7 +114,7 @@ def _chunks(
 def _predictions(
     fit: "Fit", chunks: Iterator["pd.DataFrame"], settings: dict[str, Any], keep: list[str]
 ) -> Iterator["pd.DataFrame"]:
-    from bayesreg.data.columns import pick
+    from bayesreg.design.columns import pick
 
     for chunk, table in _with_one_warning(chunks, lambda chunk: fit.predict(chunk, **settings)):
         kept = pick(chunk, list(dict.fromkeys(keep)))

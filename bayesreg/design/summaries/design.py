@@ -1,0 +1,182 @@
+"""`StreamedDesign`: the design of a whole table, from its summary."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from bayesreg.design import assembly
+from bayesreg.design.column_checks import refuse_lookalikes
+from bayesreg.design.columns import Level
+from bayesreg.design.design import Design
+from bayesreg.design.encoders import FormulaEncoder, is_mostly_zeros
+from bayesreg.design.evaluation import stated_order
+from bayesreg.design.expressions import Factor
+from bayesreg.design.rows import Rows
+from bayesreg.design.samples import NO_ROWS
+from bayesreg.design.scaling import Moments, learn_scaling
+from bayesreg.design.summaries.frames import Frame
+from bayesreg.design.summaries.plans import CHUNK_CELLS, Batch, Plan, sift
+from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.summary import Summary
+from bayesreg.errors import InputError
+from bayesreg.io.formats import TableFormat
+
+_BY_ROW = ("basis", "y", "index", "positions", "dropped", "weights", "offset", "table")
+
+
+class StreamedDesign(Design):
+    """A design without its rows. Asking for them is refused, so nothing works on a part unawares.
+
+    summary: what it was made from, to which more rows can be added.
+    root: of the columns of the basis, and last the response less any offset.
+    sample: an ordinary design of a few of the rows, in the same columns.
+    cautions: the notes that are issued as warnings.
+    """
+
+    streamed = True
+    summary: Summary
+    root: Root
+    sample: Design
+    cautions: tuple[str, ...]
+
+    def __init__(self, summary: Summary) -> None:
+        plan, sums = summary.plan, summary.sums
+        if sums is None:
+            raise summary.losses.nothing_left()
+        encoder = _encoder(plan, sums.frame, sums.root)
+        root = sums.frame.encode(sums.root, encoder)
+        if is_mostly_zeros(encoder.layout, CHUNK_CELLS // 32):
+            encoder, root = _as_sparse(encoder, root)
+        (batch,) = sift(sums.sample, plan.columns, plan.given | {"counts": None})[1]
+        batch.columns.table.attrs = plan.attrs
+        sample = _sample(plan, encoder, batch)
+        vars(sample)["ranges"] = sums.ranges
+        moments = _moments(root, sums.n, intercept=plan.intercept)
+        constant = learn_scaling(
+            moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
+        ).constant
+        shared = {name: it for name, it in vars(sample).items() if name not in _BY_ROW}
+        cautions = (
+            *plan.cautions,
+            *assembly.encoder_notes(encoder, plan.stated, sums.n),
+            *summary.losses.notes(),
+            *assembly.name_constants(shared, constant),
+        )
+        vars(self).update(
+            shared,
+            response=replace(plan.response, original=sums.extremes),
+            notes=(*cautions, *plan.remarks),
+            cache={},
+            moments=moments,
+            summary=summary,
+            root=root,
+            sample=sample,
+            cautions=cautions,
+        )
+
+    def _no_rows(self) -> NoReturn:
+        raise InputError(
+            "This needs every row, and a streamed fit keeps only their summary. Use its summary(), "
+            "criteria() and predict(), or fit a table that is in memory."
+        )
+
+    basis = y = index = positions = dropped = weights = offset = table = property(_no_rows)
+
+    @property
+    def n(self) -> int:
+        return self.summary.n
+
+    @property
+    def p(self) -> int:
+        return self.sample.p
+
+    @property
+    def n_dropped(self) -> int:
+        return self.summary.losses.incomplete + self.summary.losses.unweighted
+
+    def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
+        return self.sample.new_rows(new, **options)
+
+    @property
+    def rows(self) -> Rows:
+        return self.sample.rows
+
+    @property
+    def table_format(self) -> TableFormat:
+        return self.sample.table_format
+
+    def _row_facts(self) -> list[tuple[str, str]]:
+        return self.sample._row_facts()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return object.__new__, (StreamedDesign,), vars(self)
+
+
+def _encoder(plan: Plan, frame: Frame, root: Root) -> FormulaEncoder:
+    """What `learn_encoder` would have learned from all the rows."""
+    levels = {
+        factor.name: _ordered(plan, factor, frame.levels[factor.name])
+        for factor in plan.factors
+        if factor.name in frame.levels
+    }
+    encoder = FormulaEncoder(
+        plan.terms, plan.intercept, plan.standardize, levels, plan.labels, plan.learned
+    )
+    for factor in {f for block in encoder.layout.blocks for f in block.centred | block.scaled}:
+        columns = frame.columns_of(factor.name)
+        mean = frame.origins[factor.name] + root.center[columns]
+        spread = root.lengths[columns] / root.weight**0.5
+        encoder.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
+    return encoder
+
+
+def _ordered(plan: Plan, factor: Factor, found: list[Level]) -> list[Level]:
+    name = factor.name
+    if name in plan.stated:
+        return plan.stated[name]
+    if any(isinstance(level, str) for level in found):
+        found = [*map(str, found)]
+    if not factor.computed:
+        refuse_lookalikes(name, sorted(found))
+    rank = {level: k for k, level in enumerate(plan.categorical[name])}
+    return stated_order(factor.tree, sorted(found, key=lambda it: (rank.get(it, len(rank)), it)))
+
+
+def _as_sparse(encoder: FormulaEncoder, root: Root) -> tuple[FormulaEncoder, Root]:
+    """With columns that lie far from 0 measured from their means: see `origins`."""
+    spread = root.lengths / root.weight**0.5
+    far = (spread > 0) & (8 * spread < np.abs(root.center)) & encoder.intercept
+    far[-1] = False
+    origins = tuple(
+        (encoder.layout.features[j], float(root.center[j])) for j in np.flatnonzero(far)
+    )
+    return replace(encoder, sparse=True, origins=origins), root.shifted(-root.center * far)
+
+
+def _sample(plan: Plan, encoder: FormulaEncoder, batch: Batch) -> Design:
+    columns = batch.columns
+    y = plan.response.encode(columns)
+    made = assembly.encoded_fields(encoder, encoder.encode(columns))
+    made |= {
+        "y": y,
+        "index": columns.index,
+        "response": replace(plan.response, original=plan.original(batch)),
+        "sources": plan.sources,
+        "positions": np.arange(len(y)),
+        "dropped": NO_ROWS,
+        "weights": batch.weights,
+        "offset": plan.sources.total_offset(batch.given_offset, columns),
+        "formula": plan.formula,
+        "table": columns.table,
+        "penalized": assembly.penalized_mask(plan.unpenalized, made["terms"], encoder.layout.width),
+    }
+    assembly.check_names(made)
+    return Design(**made)
+
+
+def _moments(root: Root, n: int, *, intercept: bool) -> Moments:
+    factor = (root.factor if intercept else root.uncentred())[:, :-1]
+    center, error = root.center[:-1] * intercept, root.center_error[:-1] * intercept
+    return Moments(n, center, error, np.einsum("ij,ij->j", factor, factor), None, root.weight)

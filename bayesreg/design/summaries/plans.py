@@ -1,0 +1,158 @@
+"""`Plan`: what all the chunks of a table agree on before any of them is summarised."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import chain, combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.design.bases import State
+from bayesreg.design.columns import Columns, Level, pick
+from bayesreg.design.expressions import Factor
+from bayesreg.design.formulas import Product, columns_in
+from bayesreg.design.response import Response
+from bayesreg.design.samples import Losses, Sources, sift_rows
+
+# The numbers in a chunk: 32 MB, of which a pass holds a few copies.
+CHUNK_CELLS = 1 << 22
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Complete rows of a chunk, each as often as its count says."""
+
+    columns: Columns
+    weights: np.ndarray | None
+    given_offset: np.ndarray | None
+
+    def __len__(self) -> int:
+        return len(self.columns.index)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+        parts = (None if it is None else it[rows] for it in (self.weights, self.given_offset))
+        return Batch(Columns(self.columns.table.iloc[rows]), *parts)
+
+
+def sift(
+    table: pd.DataFrame, names: Sequence[str], given: dict[str, str | None]
+) -> tuple[Losses, Iterator[Batch]]:
+    """What a chunk loses to gaps in these columns, and the rest of it."""
+    columns = Columns(pick(table, names))
+    sample = sift_rows(table.index, columns.gaps(), table, 1, **given)
+
+    def batches() -> Iterator[Batch]:
+        size = max(len(table), CHUNK_CELLS // len(names))
+        for start in range(0, len(sample), size):
+            rows, positions = slice(start, start + size), sample.positions
+            kept = columns if positions is None else Columns(columns.table.take(positions[rows]))
+            parts = (None if it is None else it[rows] for it in (sample.weights, sample.offset))
+            yield Batch(kept, *parts)
+
+    return sample.losses, batches()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A formula with `.` spelt out, and the kind of each factor. It knows no levels or means.
+
+    categorical: for each such factor, the order of its levels if a column's type gives one.
+    stated: all the levels of the factors for which the user listed them.
+    labels, learned: as in `FormulaEncoder`.
+    cautions, remarks: the design's notes that are issued as warnings, and the others.
+    attrs: those of the table's first rows, which say how they were read.
+    """
+
+    formula: str
+    terms: tuple[Product, ...]
+    intercept: bool
+    standardize: bool
+    response: Response
+    sources: Sources
+    counts: str | None
+    unpenalized: tuple[str, ...]
+    categorical: dict[str, list[Level]]
+    stated: dict[str, list[Level]]
+    labels: dict[str, list[str]]
+    learned: dict[str, State]
+    cautions: tuple[str, ...]
+    remarks: tuple[str, ...]
+    attrs: dict[Any, Any]
+
+    @property
+    def given(self) -> dict[str, str | None]:
+        sources = self.sources
+        return {"weights": sources.weights, "counts": self.counts, "offset": sources.offset}
+
+    @cached_property
+    def columns(self) -> list[str]:
+        """The columns of the table that it reads."""
+        parts = [(self.response.factor,), *self.terms, self.sources.offset_terms]
+        return list(dict.fromkeys([*columns_in(parts), *filter(None, self.given.values())]))
+
+    @cached_property
+    def factors(self) -> list[Factor]:
+        """All but the `plain` ones, in the formula's order."""
+        crossed = {factor for term in self.terms if len(term) > 1 for factor in term}
+        return [
+            factor
+            for factor in dict.fromkeys(chain.from_iterable(self.terms))
+            if factor.computed or factor in crossed or factor.name in self.categorical
+        ]
+
+    @cached_property
+    def plain(self) -> list[str]:
+        """The numeric columns that enter as they are, and in no interaction."""
+        others = set(self.factors)
+        return [term[0].name for term in self.terms if term[0] not in others]
+
+    @cached_property
+    def effects(self) -> tuple[Product, ...]:
+        """Every product of `factors` that is part of a term, those of one factor first.
+
+        Each factor is marked as computed, since a frame measures it from an origin of its own.
+        """
+        rank = {factor: k for k, factor in enumerate(self.factors)}
+        found = {
+            subset
+            for term in self.terms
+            if term[0] in rank
+            for size in range(1, len(term) + 1)
+            for subset in combinations(sorted(map(rank.__getitem__, term)), size)
+        }
+        return tuple(
+            tuple(Factor(self.factors[k].name, computed=True) for k in subset)
+            for subset in sorted(found, key=lambda subset: (len(subset), subset))
+        )
+
+    def differences(self, other: "Plan") -> list[str]:
+        """What keeps the summaries of two plans from being merged."""
+
+        def facts(plan: Plan) -> dict[str, Any]:
+            response, sources = plan.response, plan.sources
+            return {
+                "formula": (plan.terms, plan.intercept, response.factor, sources.offset_terms),
+                "options": (plan.standardize, plan.given, plan.unpenalized, plan.stated),
+                "categorical columns": (plan.categorical.keys(), response.levels),
+                "knots or centres": (plan.learned, response.learned, sources.learned),
+            }
+
+        ours, theirs = facts(self), facts(other)
+        return [name for name in ours if ours[name] != theirs[name]]
+
+    def original(self, batch: Batch) -> np.ndarray:
+        """As `Response.original`."""
+        source, columns = self.response.column or "", batch.columns
+        return (
+            np.asarray(columns[source])
+            if source in columns.numeric
+            else self.response.encode(columns)
+        )
+
+    def target(self, batch: Batch) -> np.ndarray:
+        """The response, less any offset."""
+        y = self.response.encode(batch.columns)
+        offset = self.sources.total_offset(batch.given_offset, batch.columns)
+        return y if offset is None else y - offset

@@ -1,0 +1,1 @@
+"""Terms with a penalty of their own: smooth curves and group effects."""

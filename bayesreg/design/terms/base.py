@@ -1,0 +1,68 @@
+"""`Term`: a part of the linear predictor that has its own block of coefficients."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+import numpy as np
+
+from bayesreg.blocks import Block, Values
+from bayesreg.design.columns import Columns
+from bayesreg.design.rows import TermRows
+from bayesreg.distributions import ScaleDistribution
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Term:
+    """What a term learned from the training rows, as plain data.
+
+    source: as the formula has it. One source may give several terms, such as a curve a level.
+    name: as results show it.
+    """
+
+    source: str
+    name: str
+    notes: tuple[str, ...] = ()
+
+    @property
+    def variable(self) -> str:
+        """The name of its coefficients in draws and in PyMC."""
+        return variable_name(f"b{self.name}" if self.name[0] == "(" else f"b({self.name})")
+
+    @property
+    def columns(self) -> list[str]:
+        """The columns of the table that it reads."""
+        raise NotImplementedError
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        """The dimensions of `variable`, with their labels."""
+        raise NotImplementedError
+
+    def encode(self, columns: Columns) -> TermRows:
+        raise NotImplementedError
+
+    def block(self, prior: ScaleDistribution, spread: float) -> Block:
+        """`prior` is that of its SD, and `spread` a rough SD of the whole predictor."""
+        raise NotImplementedError
+
+    def contribution(self, rows: TermRows, draws: Values) -> np.ndarray:
+        """What it adds to the predictor: (rows, draws), for draws along the first axis."""
+        raise NotImplementedError
+
+    def to_state(self) -> dict[str, Any]:
+        return {each.name: getattr(self, each.name) for each in fields(self)}
+
+    @classmethod
+    def from_state(cls, state: Mapping[str, Any]) -> Self:
+        return cls(**{**state, "notes": tuple(state["notes"])})
+
+
+def variable_name(text: str) -> str:
+    """netCDF and xarray take / for a path, and PyMC takes :: for one."""
+    return text.replace("/", "∕").replace("::", ":")
+
+
+def dim_name(text: str) -> str:
+    """nutpie splits the name of a dimension at a comma."""
+    return variable_name(text).replace(",", ";")

@@ -1,0 +1,55 @@
+"""From the smooth and group terms of a formula to what they learn of the rows."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from bayesreg.design.columns import Columns, quoted
+from bayesreg.design.formulas import Product
+from bayesreg.design.terms.base import Term
+from bayesreg.design.terms.groups import Groups, learn_groups
+from bayesreg.design.terms.smooths import Smooth, learn_smooths
+from bayesreg.errors import InputError
+
+KINDS: dict[str, type[Term]] = {"Smooth": Smooth, "Groups": Groups}
+
+
+def learn_terms(
+    sources: Sequence[str],
+    columns: Columns,
+    plain: Sequence[Product],
+    levels: Mapping[str, Any],
+    prefix: str = "",
+) -> tuple[Term, ...]:
+    """`plain` are the formula's other terms. `prefix` marks those of a model for the noise."""
+    taken, terms = {frozenset(factor.name for factor in term) for term in plain}, list[Term]()
+    for source in sources:
+        if source.startswith("("):
+            terms += learn_groups(source, columns, levels)
+        else:
+            terms += learn_smooths(source, columns, taken, dict(levels))
+    names = [term.name for term in terms]
+    names += [f"{it.group}: {x}" for it in terms if isinstance(it, Groups) for x in it.features]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(
+            f"The formula has {quoted(twice)} twice. Keep one; for a slope with no intercept of "
+            "its own write (0 + x | g)."
+        )
+    return tuple(_of_noise(term) for term in terms) if prefix else tuple(terms)
+
+
+def _of_noise(term: Term) -> Term:
+    own: Any = {"group": f"noise: {term.group}"} if isinstance(term, Groups) else {}
+    return replace(term, name=f"noise: {term.name}", **own)
+
+
+def known_levels(terms: Sequence[Term]) -> dict[str, Any]:
+    """The levels of `by` and of slopes, which a subset of the rows keeps."""
+    levels: dict[str, Any] = {}
+    for term in terms:
+        if isinstance(term, Groups):
+            levels |= term.encoder.levels
+        elif isinstance(term, Smooth) and term.by and term.levels:
+            levels[term.by] = term.levels
+    return levels

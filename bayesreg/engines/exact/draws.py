@@ -1,0 +1,55 @@
+"""Independent draws from the exact posterior: the scales, and then the weights given them."""
+
+import numpy as np
+
+from bayesreg.engines.exact.mixture import intercept_lost
+from bayesreg.engines.exact.scales import ScalePosterior
+from bayesreg.errors import InputError
+from bayesreg.linear.decomposition import Decomposition
+
+MOST_CELLS = 200_000_000
+
+
+def draw(
+    decomposition: Decomposition, scales: ScalePosterior, count: int, rng: np.random.Generator
+) -> dict[str, np.ndarray]:
+    """Draws by name, each with `count` as its first dimension."""
+    model, design = scales.model, decomposition.design
+    spectrum, prior = model.spectrum, model.prior.intercept
+    if count * design.p > MOST_CELLS:
+        raise InputError(
+            f"{count:,} draws of {design.p:,} weights are more than the limit of {MOST_CELLS:,} "
+            f"numbers. Fit with engine=Exact(draws={max(MOST_CELLS // design.p // 4, 1)}). "
+            "Summaries, criteria and predictions need no draws."
+        )
+    u, t = scales.draw(count, rng)
+    penalty, sigma_eps = np.exp(2 * u), np.exp(t)
+
+    kept = spectrum.shrinkage(penalty)
+    coordinates = rng.standard_normal(kept.shape)
+    coordinates *= np.sqrt(kept) * sigma_eps[:, None]
+    coordinates += kept * spectrum.coordinates
+    unseen: np.ndarray | float = 0.0
+    if decomposition.deficient:
+        # Directions that the data never see keep their prior: draw all, and remove the seen.
+        noise = rng.standard_normal((design.p, count))
+        noise *= np.exp(t - u)
+        noise[~decomposition.shrinkable] = 0
+        coordinates[:, : spectrum.r] -= decomposition.seen(noise).T
+        unseen = decomposition.complete(noise)
+    w = decomposition.weights(coordinates.T)
+    w += unseen
+
+    lost = intercept_lost(spectrum, prior, sigma_eps**2)
+    level = spectrum.level + lost * (prior.mu - spectrum.level if prior else 0.0)
+    level += sigma_eps * np.sqrt((1 - lost) * spectrum.level_variance) * rng.standard_normal(count)
+
+    coefficients = design.coefficients(level, w)
+    draws = {"w": coefficients[int(design.intercept) :].T, "w_std": w.T} if design.p else {}
+    if design.intercept:
+        draws |= {"intercept": coefficients[0], "intercept_std": level}
+    draws["sigma_eps"] = sigma_eps
+    if model.ridge:
+        df = spectrum.n - spectrum.m + kept[:, : spectrum.r].sum(axis=1)
+        draws |= {"sigma_w": np.exp(t - u), "sigma_ratio": np.exp(u), "penalty": penalty, "df": df}
+    return draws

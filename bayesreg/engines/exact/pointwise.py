@@ -1,0 +1,114 @@
+"""Exact leave-one-out densities and WAIC, with the scales integrated out and no draws."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+import numpy as np
+
+from bayesreg.engines.exact.marginal import Likelihood, ScaleModel, Terms
+from bayesreg.engines.exact.row_rule import RowRule
+from bayesreg.engines.exact.scales import ScalePosterior
+from bayesreg.errors import listing
+from bayesreg.linear.decomposition import Decomposition
+from bayesreg.posterior import DOUBTFUL, Pointwise, waic_caution
+from bayesreg.threads import in_threads
+
+
+def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[str, Pointwise]:
+    """Both criteria from one pass over the rows."""
+    model, design = scales.model, decomposition.design
+    rule = RowRule.of(scales)
+    loo, lppd, p_waic = values = np.empty((3, design.n))
+
+    def fill(thread: int, run: slice) -> None:
+        for block in decomposition.blocks(rule.width, run):
+            values[:, block.rows] = rule.evaluate(block)
+
+    in_threads(fill, design.n, least=max((1 << 20) // rule.width, 4 * design.p))
+    for row in np.flatnonzero(np.isnan(loo)):
+        loo[row] = refitted_loo(decomposition, scales, int(row))
+    return as_pointwise(model, loo, lppd, p_waic, design.index[np.isnan(loo)])
+
+
+def as_pointwise(
+    model: ScaleModel,
+    loo: np.ndarray,
+    lppd: np.ndarray,
+    p_waic: np.ndarray,
+    undefined: Iterable[object],
+) -> dict[str, Pointwise]:
+    flagged = np.count_nonzero(p_waic > DOUBTFUL)
+    loo_note, waic_note = criteria_notes(model, len(loo), int(flagged), undefined)
+    if not has_waic(model):
+        lppd = np.full_like(lppd, np.nan)
+    return {
+        "loo": Pointwise(loo, lppd - loo, note=loo_note),
+        "waic": Pointwise(lppd - p_waic, p_waic, note=waic_note),
+    }
+
+
+def has_waic(model: ScaleModel) -> bool:
+    return model.finite(lambda dt, dw: -dt)
+
+
+def criteria_notes(
+    model: ScaleModel, n: int, flagged: int, undefined: Iterable[object]
+) -> tuple[str, str]:
+    """The notes on LOO and WAIC, from the rows with no LOO and the count of doubtful p_waic."""
+    loo_note, waic_note = "", waic_caution(flagged, n)
+    if rows := list(undefined):
+        loo_note = (
+            f"LOO is undefined: without row {listing(rows)} the posterior is improper. "
+            "Use proper priors, or more rows."
+        )
+    if not has_waic(model):
+        waic_note = "WAIC is undefined: the posterior lets σε reach 0, so its lppd is infinite."
+    return loo_note, waic_note
+
+
+def refitted_loo(decomposition: Decomposition, scales: ScalePosterior, row: int) -> float:
+    """log p(y) − log p(y₋ᵢ), the second by its own quadrature. NaN if that is improper."""
+    model = scales.model
+    likelihood = _without(decomposition, row, shrinks=model.ridge is not None)
+    if likelihood is None or not (left_out := replace(model, likelihood=likelihood)).finite():
+        return math.nan
+    return scales.log_integral - left_out.log_integral() + (model.constant - left_out.constant)
+
+
+def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> Likelihood | None:
+    """The likelihood of the other rows, or None if they leave an unpenalised weight free.
+
+    It cannot depend on this row's y. Putting the others' least-squares prediction in its place
+    removes every cancellation that an outlier would cause.
+    """
+    rows = slice(row, row + 1)
+    (U,), root = decomposition.U(rows), decomposition.root_weights[row]
+    slack, r = decomposition.slack(rows, U[None])[0], len(decomposition.s)
+    if decomposition.design.n == 1 or (
+        slack == 0 and (not shrinks or np.linalg.norm(U[:r]) < 1e-9)
+    ):
+        return None
+    y = decomposition.response.copy()
+    y[row] = y[row - 1]
+    spectrum = decomposition.project(y)
+    if slack > 0:
+        y[row] -= (y[row] - spectrum.level - U @ spectrum.coordinates / root) / slack
+        spectrum = decomposition.project(y)
+    full = Likelihood.of(spectrum, shrinks=shrinks)
+    share = spectrum.level_variance * root
+
+    def terms(penalties: np.ndarray) -> Terms:
+        g = spectrum.lost(penalties) * shrinks
+        d = slack + g @ U**2
+        moved = g @ (U * spectrum.coordinates) / d
+        rest = (g * (spectrum.coordinates - moved[:, None] * U) ** 2).sum(axis=1)
+        return Terms(
+            full.terms(penalties).log_volume - np.log(d) / 2 - math.log(root),
+            slack * moved**2 + rest,
+            spectrum.level - share * moved,
+            spectrum.level_variance + share**2 / d,
+        )
+
+    rank = full.r - (slack == 0)
+    return Likelihood(full.m - 1, rank, spectrum.rss0 if rank < full.m - 1 else 0.0, terms)

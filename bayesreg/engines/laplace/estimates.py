@@ -1,0 +1,228 @@
+"""`MapEstimate`: one best value of the coefficients for any family and prior, and its AIC."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from bayesreg.blocks import Values, noise_scale
+from bayesreg.design.rows import Rows
+from bayesreg.display import Displayed, Part, number
+from bayesreg.engines.laplace.expansion import Approximation
+from bayesreg.engines.laplace.modes import REACH, approximate, coefficient_mode, marginal_mode
+from bayesreg.engines.laplace.search import Search
+from bayesreg.engines.responses import linear_blocks
+from bayesreg.model.model import Model
+from bayesreg.posterior import PlugIn
+from bayesreg.threads import serial_blas
+
+# Beyond this, ν and φ make the likelihood Gaussian and Poisson to within rounding.
+_MOST_SHAPE = 1e8
+
+MEANINGS = {
+    "fixed": "the posterior mode of the weights at the fixed scales",
+    "joint": "the joint mode of the weights and σε, where σε² = RSS/n if its prior is flat",
+    "marginal": "the weights at the mode of the marginal posterior of the log scales",
+    "reml": "the weights at the scales of highest marginal likelihood (REML)",
+    "laplace": "the weights at the marginal mode of the log scales, by a Gaussian approximation",
+    "penalized": "the highest penalised likelihood",
+    "ml": "the highest likelihood with the shrunk terms integrated out, by Laplace's method",
+}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MapEstimate(Displayed):
+    """The coefficients θ at the scales `values`. `kind` is a key of `MEANINGS`.
+
+    penalty: the factor on ‖w‖², or on ‖w‖₁ for the lasso, beside the RSS or the deviance. Like any
+        number that the model lacks, it is NaN if the weights do not share one.
+    df: the trace of the hat matrix, or for the lasso the number of nonzero weights.
+    """
+
+    model: Model
+    theta: np.ndarray
+    values: Values
+    penalty: float
+    df: float
+    kind: str
+    on_boundary: bool = False
+    notes: tuple[str, ...] = ()
+
+    @cached_property
+    def coef(self) -> pd.Series:
+        """Coefficients in the user's units."""
+        values = self.model.mean.coefficients(self.model.split(self.theta)[0])
+        return pd.Series(values, pd.Index(self.model.design.coef_names, name="term"), name="coef")
+
+    @cached_property
+    def scales(self) -> dict[str, Any]:
+        """Every scale, by its name in a fit's summary. A vector is a Series."""
+        model, found = self.model, dict(self.values)
+        for group in (group for each in model.predictors for group in each.groups):
+            own = {h.name for h in group.hyperparameters}
+            found = {k: it for k, it in found.items() if k not in own} | group.derived(self.values)
+        if (plain := model.mean.plain) is not None and not plain.hyperparameters:
+            found.setdefault("sigma_w", plain.sd(self.values).item())
+        labels = {h.name: pd.Index(h.labels, name=h.dim) for h in model.learned if h.dim}
+        return {
+            name: pd.Series(it, labels[name], name=name) if name in labels else float(it)
+            for name, it in found.items()
+        }
+
+    @property
+    def sigma_eps(self) -> float:
+        return self.scales.get("sigma_eps", math.nan)
+
+    @property
+    def sigma_w(self) -> Any:
+        """A Series by group under `GroupedRidge`."""
+        return self.scales.get("sigma_w", math.nan)
+
+    @property
+    def sigma_ratio(self) -> Any:
+        """λ = σε/σw."""
+        with np.errstate(all="ignore"):
+            return np.divide(self.sigma_eps, self.sigma_w)
+
+    @property
+    def meaning(self) -> str:
+        return MEANINGS[self.kind]
+
+    @property
+    def fitted(self) -> pd.Series:
+        """The mean response in each row."""
+        return self._means(self.model.design.rows).rename("fitted")
+
+    def predict(self, new: Any, *, offset: Any = None, groups: bool = True) -> pd.Series:
+        """The mean response at each row of `new`, and NaN at a row with a gap.
+
+        A new level of a group term has no effect, and with `groups=False` no level has any.
+        """
+        chunks = self.model.design.new_rows(new, offset=offset, groups=groups)
+        return pd.concat(map(self._means, chunks))
+
+    def _means(self, rows: Rows) -> pd.Series:
+        draw = {
+            k: np.asarray(it)[None]
+            for k, it in (self.model.unpack(self.theta) | dict(self.values)).items()
+        }
+        blocks = linear_blocks(self.model.design, self.model.family, draw, rows)
+        mean = np.full(len(rows.index), np.nan)
+        mean[rows.complete] = np.concatenate([[], *(at.mean()[:, 0] for _, at in blocks)])
+        return pd.Series(mean, rows.index, name="mean")
+
+    @cached_property
+    def plug_in(self) -> PlugIn:
+        """The log-likelihood at the fitted values, with the family's unknowns at their best."""
+        model = self.model
+        best = _best_family_parameters(model, self.theta, self.values)
+        terms = model.likelihood(self.theta, {**self.values, **best}).log_density(model.data.y)
+        spread = np.std(model.data.y) or np.inf
+        if "sigma_eps" in best and best["sigma_eps"] < 1e-12 * spread:
+            note = "AIC is undefined: rows are fitted exactly, so the likelihood has no maximum."
+            return PlugIn(terms * np.nan, self.df, self.df + len(best), note)
+        return PlugIn(terms, self.df, self.df + len(best))
+
+    @property
+    def log_likelihood(self) -> float:
+        return float(self.plug_in.log_likelihood.sum())
+
+    @property
+    def aic(self) -> float:
+        """2·NLL + 2K, where K is df plus the family's estimated parameters."""
+        return 2 * self.plug_in.n_parameters - 2 * self.log_likelihood
+
+    def _parts(self) -> Sequence[Part]:
+        numbers = self.scales | {"penalty": self.penalty, "df": self.df}
+        scalars = (
+            f"{k} {number(x)}" for k, x in numbers.items() if np.ndim(x) == 0 and not np.isnan(x)
+        )
+        groups = [self.sigma_w.to_frame()] if np.ndim(self.sigma_w) else []
+        head = [
+            f"Estimate: {self.meaning}",
+            "; ".join([*scalars, f"AIC {self.aic:.1f}"]),
+            self.coef.to_frame(),
+        ]
+        return [*head, *groups, *self.notes]
+
+
+def _estimate(
+    model: Model, theta: np.ndarray, values: Values, df: float, unbounded: Sequence[str]
+) -> MapEstimate:
+    kind = "fixed" if not model.learned else "marginal" if model.is_gaussian else "laplace"
+    notes = tuple(
+        f"The density of {name} is highest on a boundary, at 0 or infinity. "
+        "Fix it, or give it a proper prior."
+        for name in unbounded
+    )
+    penalty = model.mean.plain.penalty(values) if model.mean.plain else 0.0
+    return MapEstimate(model, theta, values, penalty, df, kind, bool(notes), notes)
+
+
+def estimate_at(best: Approximation) -> MapEstimate:
+    return _estimate(best.expansion.model, best.mean[0], best.values, float(best.df[0]), ())
+
+
+def mode_estimate(model: Model) -> MapEstimate:
+    """The mode of the coefficients, at the marginal mode of any scales that are learned."""
+    if not model.is_plain:
+        with serial_blas():
+            return estimate_at(Search(model).run())
+    if not model.learned:
+        return _plain_estimate(model, *model.first_guess())
+    mode = marginal_mode(model)
+    return _plain_estimate(model, mode.theta, mode.values, mode.unbounded)
+
+
+def _plain_estimate(
+    model: Model, start: np.ndarray, values: Values, unbounded: Sequence[str] = ()
+) -> MapEstimate:
+    k, lasso = model.mean.n_flat, not all(block.gaussian for block in model.blocks)
+    theta = coefficient_mode(model, values, start, lasso=lasso)
+    ratio = model.mean.prior_sd(values) / noise_scale(values)
+    shares = theta[k:] != 0 if lasso else approximate(model, theta, values).shrink(ratio).leverage
+    return _estimate(model, theta, values, k + float(shares.sum()), unbounded)
+
+
+def penalized(model: Model) -> MapEstimate:
+    """For plain columns: the highest likelihood less the prior's penalty."""
+    start = latest = mode_estimate(model)
+    # Where σw is not tied to σε, to move σε would move the penalty.
+    for _ in range(
+        0 if "sigma_eps" in start.values and {"sigma_w", "tau"} & {*start.values} else 200
+    ):
+        theta, values = latest.theta, latest.values
+        best = _best_family_parameters(model, theta, values)
+        change = max((abs(math.log(best[name] / values[name])) for name in best), default=0)
+        if change < 1e-8 or best.get("sigma_eps", 1) < 1e-13 * start.values.get("sigma_eps", 0):
+            break
+        latest = _plain_estimate(model, theta, {**values, **best})
+        if np.allclose(latest.theta, theta, rtol=1e-9, atol=0):
+            break
+    return replace(latest, kind="penalized", on_boundary=start.on_boundary)
+
+
+def _best_family_parameters(
+    model: Model, theta: np.ndarray, values: Values
+) -> dict[str, np.ndarray]:
+    """Maximum likelihood for the family's parameters that are not fixed, at fixed fitted values."""
+    names = [scale.name for scale in model.learned if scale.name in model.family.parameters]
+    if not names:
+        return {}
+    etas, start = model.etas(model.data, theta), np.log([values[name] for name in names])
+    top = np.where(np.equal(names, "sigma_eps"), start + REACH, math.log(_MOST_SHAPE))
+
+    def named(point: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: np.asarray(value) for name, value in zip(names, np.exp(point), strict=True)}
+
+    def loss(point: np.ndarray) -> float:
+        at = model.given(model.data, etas, {**values, **named(point)})
+        return -at.log_density(model.data.y).mean()
+
+    bounds, options = optimize.Bounds(start - REACH, top), {"ftol": 1e-15, "gtol": 1e-9}
+    return named(optimize.minimize(loss, start, jac="3-point", bounds=bounds, options=options).x)

@@ -1,0 +1,51 @@
+"""The Laplace engine."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from bayesreg.blocks import noise_scale
+from bayesreg.engines import Laplace
+from bayesreg.engines.laplace.expansion import Anchor, Approximation
+from bayesreg.engines.laplace.importance import Accuracy, Sampler
+from bayesreg.engines.laplace.search import approximation
+from bayesreg.engines.propriety import check_proper
+from bayesreg.engines.repair import refitter
+from bayesreg.engines.sampled import Arrays, SampledPosterior
+from bayesreg.model.model import Model
+from bayesreg.threads import serial_blas
+
+
+def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) -> SampledPosterior:
+    """Raises `Inaccurate` if the engine fails its own check."""
+    cautions, count = check_proper(model), engine.draws * engine.chains
+    engine.require_room(sum(each.size for each in model.predictors) // 2 + 30)
+    best = approximation(model)
+    draws, accuracy = _draws(best, count, np.random.default_rng(seed))
+    again = partial(_redraw, replace(best.expansion.anchor, posteriors=()), count, seed)
+    return SampledPosterior.of(
+        model,
+        draws,
+        engine.chains,
+        stats={},
+        accuracy=accuracy,
+        cautions=tuple(cautions),
+        known={"approximation": best},
+        refitter=refitter(model, draws, again, engine.refits, progress),
+    )
+
+
+def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[Arrays, Accuracy]:
+    with serial_blas():
+        theta, values, accuracy = Sampler(best, rng).run(count)
+    model, squares = best.expansion.model, None
+    if model.is_plain and model.mean.plain:
+        k, gram = model.mean.n_flat, best.expansion.sums.grams[0].dense
+        left = gram[k:, k:] - gram[k:, :k] @ np.linalg.solve(gram[:k, :k], gram[:k, k:])
+        squares = np.linalg.eigvalsh(left).clip(0) * noise_scale(best.expansion.anchor.values) ** 2
+    return model.variables(theta, values, squares), accuracy
+
+
+def _redraw(start: Anchor, count: int, seed: int, model: Model, number: int) -> Arrays:
+    return _draws(approximation(model, start), count, np.random.default_rng([seed, number]))[0]

@@ -1,0 +1,131 @@
+"""The estimates of lme4 and mgcv: REML, and maximum likelihood with the shrunk terms integrated out."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+from scipy import optimize
+
+from bayesreg.engines.laplace.elimination import Elimination
+from bayesreg.engines.laplace.estimates import MapEstimate, estimate_at
+from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
+from bayesreg.engines.laplace.search import Search, length
+from bayesreg.model.model import Model
+from bayesreg.posterior import PlugIn
+from bayesreg.threads import serial_blas
+
+_STEP = 1e-4
+# How many times its own curvature holds an unshrunk coefficient in place.
+_PIN = 1e10
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class RemlEstimate(MapEstimate):
+    """Ridge with a penalty for each block, chosen by REML."""
+
+    at: Approximation
+
+    @cached_property
+    def posterior_sd(self) -> pd.Series:
+        """SD of the coefficients with the scales fixed at these values: lme4's standard errors."""
+        predictor = self.model.mean
+        own = [predictor.positions.get(name, ()) for name in ("intercept_std", "w_std")]
+        positions = np.array([j for j in np.hstack(own) if j >= 0], dtype=int)
+        units = np.zeros((len(positions), predictor.size))
+        units[np.arange(len(positions)), positions] = 1
+        linear_map = predictor.coefficients(units)
+        covariance = self.at.posteriors[0].covariance(positions)[:, positions]
+        variance = np.vecdot(linear_map @ covariance, linear_map)
+        return pd.Series(np.sqrt(variance), self.coef.index, name="posterior_sd")
+
+    def summary(self) -> pd.DataFrame:
+        return pd.concat([self.coef, self.posterior_sd], axis=1)
+
+
+def reml_estimate(model: Model) -> RemlEstimate:
+    search = Search(model, hyperprior=False)
+    with serial_blas():
+        best, bounded = search.at_boundaries(search.run())
+    notes = tuple(
+        f"REML puts a scale of {name} on its boundary, such as an SD of 0. "
+        "fit() averages over the scales instead of picking them."
+        for name in bounded
+    )
+    own = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes), "notes": notes}
+    return RemlEstimate(**own, at=best)
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MarginalEstimate(MapEstimate):
+    """Its likelihood has the shrunk terms integrated out, so its AIC is lme4's marginal one."""
+
+    height: float
+
+    @cached_property
+    def plug_in(self) -> PlugIn:
+        n, k = self.model.design.n, self.model.mean.n_flat
+        return PlugIn(np.full(n, self.height / n), k, k + self.model.n_scales)
+
+
+def marginal_estimate(model: Model) -> MarginalEstimate:
+    """Maximise over the unshrunk coefficients and the scales, as `glmer` and `lmer(REML=FALSE)`."""
+    k, d = model.mean.n_flat, model.n_scales
+    with serial_blas():
+        search = Search(model, tolerance=0.01, hyperprior=False)
+        latest = first = search.run()
+        root = np.linalg.cholesky(first.posteriors[0].covariance(np.arange(k))[:, :k])
+        unit, logs = search.units(first), model.to_point(first.values)
+        logs = np.maximum(logs, model.to_point(model.first_guess()[1]) - 5)
+        pin = _PIN * np.diagonal(first.expansion.sums.grams[0].dense)[:k]
+
+        def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
+            nonlocal latest
+            theta, point = latest.mean[0].copy(), logs + unit * x[k:]
+            theta[:k] = first.mean[0, :k] + root @ x[:k]
+            latest = _pinned_mode(model, Anchor(theta, model.from_point(point)), pin)
+            by_coefficient, by_scale = _slopes(latest, point)
+            height = latest.log_evidence[0] + np.log(pin).sum() / 2
+            return -height, -np.append(by_coefficient @ root, by_scale * unit)
+
+        bounds = [(None, None)] * k + [(-12 / it, 12 / it) for it in unit]
+        options = {"ftol": 1e-13, "gtol": 1e-5}
+        x = optimize.minimize(
+            objective, np.zeros(k + d), jac=True, bounds=bounds, options=options
+        ).x
+        height = -objective(x)[0]
+    return MarginalEstimate(**vars(estimate_at(latest)) | {"kind": "ml"}, height=height)
+
+
+def _pinned_mode(model: Model, anchor: Anchor, pin: np.ndarray) -> Approximation:
+    """At the mode of the shrunk coefficients, with the others held where the anchor has them."""
+    for _ in range(100):
+        expansion = Expansion(model, anchor)
+        expansion.sums.grams[0].dense[np.diag_indices(len(pin))] += pin
+        best = expansion.given(anchor.values)
+        step = best.mean[0] - anchor.theta
+        step[: len(pin)] = 0
+        if model.is_gaussian or length(best, step) < 1e-7:
+            break
+        anchor = replace(anchor, theta=anchor.theta + step / max(np.abs(step).max(), 1))
+    return best
+
+
+def _slopes(at: Approximation, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of the Laplace approximation, by the pinned coefficients and by the log scales."""
+    expansion, model = at.expansion, at.expansion.model
+    data, k, gram = model.data, model.mean.n_flat, at.expansion.sums.grams[0]
+    (eta,), C = model.etas(data, at.mean[0]), data.matrices[0]
+    up, down = (model.given(data, [eta + h], at.values).curvature(data.y) for h in (_STEP, -_STEP))
+    # The log determinant moves with the mode, by this much for each coefficient.
+    pull = C.transposed((down - up) / (4 * _STEP) * at.posteriors[0].variance(C)[0])
+    pulled = Elimination(
+        model.mean, replace(gram, slopes=gram.slopes + pull), expansion.anchor.theta
+    )
+    shift = pulled.given(at.values, at.precision).mean[0] - at.mean[0]
+    shift[:k] = 0
+    score = C.transposed(model.given(data, [eta], at.values).score(data.y))
+    shifts = _STEP * np.vstack([np.eye(len(point)), -np.eye(len(point))])
+    near = expansion.given(model.from_point(point + shifts), len(shifts))
+    heights = near.log_evidence + k / 2 * np.log(near.precision) + near.mean @ pull
+    return (score + pull - gram.times(shift))[:k], np.subtract(*np.split(heights, 2)) / (2 * _STEP)

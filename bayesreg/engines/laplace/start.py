@@ -1,0 +1,41 @@
+"""A rough mode and curvature, from which NUTS takes its coordinates and its first points."""
+
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesreg.blocks import Values
+from bayesreg.engines.laplace.expansion import Anchor, Expansion
+from bayesreg.engines.laplace.modes import ROUGH, approximate, marginal_mode
+from bayesreg.engines.laplace.quadratic import Quadratic
+from bayesreg.engines.laplace.search import Search
+from bayesreg.errors import Inaccurate
+from bayesreg.model.model import Model
+from bayesreg.threads import serial_blas
+
+
+@dataclass(frozen=True)
+class Start:
+    """Plain columns have a `quadratic`, and other models each coefficient's `information`."""
+
+    theta: np.ndarray
+    values: Values
+    quadratic: Quadratic | None = None
+    information: tuple[np.ndarray, ...] = ()
+
+
+def rough_start(model: Model) -> Start:
+    theta, values = model.first_guess()
+    few_scales = all(block.few_scales for block in model.blocks)
+    if model.is_plain and model.family.quadratic and not few_scales:
+        return Start(theta, values, approximate(model, theta, values))
+    if model.is_plain:
+        mode = marginal_mode(model, tolerance=ROUGH)
+        return Start(mode.theta, values if mode.unbounded else mode.values, mode.quadratic)
+    at = Expansion(model, Anchor(theta, values)).given(values)
+    with serial_blas(), suppress(Inaccurate):
+        at = Search(model, tolerance=ROUGH).run() if few_scales else at
+    grams, factors = at.expansion.sums.grams, (at.precision[0], 1)
+    information = tuple(np.abs(it.diagonal) * f for it, f in zip(grams, factors, strict=False))
+    return Start(at.mean[0], at.values, None, information)

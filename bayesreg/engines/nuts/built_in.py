@@ -1,0 +1,61 @@
+"""The NUTS engine for a built-in model."""
+
+from functools import partial
+
+import numpy as np
+
+from bayesreg.engines import NUTS
+from bayesreg.engines.laplace.collapsed import draw_coefficients
+from bayesreg.engines.laplace.start import rough_start
+from bayesreg.engines.propriety import check_proper
+from bayesreg.engines.repair import refitter
+from bayesreg.engines.sampled import Arrays, SampledPosterior, join_chains
+from bayesreg.model.model import Model
+
+
+def nuts_posterior(model: Model, engine: NUTS, seed: int, progress: bool) -> SampledPosterior:
+    engine.require_room(sum(each.size for each in model.predictors) + 30)
+    cautions = check_proper(model)
+    draws, stats = _sample(model, engine, np.random.default_rng(seed), progress)
+    again = refitter(model, draws, partial(_redraw, engine, seed), engine.refits, progress)
+    return SampledPosterior.of(
+        model, draws, engine.chains, stats=stats, cautions=tuple(cautions), refitter=again
+    )
+
+
+def _redraw(engine: NUTS, seed: int, model: Model, number: int) -> Arrays:
+    return _sample(model, engine, np.random.default_rng([seed, number]), False)[0]
+
+
+def _sample(
+    model: Model, engine: NUTS, rng: np.random.Generator, progress: bool
+) -> tuple[Arrays, Arrays]:
+    """Joined draws of `Model.variables`, and the sampler's statistics by chain."""
+    # Bad input is refused here, before the seconds that PyMC takes to load.
+    start = rough_start(model)
+    from bayesreg.builders.data import shared
+    from bayesreg.builders.models import assemble, can_collapse
+    from bayesreg.engines.nuts.chains import run_chains
+    from bayesreg.engines.nuts.compiled import compile_once
+
+    built = assemble(model, "collapsed" if can_collapse(model) else "whitened", start, shared)
+    coefficients = [name for each in model.predictors for name in each.positions]
+    names = [name for name in (*(h.name for h in model.learned), *coefficients) if name in built]
+    counted = np.ones(model.design.n)
+    counted[[] if model.left_out is None else model.left_out] = 0
+    compiled = compile_once(built, names, start.values, counted)
+    easy = model.is_plain and all(it.gaussian and it.few_scales for it in model.blocks)
+    tune = 200 if easy else 500
+    keys = [*map(str, range(len(names)))]
+    found, stats = run_chains(compiled, keys, engine, rng, tune=tune, progress=progress, cores=1)
+    values, shape = (
+        model.fixed | join_chains(dict(zip(names, found.values(), strict=True))),
+        (engine.chains * engine.draws,),
+    )
+    if values.keys() >= set(coefficients):
+        theta = np.hstack([each.pack(values, shape) for each in model.predictors])
+    else:
+        assert start.quadratic is not None
+        theta = draw_coefficients(model, start.quadratic, values, rng)
+    squares = start.quadratic.spectrum[1] ** 2 if start.quadratic and model.mean.plain else None
+    return model.variables(theta, values, squares), stats

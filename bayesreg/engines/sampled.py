@@ -1,0 +1,401 @@
+"""A posterior known by its draws. Nothing here imports PyMC."""
+
+import itertools
+import math
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.descriptions import Description
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Rows
+from bayesreg.distributions import Beta, ScaleDistribution
+from bayesreg.engines import Exact, Laplace
+from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
+from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.laplace.estimates import estimate_at, penalized
+from bayesreg.engines.laplace.expansion import Approximation
+from bayesreg.engines.laplace.importance import Accuracy
+from bayesreg.engines.laplace.leave_out import LeaveOut
+from bayesreg.engines.laplace.search import approximation
+from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
+from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
+from bayesreg.engines.responses import Blocks, Response, describe, linear_blocks
+from bayesreg.errors import InputError
+from bayesreg.families import Family
+from bayesreg.model.model import Model, describe_model
+from bayesreg.posterior import (
+    DOUBTFUL,
+    PREDICTION_COLUMNS,
+    SUMMARY_COLUMNS,
+    PlugIn,
+    Pointwise,
+    waic_caution,
+)
+from bayesreg.priors import Prior, Ridge
+
+if TYPE_CHECKING:
+    import xarray as xr
+
+type Arrays = dict[str, np.ndarray]
+
+_COEFFICIENTS = ("intercept_std", "w_std")
+_PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
+# The variables of smooth and group terms that a summary shows through others, or not at all.
+_INNER = ("b(", "sd_std(", "cor_std(", "noise_w_std")
+# A row whose LOO has a larger Monte Carlo error than this, in nats, is refitted.
+_MOST_ERROR = 0.15
+
+
+def join_chains(draws: Arrays) -> Arrays:
+    return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampledPosterior:
+    """Draws from NUTS or from the Laplace engine. See `Posterior`.
+
+    prior: None for a user's model.
+    response: the family, or the likelihood of a user's model that follows none of them. None
+        once such a fit is loaded without its model.
+    own_discrete: `discrete`, for a likelihood that follows no family.
+    variables, stats: arrays of shape (chain, draw, ...). `dims` and `coords` label the other axes.
+    known: answers that are at hand: "plug_in", "loo", "waic", "approximation", "pymc".
+    accuracy: of the Laplace engine's draws, which have no `stats`.
+    """
+
+    design: Design
+    prior: Prior | None
+    response: Family | Response | None
+    variables: dict[str, np.ndarray]
+    stats: dict[str, np.ndarray]
+    dims: dict[str, list[str]] = field(default_factory=dict)
+    coords: dict[str, list[str]] = field(default_factory=dict)
+    cautions: tuple[str, ...] = ()
+    known: dict[str, Any] = field(default_factory=dict)
+    refitter: Refitter | None = None
+    own_discrete: bool = False
+    accuracy: Accuracy | None = None
+
+    @classmethod
+    def of(cls, model: Model, flat: Arrays, chains: int, **others: Any) -> "SampledPosterior":
+        """From joined draws of a built-in model's variables."""
+        variables = {k: it.reshape(chains, -1, *it.shape[1:]) for k, it in flat.items()}
+        dims, coords = model.axes
+        described: Any = {"design": model.design, "prior": model.prior, "response": model.family}
+        return cls(**described, variables=variables, dims=dims, coords=coords, **others)
+
+    def __repr__(self) -> str:
+        return f"SampledPosterior({self.diagnostics!r})"
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        """A user's model holds machine code, so its pickle holds what a saved file would."""
+        if self.prior is None:
+            return self.from_state, (self.design, *self.to_state())
+        return super().__reduce_ex__(protocol)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {each.name: getattr(self, each.name) for each in fields(self)}
+        return state | {"known": {k: it for k, it in self.known.items() if k != "approximation"}}
+
+    @property
+    def family(self) -> Family | None:
+        """The built-in family that the likelihood follows, if there is one."""
+        return self.response if isinstance(self.response, Family) else None
+
+    @property
+    def discrete(self) -> bool:
+        """Whether the likelihood gives probabilities, not densities."""
+        return self.family.discrete if self.family else self.own_discrete
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains and of draws in each."""
+        return next(iter((self.variables or self.stats).values())).shape[:2]
+
+    @cached_property
+    def flat(self) -> dict[str, np.ndarray]:
+        """The variables with the chains joined."""
+        return join_chains(self.variables)
+
+    @cached_property
+    def model(self) -> Model | None:
+        return None if self.prior is None else describe_model(self.design, self.prior, self.family)
+
+    @cached_property
+    def approximation(self) -> Approximation:
+        """The Gaussian posterior of a built-in model's coefficients, at the mode of the scales."""
+        assert self.model is not None
+        return self.known.get("approximation") or approximation(self.model)
+
+    def leave_out(self, times: float = 1) -> LeaveOut:
+        """What the approximation says of rows left out, in `times` the usual time."""
+        expansion = self.approximation.expansion
+        logs = expansion.model.to_point(self.flat, (math.prod(self.shape),))
+        return LeaveOut.within_budget(expansion, logs, times)
+
+    @cached_property
+    def _coefficients(self) -> np.ndarray:
+        """In the user's units: (coefficients, draws). Empty for a model without `w`."""
+        count = math.prod(self.shape)
+        if self.design.p and "w_std" not in self.flat:
+            return np.zeros((0, count))
+        return self.design.reported(self.flat, (count,))
+
+    def _table(self, *, per_column: bool, inner: bool = False) -> tuple[list[str], np.ndarray]:
+        """A label and a row of draws for each coefficient, and for each other number."""
+        names = list(self.design.coef_names[: len(self._coefficients)])
+        rows = [self._coefficients]
+        if (noise := self.design.noise) is not None and "noise_w_std" in self.flat:
+            names += [f"noise: {name}" for name in noise.features]
+            rows.append(noise.reported(self.flat, rows[0].shape[1:])[int(noise.intercept) :])
+        reported = _COEFFICIENTS[1 - (self.design.intercept and bool(names)) :]
+        for name, values in self.flat.items():
+            dims = self.dims.get(name, [])
+            if (
+                name not in reported
+                and "obs" not in dims
+                and (per_column or _PER_COLUMN.isdisjoint(dims))
+                and (inner or not name.startswith(_INNER))
+            ):
+                labels = itertools.product(*(self.coords[dim] for dim in dims))
+                names += [f"{name}[{', '.join(label)}]" if dims else name for label in labels]
+                rows.append(values.reshape(len(values), -1).T)
+        return names, np.vstack(rows)
+
+    @cached_property
+    def diagnostics(self) -> Diagnostics | Accuracy:
+        if self.accuracy is not None:
+            return self.accuracy
+        names, table = self._table(per_column=True, inner=True)
+        diverging = self.stats["diverging"]
+        return diagnose(names, table.reshape(-1, *diverging.shape), int(diverging.sum()))
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return self.cautions + self.diagnostics.problems
+
+    def summary(self, prob: float) -> pd.DataFrame:
+        names, table = self._table(per_column=self.prior is None)
+        quantiles = np.quantile(table, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+        spread = (table - table[:, :1]).std(axis=1, ddof=1)
+        values = np.vstack([table.mean(axis=1), spread, quantiles]).T
+        law = isinstance(self.prior, Ridge) and (self.prior.sigma_w or self.prior.r2_prior)
+        if isinstance(law, Beta | ScaleDistribution):
+            # The data never rule out σw = 0, so λ has only the moments that its prior has.
+            moments = law.decay[isinstance(law, Beta)]
+            for row in range(len(self._coefficients), len(names)):
+                power = {"sigma_ratio": 1, "penalty": 2}.get(names[row], -1)
+                values[row, :2][power * np.array([1, 2]) >= moments] = np.inf
+        return pd.DataFrame(values, pd.Index(names, name="parameter"), list(SUMMARY_COLUMNS))
+
+    def blocks(self, rows: Rows) -> Blocks:
+        """The response's distribution at `rows` under each draw."""
+        if self.response is None:
+            raise InputError(
+                "This fit's likelihood is written in its model file, and loading never runs one. "
+                "To predict or simulate, name the file when loading, with model=."
+            )
+        if isinstance(self.response, Family):
+            return linear_blocks(self.design, self.response, self.flat, rows)
+        return self.response.blocks(rows)
+
+    def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        blocks, y = self.blocks(self.design.rows), self.design.y
+        return np.hstack([terms(at.log_density(y[block, None])) for block, at in blocks])
+
+    @property
+    def _has_cavities(self) -> bool:
+        """Whether LOO and WAIC come from the approximation, with the coefficients integrated."""
+        if self.model is None or self.design.noise is not None:
+            return False
+        gaussian = self.model.is_gaussian and not self.model.is_plain
+        return self.accuracy is not None or (gaussian and Laplace().supports(self.model))
+
+    @cached_property
+    def _cavity_terms(self) -> np.ndarray:
+        leave_out = self.leave_out()
+        elpd, share, lppd, p_waic = leave_out.terms(leave_out.expansion.model.data)
+        error = np.sqrt(np.abs(1 / share - 1) / len(leave_out.logs))
+        return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
+
+    @cached_property
+    def _waic(self) -> np.ndarray:
+        if "waic" in self.known:
+            return self.known["waic"]
+        return self._cavity_terms[2:] if self._has_cavities else self._by_row(waic_terms)
+
+    @cached_property
+    def _efficiency(self) -> float:
+        """The share of the draws that is effective, on average over the summary's rows."""
+        if self.accuracy is not None:
+            return min(self.accuracy.effective_draws / math.prod(self.shape), 1)
+        table = self._table(per_column=True)[1][:200]
+        return float(mean_ess(table.reshape(-1, *self.shape)).mean() / table.shape[1])
+
+    @cached_property
+    def _psis(self) -> np.ndarray:
+        return self._by_row(lambda terms: psis_terms(terms, self._efficiency))
+
+    def psis_loo(self) -> Pointwise:
+        """LOO by importance sampling over all the parameters, with no row repaired."""
+        elpd, k = self._psis
+        return Pointwise(elpd, self._waic.sum(axis=0) - elpd, k)
+
+    def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise:
+        if kind == "loo":
+            return self.known.get("loo") or self._loo
+        elpd, p_eff = self._waic
+        return Pointwise(elpd, p_eff, note=waic_caution(int(np.sum(p_eff > DOUBTFUL)), len(p_eff)))
+
+    @cached_property
+    def _loo(self) -> Pointwise:
+        lppd, index = self._waic.sum(axis=0), self.design.index
+        if self._has_cavities:
+            found = repaired_loo(self._cavity_terms[:2], lppd, _MOST_ERROR, index, self.refitter)
+            return replace(found, pareto_k=None)
+        terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None
+        terms = self._psis.copy() if terms is None else terms
+        failed = terms[1] > (limit := reliable_k(math.prod(self.shape)))
+        if failed.any() and self.exact is not None and self.refitter and self.refitter.budget:
+            terms[0, failed], terms[1, failed] = self.exact.pointwise("loo").elpd[failed], 0
+        return repaired_loo(terms, lppd, limit, index, self.refitter)
+
+    @cached_property
+    def exact(self) -> ExactPosterior | None:
+        """The same model in closed form, if it has one."""
+        if self.model is None or not Exact().supports(self.model):
+            return None
+        return Exact().fit(self.model, 0)
+
+    def plug_in(self) -> PlugIn:
+        return self._plug_in
+
+    @cached_property
+    def _plug_in(self) -> PlugIn:
+        if "plug_in" in self.known:
+            return self.known["plug_in"]
+        if self.exact is not None:
+            return self.exact.plug_in()
+        assert self.model is not None
+        if self.model.is_plain:
+            return penalized(self.model).plug_in
+        return estimate_at(self.approximation).plug_in
+
+    def log_evidence(self) -> float:
+        return math.nan if self.exact is None else self.exact.log_evidence()
+
+    def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
+        result = np.empty((len(PREDICTION_COLUMNS), len(rows)))
+        for block, at in self.blocks(rows):
+            result[:, block] = describe(at, prob)
+        return dict(zip(PREDICTION_COLUMNS, result, strict=True))
+
+    def log_predictive(self, rows: Rows) -> np.ndarray:
+        assert rows.y is not None
+        if self.family is not None:
+            self.family.check(rows.y, rows.weights, rows.index[rows.complete])
+        result = np.empty(len(rows.y))
+        for block, at in self.blocks(rows):
+            result[block] = log_mean_exp(at.log_density(rows.y[block, None]))
+        return result
+
+    def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
+        result = np.empty(len(values))
+        for block, at in self.blocks(rows):
+            result[block] = at.cdf(values[block, None]).mean(axis=1)
+        return result
+
+    def log_likelihood(self) -> np.ndarray:
+        result = np.empty((math.prod(self.shape), self.design.n))
+        for block, at in self.blocks(self.design.rows):
+            result[:, block] = at.log_density(self.design.y[block, None]).T
+        return result.reshape(*self.shape, -1)
+
+    def simulate(self, rng: np.random.Generator) -> np.ndarray:
+        """A replicate of the response under each draw, of shape (chain, draw, n)."""
+        result = np.empty((math.prod(self.shape), self.design.n))
+        for block, at in self.blocks(self.design.rows):
+            result[:, block] = at.simulate(rng).T
+        return result.reshape(*self.shape, -1)
+
+    def draws(self) -> "xr.DataTree":
+        import xarray as xr
+
+        design, shape = self.design, self.shape
+        variables, dims = {}, self.dims | {"w": ["term"], "w_std": ["feature"]}
+        coefficients = self._coefficients.T.reshape(*shape, len(self._coefficients))
+        if "w_std" in self.variables:
+            variables["w"] = coefficients[..., int(design.intercept) :]
+        if design.intercept and len(self._coefficients):
+            variables["intercept"] = coefficients[..., 0]
+        sample = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
+        labels = self.coords | dict.fromkeys(("term", "feature"), design.features)
+        posterior = xr.Dataset(
+            {
+                name: (("chain", "draw", *dims.get(name, ())), values)
+                for name, values in (variables | self.variables).items()
+            },
+            sample,
+        )
+        used = {
+            dim: np.array(names, dtype=object)
+            for dim, names in labels.items()
+            if dim in posterior.dims
+        }
+        stats = {name: (("chain", "draw"), values) for name, values in self.stats.items()}
+        groups = {"sample_stats": xr.Dataset(stats, sample)} if stats else {}
+        return xr.DataTree.from_dict({"posterior": posterior.assign_coords(used)} | groups)
+
+    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+        """JSON and arrays for `from_state`. LOO is among them, since a loaded fit cannot refit."""
+        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self._plug_in
+        k = 0 * loo.elpd if loo.pareto_k is None else loo.pareto_k
+        arrays = {f"variable{j}": values for j, values in enumerate(self.variables.values())}
+        arrays |= {f"stat_{name}": values for name, values in self.stats.items()}
+        arrays["loo"] = np.stack([loo.elpd, loo.p_eff, k])
+        arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
+        arrays["waic"] = np.stack([waic.elpd, waic.p_eff])
+        state = {
+            "prior": self.prior and self.prior.to_dict(),
+            "family": self.family and self.family.to_dict(),
+            "discrete": self.discrete,
+            "variables": list(self.variables),
+            "stats": list(self.stats),
+            "dims": self.dims,
+            "coords": self.coords,
+            "cautions": list(self.cautions),
+            "accuracy": self.accuracy and asdict(self.accuracy),
+            "loo_note": loo.note,
+            "plug_in_note": plug_in.note,
+        }
+        return state, arrays
+
+    @classmethod
+    def from_state(
+        cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
+    ) -> "SampledPosterior":
+        stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
+        elpd, p_eff, pareto_k = arrays["loo"]
+        df, n_parameters = arrays["plug_in"][-2:].tolist()
+        return cls(
+            design=design,
+            prior=state["prior"] and Description.from_dict(state["prior"]),
+            response=state["family"] and Description.from_dict(state["family"]),
+            own_discrete=not state["family"] and bool(state["discrete"]),
+            variables={name: arrays[f"variable{j}"] for j, name in enumerate(state["variables"])},
+            stats={k: it.astype(bool) if k == "diverging" else it for k, it in stats.items()},
+            accuracy=state["accuracy"] and Accuracy(**state["accuracy"]),
+            dims=state["dims"],
+            coords=state["coords"],
+            cautions=tuple(state["cautions"]),
+            known={
+                "loo": Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"]),
+                "waic": arrays["waic"],
+                "plug_in": PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"]),
+            },
+        )

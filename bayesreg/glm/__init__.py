@@ -1,1 +1,0 @@
-"""Every family and prior in NumPy: likelihoods, penalised estimates and Laplace approximations."""

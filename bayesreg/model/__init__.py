@@ -1,0 +1,1 @@
+"""A regression described once, for every engine and builder."""
