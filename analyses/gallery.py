@@ -49,7 +49,7 @@ class Entry:
     question: str
     conclusion: str
     tally: str
-    passed: bool = False
+    tone: str = "bad"
     figure: str = ""
 
 
@@ -65,7 +65,7 @@ def run(name: str, out: Path, **settings: Any) -> Entry:
     study.complain()
     print(f"{name}: {study.tally} ({time.perf_counter() - start:.0f} s)", flush=True)
     figure = f"{name}/{next(iter(study.pictures))}.png"
-    return Entry(name, study.question, study.conclusion, study.tally, not study.failed, figure)
+    return Entry(name, study.question, study.conclusion, study.tally, study.tone, figure)
 
 
 def run_all(jobs: int, **settings: Any) -> list[Entry]:
@@ -104,7 +104,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     except br.InputError as error:
         options.exit(2, f"{error}\n")
     print(out / "index.html")
-    if not all(entry.passed for entry in entries):
+    if any(entry.tone == "bad" for entry in entries):
         sys.exit(1)
 
 

@@ -105,6 +105,13 @@ class Study:
         return [claim for claim in self.claims if claim.verdict not in accepted]
 
     @property
+    def tone(self) -> str:
+        """The banner is green only if every claim holds, and amber while some are undecided."""
+        if self.failed:
+            return "bad"
+        return "good" if {claim.verdict for claim in self.claims} == {HOLDS} else "note"
+
+    @property
     def tally(self) -> str:
         verdicts = [claim.verdict for claim in self.claims]
         text = f"{verdicts.count(HOLDS)} of {len(verdicts)} claims hold"
@@ -131,7 +138,7 @@ class Study:
             "numbers.csv, beside this page, has every number."
         )
         formats = {"mc_error": ".2g"}
-        banner = Banner(self.conclusion, f"{self.tally}.", "bad" if self.failed else "good")
+        banner = Banner(self.conclusion, f"{self.tally}.", self.tone)
         sections = [
             Section("", [banner, *self.method]),
             Section("Results", [*self.pictures.values(), *self.tables]),

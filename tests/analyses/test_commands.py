@@ -1,4 +1,5 @@
 import importlib
+import re
 
 import gallery
 import numpy as np
@@ -54,6 +55,21 @@ def test_only_a_quick_run_may_leave_a_claim_undecided():
         assert bool(study.failed) is not quick
 
 
+@pytest.mark.parametrize(
+    ("values", "tone"), [([9, 9.1, 9.2], "good"), ([-1, 1, 0.5], "note"), ([-9, -9, -9.1], "bad")]
+)
+def test_a_banner_is_green_only_if_every_claim_holds(values, tone, tmp_path, monkeypatch):
+    def analyse(study):
+        study.figure("empty", "", 1, 1)
+        study.above("This is so", 1, 0)
+        study.above("So is this", study.record("it", xr.DataArray(values, dims="replicate")), 0)
+
+    monkeypatch.setattr("hat_matrix.analyse", analyse)
+    index = gallery.index([gallery.run("hat_matrix", tmp_path, quick=True)], quick=True)
+    page = (tmp_path / "hat_matrix" / "index.html").read_text(encoding="utf-8")
+    assert re.findall(r'class="banner (\w+)"', index + page) == [tone, tone]
+
+
 def test_the_seed_fixes_the_numbers(tmp_path, no_files):
     for seed in "334":
         run("bias_variance", tmp_path, "--seed", seed)
@@ -102,7 +118,7 @@ def test_an_analysis_that_stops_is_listed_without_a_link(tmp_path, monkeypatch, 
     monkeypatch.setattr("hat_matrix.analyse", lambda study: 1 / 0)
     entry = gallery.run("hat_matrix", tmp_path)
     index = gallery.index([entry], quick=False)
-    assert not entry.passed
+    assert "banner bad" in index
     assert "Stopped" in index
     assert "hat_matrix/" not in index
     assert "ZeroDivisionError" in capsys.readouterr().err
