@@ -86,6 +86,23 @@ def test_the_claims_hold_on_a_table_of_the_users(name, tmp_path, own_table, no_f
     assert len(study.claims) > 5
 
 
+def test_criteria_scores_the_users_table(tmp_path, own_table, no_files):
+    run("criteria", tmp_path, *own_table)
+    (study,) = no_files
+    numbers = pd.concat(study.numbers).query("quantity == 'bias'")
+    assert set(numbers.n) == {12, 90 // 2}
+    assert np.isfinite(numbers.value).all()
+    assert "own.csv" in study.method[-1]
+    assert "heavy tails" not in " ".join(study.method)
+
+
+def test_criteria_refuses_a_table_too_short_to_split(tmp_path, own_table, capsys):
+    pd.read_csv(own_table[1]).head(39).to_csv(own_table[1], index=False)
+    with pytest.raises(SystemExit, match="2"):
+        run("criteria", tmp_path, *own_table)
+    assert "39 usable rows" in capsys.readouterr().err
+
+
 def test_the_page_names_the_users_table_as_text(tmp_path, own_table):
     page = (run("hat_matrix", tmp_path, *own_table) / "index.html").read_text(encoding="utf-8")
     assert "projects on 3 directions" in page
