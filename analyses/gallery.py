@@ -27,12 +27,16 @@ from bayesreg.files import replacing
 # In reading order, each with its rough share of the run time: the longest start first.
 ANALYSES = {
     "criteria": 40,
+    "complexity": 15,
     "mapping": 2,
+    "textbook_prior": 3,
     "unknown_noise": 4,
     "hat_matrix": 1,
     "bias_variance": 1,
+    "components": 1,
     "no_penalty": 3,
     "polynomials": 4,
+    "three_way_split": 4,
     "vc_bound": 3,
     "interval_coverage": 4,
     "priors": 30,

@@ -15,12 +15,11 @@ import xarray as xr
 from kit.drawing import level, points
 from kit.estimates import array, axis, over
 from kit.study import Study, main
-from kit.worlds import SINE_NOISE, literal, powers, sine
+from kit.worlds import GRID, SINE_NOISE, literal, powers, sine
 
 import bayesreg as br
 from bayesreg.report.style import BLUE, GREY, RED
 
-GRID = (np.arange(200) + 0.5) / 200
 DEGREES = axis("degree", range(10))
 PENALTIES = np.geomspace(1e-9, 10, 11)
 SCHEMES = ["hold-out", "3-fold", "10-fold", "LOO"]

@@ -7,6 +7,8 @@ import numpy as np
 import bayesreg as br
 
 SINE_NOISE = 0.3
+# A mean over these points stands for the mean over uniform x.
+GRID = (np.arange(200) + 0.5) / 200
 
 
 def literal(X: np.ndarray, y: Any = None) -> br.Design:
