@@ -212,8 +212,9 @@ class Design(Encoded):
         assert isinstance(self.encoder, FormulaEncoder)
         terms = [term for term in self.encoder.terms if term_name(term) in names]
         sources = [name for name in self.term_names[len(self.terms) :] if name in names]
-        levels = assembly.flag_levels(terms, self.intercept, table) | self.encoder.levels
-        levels |= known_levels(self.penalized_terms)
+        levels = self.encoder.levels | known_levels(self.penalized_terms)
+        if len(terms) < len(self.encoder.terms):
+            levels = assembly.flag_levels(terms, self.intercept, table) | levels
         settings = self.intercept, self.standardize, self.prefix
         return assembly.learned_fields(terms, sources, Columns(table), weights, levels, *settings)
 

@@ -20,7 +20,7 @@ from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
 from bayesreg.engines.laplace.expansion import Approximation
 from bayesreg.engines.laplace.importance import Accuracy
-from bayesreg.engines.laplace.leave_out import LeaveOut
+from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut
 from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
@@ -47,8 +47,6 @@ _COEFFICIENTS = ("intercept_std", "w_std")
 _PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
 # The variables of smooth and group terms that a summary shows through others, or not at all.
 _INNER = ("b(", "sd_std(", "cor_std(", "noise_w_std")
-# A row whose LOO has a larger Monte Carlo error than this, in nats, is refitted.
-_MOST_ERROR = 0.15
 
 
 def join_chains(draws: Arrays) -> Arrays:
@@ -256,7 +254,7 @@ class SampledPosterior:
     def _loo(self) -> Pointwise:
         lppd, index = self._waic.sum(axis=0), self.design.index
         if self._has_cavities:
-            found = repaired_loo(self._cavity_terms[:2], lppd, _MOST_ERROR, index, self.refitter)
+            found = repaired_loo(self._cavity_terms[:2], lppd, MOST_ERROR, index, self.refitter)
             return replace(found, pareto_k=None)
         terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None
         terms = self._psis.copy() if terms is None else terms

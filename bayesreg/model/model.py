@@ -142,6 +142,12 @@ class Model:
         pairs = zip(self.predictors, self.split(theta), strict=True)
         return reduce(operator.or_, (each.unpack(part) for each, part in pairs))
 
+    def middle(self, draws: Values) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The mean of θ and the median of the scales, from variables with draws on the first axis."""
+        means = {k: draws[k].mean(axis=0) for each in self.predictors for k in each.positions}
+        medians = {h.name: np.asarray(np.median(draws[h.name], axis=0)) for h in self.learned}
+        return np.hstack([each.pack(means) for each in self.predictors]), self.fixed | medians
+
     def observe(self, rows: Rows) -> Observations:
         own = zip(self.predictors, (rows, rows.noise), strict=False)
         matrices = tuple(each.matrix(part) for each, part in own if part is not None)

@@ -69,16 +69,41 @@ class Fit(Displayed):
         means = self.summary()["mean"]
         return means[means.index.isin(self.design.coef_names)].rename("coef")
 
-    def criteria(self) -> pd.DataFrame:
+    def criteria(self, leave_out: Any = None) -> pd.DataFrame:
         """AIC, AICc, WAIC and LOO as estimates of elpd, where higher is better.
 
         `deviance` is −2·elpd, the customary form of AIC. A NaN has its reason in `note`.
         A model of your own has DIC, and no AIC.
+
+        leave_out: a column, or a label for each row. The question is then a new group: "loo"
+            leaves out a group at a time, and "aic" is the marginal AIC, not the conditional one.
         """
+        if leave_out is not None:
+            from bayesreg.results.groups import group_labels, group_terms
+
+            table = criteria_table(group_terms(self, group_labels(self.design, leave_out)))
+            table.loc["aic", "se"] = np.nan
+            return table
         if self.totals is not None:
             return self.totals.criteria(self.posterior)
         kinds = (*KINDS[:2], "dic", *KINDS[2:]) if self.prior is None else KINDS
         return criteria_table({kind: self.criterion(kind) for kind in kinds})
+
+    def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
+        """For each block, the median and interval of its σw, of λ = σε/σw, and of its df.
+
+        Where a block's prior SDs differ, σw is their root mean square. The df leave out all that
+        is not shrunk, such as the intercept and a smooth's straight line.
+        """
+        from bayesreg.results.shrinkage import shrinkage_table
+
+        return shrinkage_table(self, prediction.checked_prob(prob))
+
+    def group_effects(self, group: str, prob: float = 0.95) -> pd.DataFrame:
+        """By level and term, each level's departure from the population, in the user's units."""
+        from bayesreg.results.shrinkage import group_effects_table
+
+        return group_effects_table(self, group, prediction.checked_prob(prob))
 
     def criterion(self, kind: str = "loo") -> Pointwise:
         """One criterion's terms by row, with their effective parameters."""

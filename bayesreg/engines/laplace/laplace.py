@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesreg.blocks import noise_scale
 from bayesreg.engines import Laplace
+from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.expansion import Anchor, Approximation
 from bayesreg.engines.laplace.importance import Accuracy, Sampler
 from bayesreg.engines.laplace.search import approximation
@@ -22,6 +23,7 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
     cautions, count = check_proper(model), engine.draws * engine.chains
     engine.require_room(sum(each.size for each in model.predictors) // 2 + 30)
     best = approximation(model)
+    cautions += basis_notes(model, best.mean[0], best.values)
     draws, accuracy = _draws(best, count, np.random.default_rng(seed))
     again = partial(_redraw, replace(best.expansion.anchor, posteriors=()), count, seed)
     return SampledPosterior.of(

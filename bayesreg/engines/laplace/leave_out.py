@@ -23,6 +23,8 @@ from bayesreg.threads import thread_map
 _BUDGET, _FEWEST, _MOST = 4e7, 4, 256
 _NODES, _WEIGHTS = hermite_rule(8)
 _GROUP_DRAWS = 64
+# A row or group whose density has a larger Monte Carlo error than this, in nats, is refitted.
+MOST_ERROR = 0.15
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import optimize
 
+from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.elimination import Elimination
 from bayesreg.engines.laplace.estimates import MapEstimate, estimate_at
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
@@ -52,7 +53,8 @@ def reml_estimate(model: Model) -> RemlEstimate:
         "fit() averages over the scales instead of picking them."
         for name in bounded
     )
-    own = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes), "notes": notes}
+    own = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes)}
+    own["notes"] = (*notes, *basis_notes(model, best.mean[0], best.values))
     return RemlEstimate(**own, at=best)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 
 from bayesreg.engines import NUTS
+from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.collapsed import draw_coefficients
 from bayesreg.engines.laplace.start import rough_start
 from bayesreg.engines.propriety import check_proper
@@ -17,6 +18,7 @@ def nuts_posterior(model: Model, engine: NUTS, seed: int, progress: bool) -> Sam
     engine.require_room(sum(each.size for each in model.predictors) + 30)
     cautions = check_proper(model)
     draws, stats = _sample(model, engine, np.random.default_rng(seed), progress)
+    cautions += basis_notes(model, *model.middle(draws))
     again = refitter(model, draws, partial(_redraw, engine, seed), engine.refits, progress)
     return SampledPosterior.of(
         model, draws, engine.chains, stats=stats, cautions=tuple(cautions), refitter=again

@@ -1,0 +1,136 @@
+"""Criteria for a new group: leave-one-group-out, and the marginal AIC that corresponds to it."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.design.columns import factorize, show
+from bayesreg.design.design import Design
+from bayesreg.display import Displayed, Part
+from bayesreg.engines import Laplace
+from bayesreg.engines.laplace.importance import Sampler
+from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut, harmonic_mean
+from bayesreg.engines.laplace.marginal import marginal_estimate
+from bayesreg.engines.laplace.search import approximation
+from bayesreg.engines.repair import bridge
+from bayesreg.errors import InputError, listing
+from bayesreg.model.model import describe_model
+from bayesreg.posterior import Pointwise, sum_error
+from bayesreg.threads import serial_blas
+
+if TYPE_CHECKING:
+    from bayesreg.results.fit import Fit
+
+
+def group_labels(design: Design, leave_out: Any) -> np.ndarray:
+    """A label for each row, from a column that the model reads or from labels as such."""
+    if isinstance(leave_out, str):
+        if design.table is None or leave_out not in design.table:
+            raise InputError(
+                f"The fit keeps only the columns that it reads, and {show(leave_out)} is not one. "
+                f"Give the labels themselves, as in leave_out=table[{leave_out!r}]."
+            )
+        leave_out = design.table[leave_out]
+    design.require_same_order(leave_out, "leave_out")
+    labels = np.asarray(leave_out)
+    if labels.ndim == 1 and len(labels) == design.n + design.n_dropped > design.n:
+        labels = labels[design.positions]
+    if labels.shape != (design.n,) or pd.isna(labels).any() or len(pd.unique(labels)) < 2:
+        raise InputError(
+            f"leave_out= needs a label for each of the {design.n:,} rows, and two groups or more."
+        )
+    return labels
+
+
+def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
+    """By group, in the order of `factorize`: −AIC/2 by its share of the rows, and "loo"."""
+    model = fit.prior and describe_model(fit.design, fit.prior, fit.family)
+    if not model or fit.design.noise or fit.design.streamed or not Laplace().supports(model):
+        raise InputError(
+            "leave_out= needs rows in memory, constant noise, and a model that the Laplace engine "
+            "takes. For others use cross_validate with KFold(groups=...)."
+        )
+    (codes, names), rng = factorize(labels), np.random.default_rng(fit.seed)
+    members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    draws, count = fit.posterior.draws()["posterior"], fit.engine.draws * fit.engine.chains
+    logs = model.to_point({h.name: draws[h.name].values for h in model.learned}, (count,))
+    with serial_blas():
+        best = approximation(model)
+        full = LeaveOut.within_budget(best.expansion, rng.permutation(logs), 4)
+        given = np.array([full.together(model.data[rows], rng) for rows in members])
+        elpd, share = harmonic_mean(given)
+        error = np.nan_to_num(np.sqrt(np.abs(1 / share - 1) / len(full.logs)))
+        # A group moves the scales far more than a row does. Where too far, they are drawn again.
+        for j in np.argsort(-error)[: min(np.sum(error > MOST_ERROR), Laplace.refits)]:
+            with suppress(InputError):
+                again = approximation(
+                    model.without(members[j]), replace(best.expansion.anchor, posteriors=())
+                )
+                values = Sampler(again, rng).run(len(full.logs))[1]
+                without = LeaveOut(best.expansion, model.to_point(values, (len(full.logs),)))
+                elpd[j], shared = bridge(given[j], without.together(model.data[members[j]], rng))
+                error[j] = 0 if shared >= 10 else error[j]
+    notes = [
+        f"Leaving out a group {verdict} for {listing(np.array(names, dtype=object)[where])}: {why}."
+        for where, verdict, why in [
+            (np.isnan(elpd), "is undefined", "an unpenalised weight rests on that group alone"),
+            (error > MOST_ERROR, "is only rough", "each moves the scales too far to measure"),
+        ]
+        if where.any()
+    ]
+    point, shares = marginal_estimate(model).plug_in, np.bincount(codes) / len(codes)
+    total = point.log_likelihood.sum() - point.n_parameters
+    return {
+        "aic": Pointwise(total * shares, point.n_parameters * shares),
+        "loo": Pointwise(elpd, np.full(len(elpd), np.nan), note=" ".join(notes)),
+    }
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class GroupComparison(Displayed):
+    """Made by `compare(leave_out=...)`. `terms` are each model's `group_terms`, on one scale."""
+
+    fits: Mapping[str, "Fit"]
+    terms: Mapping[str, Mapping[str, Pointwise]]
+    groups: pd.Index
+    data_notes: tuple[str, ...] = ()
+
+    def pointwise(self) -> pd.DataFrame:
+        """The log density of each group's rows together, given the other groups."""
+        return pd.DataFrame({k: it["loo"].elpd for k, it in self.terms.items()}, self.groups)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """By model, best first. `elpd_aic` is −½ of the marginal AIC."""
+        elpd = self.pointwise().to_numpy().T
+        gaps = elpd - elpd[np.nan_to_num(elpd.sum(axis=1), nan=-np.inf).argmax()]
+        columns = {"elpd_loo": elpd.sum(axis=1), "se": sum_error(elpd)}
+        columns |= {"elpd_diff": gaps.sum(axis=1), "dse": sum_error(gaps)}
+        columns["elpd_aic"] = [it["aic"].elpd.sum() for it in self.terms.values()]
+        table = pd.DataFrame(columns, pd.Index(self.terms, name="model"))
+        return table.sort_values("elpd_loo", ascending=False, kind="stable")
+
+    @property
+    def best(self) -> str:
+        return str(self.table.index[0])
+
+    @property
+    def verdict(self) -> str:
+        gap, error = self.table[["elpd_diff", "dse"]].iloc[1]
+        return (
+            f"For a new group, {show(self.best)} predicts best. Over {len(self.groups):,} groups "
+            f"it leads {show(self.table.index[1])} by {-gap:.1f} ± {error:.1f}."
+        )
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        own = (f"{show(k)}: {it['loo'].note}" for k, it in self.terms.items() if it["loo"].note)
+        return (*self.data_notes, *own)
+
+    def _parts(self) -> list[Part]:
+        return [self.verdict, self.table.round(2), *self.notes]
