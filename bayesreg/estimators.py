@@ -309,8 +309,8 @@ def _posterior(result: Fit) -> ExactPosterior:
 def _coefficient_means(posterior: ExactPosterior) -> np.ndarray:
     """By one product with the design, where their SDs would take one for each direction."""
     (level, kept), spectrum = posterior.mixture.center, posterior.model.spectrum
-    w = posterior.decomposition.weights((kept * spectrum.coordinates)[:, None])[:, 0]
-    return posterior.design.coefficients(np.array(spectrum.level + level), w)
+    w = posterior.decomposition.slopes((kept * spectrum.coordinates)[:, None])[:, 0]
+    return posterior.design.coefficients(np.array(spectrum.intercept + level), w)
 
 
 def _coefficient_sds(posterior: ExactPosterior) -> np.ndarray:
@@ -323,5 +323,5 @@ def _predictive_sds(posterior: ExactPosterior, X: Any) -> np.ndarray:
     for rows in posterior.design.new_rows(X):
         for block in row_blocks(rows.basis.shape[0], len(posterior.decomposition.s)):
             f = posterior.decomposition.at(rows.basis[block])
-            parts.append(posterior.moments(f, np.ones(len(f.level)))[1])
+            parts.append(posterior.moments(f, np.ones(len(f.intercept)))[1])
     return np.concatenate(parts)

@@ -86,8 +86,8 @@ def _checked(design: Design, sigma_eps: float | None) -> Decomposition:
 
 def _coef(decomposition: Decomposition, penalties: np.ndarray) -> np.ndarray:
     spectrum = decomposition.spectrum
-    w = decomposition.weights((spectrum.shrinkage(penalties) * spectrum.coordinates).T)
-    return decomposition.design.coefficients(np.full(len(penalties), spectrum.level), w)
+    w = decomposition.slopes((spectrum.shrinkage(penalties) * spectrum.coordinates).T)
+    return decomposition.design.coefficients(np.full(len(penalties), spectrum.intercept), w)
 
 
 def aliased_terms(decomposition: Decomposition) -> list[str]:
@@ -209,17 +209,19 @@ class RidgeFit(Displayed):
         spectrum, root = self.decomposition.spectrum, self.decomposition.root_weights
         U = self.decomposition.U(slice(None))
         hat = (U * spectrum.shrinkage(self._at) / root[:, None]) @ (U.T * root)
-        hat += spectrum.level_variance * root**2
+        hat += spectrum.intercept_variance * root**2
         return hat
 
     def predict(self, new: Any, *, offset: Any = None) -> pd.Series:
         """The fitted mean at each row of `new`, and NaN at a row with a gap."""
         spectrum, parts = self.decomposition.spectrum, []
-        w = self.decomposition.weights((spectrum.shrinkage(self._at) * spectrum.coordinates).T)
+        w = self.decomposition.slopes((spectrum.shrinkage(self._at) * spectrum.coordinates).T)
         for rows in self.design.new_rows(new, offset=offset):
             mean = np.full(len(rows.index), np.nan)
-            level = spectrum.level if rows.offset is None else spectrum.level + rows.offset
-            mean[rows.complete] = level + self.design.scaling.product(rows.basis, w)[:, 0]
+            intercept = (
+                spectrum.intercept if rows.offset is None else spectrum.intercept + rows.offset
+            )
+            mean[rows.complete] = intercept + self.design.scaling.product(rows.basis, w)[:, 0]
             parts.append(pd.Series(mean, rows.index, name="mean"))
         return pd.concat(parts)
 
@@ -271,7 +273,7 @@ class RidgeFit(Displayed):
         """Residuals, 1 − H_ii and leave-one-out residuals: (3, n)."""
         spectrum, result = self.decomposition.spectrum, np.empty((3, self.design.n))
         for block in self.decomposition.blocks():
-            (e,), (d,) = block.shrunk(spectrum.lost(self._at), spectrum.coordinates)
+            (e,), (d,) = block.shrunk(spectrum.complement(self._at), spectrum.coordinates)
             e /= block.root_weights
             result[:2, block.rows] = e, d
             d[block.pinned(spectrum.r)] = np.nan
@@ -284,7 +286,7 @@ class RidgeFit(Displayed):
     def _spread(self, power: int, unseen: float, name: str) -> pd.Series:
         spectrum, parts = self.decomposition.spectrum, [np.zeros(0)]
         for terms in self.decomposition.coefficient_blocks():
-            variance = terms.level**2 * spectrum.level_variance
+            variance = terms.intercept**2 * spectrum.intercept_variance
             variance += terms.squares @ spectrum.shrinkage(self._at)[0] ** power
             variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
             parts.append(variance)

@@ -87,10 +87,10 @@ def prepare(design: StreamedDesign) -> None:
     # The stand-ins have no offsets, whose rounding decides whether the real rows fit exactly.
     z, rss0 = spectrum.coordinates, spectrum.rss0
     sizes = np.abs(root.center) * root.weight**0.5 + root.lengths
-    terms = np.append(condensed.weights(z[:, None])[:, 0] * scaling.factor, 1.0) * sizes
+    terms = np.append(condensed.slopes(z[:, None])[:, 0] * scaling.factor, 1.0) * sizes
     if rss0 + z @ z <= (2 * EPS * sizes[-1]) ** 2:
         z, rss0 = 0 * z, 0.0
     elif rss0 <= min((16 * EPS) ** 2 * (terms @ terms), 1e-12 * (z @ z)):
         rss0 = 0.0
-    level = float(spectrum.level + origin)
-    design.cache["spectrum"] = replace(spectrum, coordinates=z, rss0=rss0, level=level)
+    intercept = float(spectrum.intercept + origin)
+    design.cache["spectrum"] = replace(spectrum, coordinates=z, rss0=rss0, intercept=intercept)

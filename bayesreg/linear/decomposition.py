@@ -21,31 +21,33 @@ CANCELS = 1e-4
 class TrainingBlock:
     """Training rows, each multiplied by the root of its weight, as least squares leaves them.
 
-    U: (k, r + q). `residuals` are r₀, and `slack` is d₀ = 1 − leverage.
+    U: (k, r + q). `residuals` are r₀, and `one_minus_h` is d₀ = 1 − leverage.
     """
 
     rows: slice | np.ndarray
     root_weights: np.ndarray
     U: np.ndarray
     residuals: np.ndarray
-    slack: np.ndarray
+    one_minus_h: np.ndarray
 
     def __getitem__(self, which: np.ndarray) -> "TrainingBlock":
         """Some rows, whose `rows` are then their positions in this block."""
-        parts = self.root_weights, self.U, self.residuals, self.slack
+        parts = self.root_weights, self.U, self.residuals, self.one_minus_h
         return TrainingBlock(which, *(part[which] for part in parts))
 
-    def shrunk(self, lost: np.ndarray, coordinates: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Residuals e and 1 − H_ii at each row of `lost`, both (K, k)."""
-        e = (lost * coordinates) @ self.U.T
+    def shrunk(
+        self, complement: np.ndarray, coordinates: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Residuals e and 1 − H_ii at each row of `complement`, both (K, k)."""
+        e = (complement * coordinates) @ self.U.T
         e += self.residuals
-        d = lost @ (self.U * self.U).T
-        d += self.slack
+        d = complement @ (self.U * self.U).T
+        d += self.one_minus_h
         return e, d
 
     def pinned(self, r: int) -> np.ndarray:
         """Positions of rows that alone fix an unpenalised weight, so no others predict them."""
-        (tight,) = np.nonzero(self.slack == 0)
+        (tight,) = np.nonzero(self.one_minus_h == 0)
         return tight[np.linalg.norm(self.U[tight, :r], axis=1) < 1e-9]
 
 
@@ -90,13 +92,13 @@ class Decomposition(Directions):
 
     def centred(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The weighted means of y's columns (n, K), and y about them times the root weights."""
-        level = np.zeros(y.shape[1])
+        intercept = np.zeros(y.shape[1])
         if self.design.intercept:
             shares = self.root_weights**2 / self.design.moments.total_weight
             y = y - (rough := shares @ y)
             y -= (rest := shares @ y)
-            level = rough + rest
-        return level, y if self.design.weights is None else y * self.root_weights[:, None]
+            intercept = rough + rest
+        return intercept, y if self.design.weights is None else y * self.root_weights[:, None]
 
     @property
     def response(self) -> np.ndarray:
@@ -122,15 +124,15 @@ class Decomposition(Directions):
         """The spectrum of each column of y (n, K)."""
         design, total_weight = self.design, self.design.moments.total_weight
         rooted = y if design.weights is None else y * self.root_weights[:, None]
-        level = self.root_weights @ rooted * (design.intercept / total_weight)
-        total = (raw := _squares(rooted)) - total_weight * level**2
+        intercept = self.root_weights @ rooted * (design.intercept / total_weight)
+        total = (raw := _squares(rooted)) - total_weight * intercept**2
         # U is orthogonal to the intercept, so only a mean that would take digits needs removing.
         if not np.all(raw < 16 * total):
-            level, rooted = self.centred(y)
+            intercept, rooted = self.centred(y)
             total = _squares(rooted)
         z = self.coordinates(rooted)
         rss0 = total - _squares(z)
-        rounding = np.abs(level) + np.sqrt(total / total_weight)
+        rounding = np.abs(intercept) + np.sqrt(total / total_weight)
         if len(self.s) == self.m:
             rss0[:] = 0
         elif (close := rss0 <= total * max(1e10 * self.factors.accuracy, CANCELS)).any():
@@ -140,7 +142,7 @@ class Decomposition(Directions):
             direct = _squares(residuals) - _squares(correction)
             columns = np.abs(design.scaling.center) + np.sqrt(design.moments.squares / total_weight)
             terms = np.linalg.norm(
-                self.weights(z[:, close]).T * design.scaling.factor * columns, axis=1
+                self.slopes(z[:, close]).T * design.scaling.factor * columns, axis=1
             )
             noise = total_weight * (4 * EPS * (rounding[close] + terms)) ** 2
             rss0[close] = np.where(direct > np.minimum(noise, 1e-12 * total[close]), direct, 0)
@@ -152,7 +154,7 @@ class Decomposition(Directions):
         sizes = design.n, self.m + (design.size or design.n) - design.n, self.s
         return [
             Spectrum(*sizes, *own, *shared)
-            for own in zip(z.T, rss0.tolist(), level.tolist(), strict=True)
+            for own in zip(z.T, rss0.tolist(), intercept.tolist(), strict=True)
         ]
 
     def U(self, rows: slice | np.ndarray) -> np.ndarray:
@@ -163,13 +165,13 @@ class Decomposition(Directions):
             block *= self.root_weights[rows, None]
         return block
 
-    def slack(self, rows: slice | np.ndarray, U: np.ndarray) -> np.ndarray:
+    def one_minus_h(self, rows: slice | np.ndarray, U: np.ndarray) -> np.ndarray:
         """d₀ = 1 − leverage under least squares, for `rows` and their part of U."""
         if len(self.s) == self.m:
             return np.zeros(len(U))
         share = self.design.intercept / self.design.moments.total_weight
-        slack = 1 - share * self.root_weights[rows] ** 2 - np.einsum("ij,ij->i", U, U)
-        close = np.flatnonzero(slack < CANCELS)
+        one_minus_h = 1 - share * self.root_weights[rows] ** 2 - np.einsum("ij,ij->i", U, U)
+        close = np.flatnonzero(one_minus_h < CANCELS)
         for part in row_blocks(len(close), 1, cells=1):
             # d₀ is also the squared length of the row's own indicator, once that is projected.
             which = close[part]
@@ -179,8 +181,8 @@ class Decomposition(Directions):
             remainder[positions, np.arange(len(which))] -= 1
             direct = np.einsum("ij,ij->j", remainder, remainder)
             noise = min(1e3 * self.factors.accuracy, CANCELS) ** 2
-            slack[which] = np.where(direct > noise, direct, 0)
-        return slack
+            one_minus_h[which] = np.where(direct > noise, direct, 0)
+        return one_minus_h
 
     def blocks(self, width: int = 0, run: slice | None = None) -> Iterator[TrainingBlock]:
         """All rows, or a `run`, in blocks that stay in cache beside `width` numbers a row."""
@@ -189,9 +191,11 @@ class Decomposition(Directions):
         p = len(spectrum.coordinates)
         for rows in row_blocks(run or self.design.n, max(p, width), cells=max(1 << 17, p * p)):
             U = self.U(rows)
-            slack = self.slack(rows, U)
-            residuals = (y[rows] - U @ spectrum.coordinates) * ((slack > 0) & (spectrum.rss0 > 0))
-            yield TrainingBlock(rows, self.root_weights[rows], U, residuals, slack)
+            one_minus_h = self.one_minus_h(rows, U)
+            residuals = (y[rows] - U @ spectrum.coordinates) * (
+                (one_minus_h > 0) & (spectrum.rss0 > 0)
+            )
+            yield TrainingBlock(rows, self.root_weights[rows], U, residuals, one_minus_h)
 
 
 def _squares(columns: np.ndarray) -> np.ndarray:

@@ -15,12 +15,12 @@ from bayesreg.linear.factors import Factors, root_weights
 class Functionals:
     """k linear functions of the coefficients, such as predictions or the coefficients themselves.
 
-    level: (k,) multiple of the intercept of `Design.X`.
+    intercept: (k,) multiple of the intercept of `Design.X`.
     scores: (k, r + q) multiples of each direction's coordinate.
     null: (k,) squared length in the directions that the data never see.
     """
 
-    level: np.ndarray
+    intercept: np.ndarray
     scores: np.ndarray
     null: np.ndarray
 
@@ -32,11 +32,11 @@ class Functionals:
     def joined(cls, parts: Sequence["Functionals"]) -> "Functionals":
         if len(parts) == 1:
             return parts[0]
-        fields = zip(*((part.level, part.scores, part.null) for part in parts), strict=True)
+        fields = zip(*((part.intercept, part.scores, part.null) for part in parts), strict=True)
         return cls(*(np.concatenate(field) for field in fields))
 
     def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
-        return Functionals(self.level[which], self.scores[which], self.null[which])
+        return Functionals(self.intercept[which], self.scores[which], self.null[which])
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +89,7 @@ class Directions:
         """(p, r) orthonormal principal directions, with rows of 0 for unpenalised columns."""
         return self.W[:, : len(self.s)] * self.s * self.shrinkable[:, None]
 
-    def weights(self, coordinates: np.ndarray) -> np.ndarray:
+    def slopes(self, coordinates: np.ndarray) -> np.ndarray:
         """W·coordinates, for (r + q, K) coordinates."""
         W = self.factors.W
         return self._dual(coordinates) if W is None else W @ coordinates
@@ -112,12 +112,12 @@ class Directions:
     def at(self, basis: Matrix) -> Functionals:
         """The mean response at new rows of the basis."""
         scaling = self.design.scaling
-        level = np.full(basis.shape[0], float(self.design.intercept))
+        intercept = np.full(basis.shape[0], float(self.design.intercept))
         if not isinstance(basis, np.ndarray):
-            return self._functionals(level, basis * scaling.factor)
+            return self._functionals(intercept, basis * scaling.factor)
         if not self.deficient:
-            return Functionals(level, scaling.product(basis, self.W), np.zeros(len(level)))
-        return replace(self._functionals(0 * level, scaling.apply(basis)), level=level)
+            return Functionals(intercept, scaling.product(basis, self.W), np.zeros(len(intercept)))
+        return replace(self._functionals(0 * intercept, scaling.apply(basis)), intercept=intercept)
 
     def coefficient_blocks(self) -> Iterator[Functionals]:
         """The reported coefficients, in the order of `Design.coef_names`, a run at a time."""
@@ -131,9 +131,9 @@ class Directions:
             to_coef = sparse.eye_array(design.p + 1, format="csr")
         scaled = to_coef[first:, 1:] * design.scaling.factor
         scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
-        level = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
-        for rows in row_blocks(len(level), len(self.s), cells=1 << 19):
-            yield self._functionals(level[rows], scaled[rows])
+        intercept = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
+        for rows in row_blocks(len(intercept), len(self.s), cells=1 << 19):
+            yield self._functionals(intercept[rows], scaled[rows])
 
     @cached_property
     def coefficients(self) -> Functionals:
@@ -146,25 +146,25 @@ class Directions:
         w[self._flat] = -self.factors.on_flat @ w
         return w
 
-    def _functionals(self, level: np.ndarray, scaled: Matrix) -> Functionals:
-        """Of `scaled` less `level` times the column means. Left uncentred, it may be sparse."""
+    def _functionals(self, intercept: np.ndarray, scaled: Matrix) -> Functionals:
+        """Of `scaled` less `intercept` times the column means. Left uncentred, it may be sparse."""
         scores = self._scores(scaled)
-        if level.any():
-            (which,) = np.nonzero(level)
-            scores[which] -= np.outer(level[which], self._mean_scores)
+        if intercept.any():
+            (which,) = np.nonzero(intercept)
+            scores[which] -= np.outer(intercept[which], self._mean_scores)
         if not self.deficient:
-            return Functionals(level, scores, np.zeros(len(level)))
+            return Functionals(intercept, scores, np.zeros(len(intercept)))
         # A row's penalised part is `scaled` less a few vectors, so its length needs only those.
         vectors, products = self._removed
-        free = scaled[:, self._flat] - np.outer(level, self.design.scaling.mean[self._flat])
-        shares = np.column_stack([level, free])
+        free = scaled[:, self._flat] - np.outer(intercept, self.design.scaling.mean[self._flat])
+        shares = np.column_stack([intercept, free])
         size = (scaled * scaled) @ self.shrinkable.astype(float)
         size += np.einsum("ij,ij->i", shares @ products, shares)
         seen = scores[:, : len(self.s)]
         null = size - 2 * np.einsum("ij,ij->i", scaled @ vectors, shares)
         null -= np.einsum("ij,ij,j->i", seen, seen, self.s**2)
         null[null <= min(1e3 * self.factors.accuracy, 1e-9) * size] = 0
-        return Functionals(level, scores, null)
+        return Functionals(intercept, scores, null)
 
     @cached_property
     def _removed(self) -> tuple[np.ndarray, np.ndarray]:

@@ -16,11 +16,11 @@ def least_squares(decomposition: Decomposition) -> np.ndarray:
     design, spectrum = decomposition.design, decomposition.spectrum
     scaling = design.scaling
 
-    def on_basis(level: float, coordinates: np.ndarray) -> np.ndarray:
-        slopes = decomposition.weights(coordinates[:, None])[:, 0] * scaling.factor
-        return np.concatenate([[level - scaling.center @ slopes], slopes])
+    def on_basis(intercept: float, coordinates: np.ndarray) -> np.ndarray:
+        slopes = decomposition.slopes(coordinates[:, None])[:, 0] * scaling.factor
+        return np.concatenate([[intercept - scaling.center @ slopes], slopes])
 
-    solution = on_basis(spectrum.level, spectrum.coordinates)
+    solution = on_basis(spectrum.intercept, spectrum.coordinates)
     if (
         not len(spectrum.coordinates)
         or decomposition.deficient
@@ -35,7 +35,7 @@ def least_squares(decomposition: Decomposition) -> np.ndarray:
     for _ in range(6):
         total, *_ = gradient = _gradient(decomposition, solution)
         centred = (gradient[1:] - (scaling.center + scaling.center_error) * total) * scaling.factor
-        step = on_basis(total * spectrum.level_variance, centred @ decomposition.W)
+        step = on_basis(total * spectrum.intercept_variance, centred @ decomposition.W)
         solution += step
         if np.all(np.abs(step) * decomposition.factors.accuracy <= 1e-3 * EPS * np.abs(solution)):
             break

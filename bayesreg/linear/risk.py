@@ -37,9 +37,9 @@ def expected_errors(
     decomposition, noise, a = _checked(design, sigma_eps, penalties)
     n = design.n
     spectrum = decomposition.project(_less_offset(design, truth, "truth", 1)[:, 0])
-    kept, df, squared_bias = spectrum.shrinkage(a), spectrum.df(a), spectrum.rss(a) / n
-    variance = noise * (design.intercept + (kept**2).sum(axis=1)) / n
-    unfitted = spectrum.m - spectrum.r + (spectrum.lost(a) ** 2).sum(axis=1)
+    shrinkage, df, squared_bias = spectrum.shrinkage(a), spectrum.df(a), spectrum.rss(a) / n
+    variance = noise * (design.intercept + (shrinkage**2).sum(axis=1)) / n
+    unfitted = spectrum.m - spectrum.r + (spectrum.complement(a) ** 2).sum(axis=1)
     columns = {
         "df": df,
         "intrinsic_error": np.full(len(a), noise),
@@ -51,9 +51,11 @@ def expected_errors(
     }
     if new is not None:
         rows = _NewRows.of(decomposition, new, 1)
-        bias = rows.squared_error(np.array([spectrum.level]), (kept * spectrum.coordinates).T)
-        spread = spectrum.level_variance * np.mean(rows.level**2)
-        spread += kept**2 @ np.mean(rows.scores**2, axis=0)
+        bias = rows.squared_error(
+            np.array([spectrum.intercept]), (shrinkage * spectrum.coordinates).T
+        )
+        spread = spectrum.intercept_variance * np.mean(rows.intercept**2)
+        spread += shrinkage**2 @ np.mean(rows.scores**2, axis=0)
         columns |= {
             "new_squared_bias": bias,
             "new_variance": noise * spread,
@@ -83,21 +85,21 @@ def realised_errors(
     """
     decomposition, noise, a = _checked(design, sigma_eps, penalties)
     y = _less_offset(design, responses, "responses", None)
-    level, z, rss0 = _split(decomposition, y)
-    true_level, true_z, missed = _split(
+    intercept, z, rss0 = _split(decomposition, y)
+    true_intercept, true_z, missed = _split(
         decomposition, _less_offset(design, truth, "truth", y.shape[1])
     )
-    missed = missed + design.moments.total_weight * (level - true_level) ** 2
+    missed = missed + design.moments.total_weight * (intercept - true_intercept) ** 2
     spectrum = decomposition.project(y[:, 0])
-    kept = spectrum.shrinkage(a)[..., None]
-    distance = np.array([((each * z - true_z) ** 2).sum(axis=0) for each in kept])
+    shrinkage = spectrum.shrinkage(a)[..., None]
+    distance = np.array([((each * z - true_z) ** 2).sum(axis=0) for each in shrinkage])
     columns = {
-        "training_error": (rss0 + spectrum.lost(a) ** 2 @ z**2) / design.n,
+        "training_error": (rss0 + spectrum.complement(a) ** 2 @ z**2) / design.n,
         "prediction_error": noise + (missed + distance) / design.n,
     }
     if new is not None:
         rows = _NewRows.of(decomposition, new, y.shape[1])
-        errors = [rows.squared_error(level, each * z) for each in kept]
+        errors = [rows.squared_error(intercept, each * z) for each in shrinkage]
         columns["new_error"] = noise + np.array(errors)
     return _dataset(columns, a)
 
@@ -106,7 +108,7 @@ def realised_errors(
 class _NewRows:
     """k new rows, each times the root of its weight: (k,), (k, r + q) and (k, K or 1)."""
 
-    level: np.ndarray
+    intercept: np.ndarray
     scores: np.ndarray
     truth: np.ndarray
 
@@ -124,21 +126,21 @@ class _NewRows:
             f, k = decomposition.at(rows.basis), len(rows.index)
             root = np.ones(k) if rows.weights is None else np.sqrt(rows.weights)
             target = truth[:k] if rows.offset is None else truth[:k] - rows.offset[:, None]
-            parts.append((f.level * root, f.scores * root[:, None], target * root[:, None]))
+            parts.append((f.intercept * root, f.scores * root[:, None], target * root[:, None]))
             truth = truth[k:]
         return cls(*(np.concatenate(part) for part in zip(*parts, strict=True)))
 
-    def squared_error(self, level: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-        """(K,) for the fits with these levels (K or 1,) and coordinates (r + q, K)."""
-        errors = self.scores @ coordinates + (np.outer(self.level, level) - self.truth)
+    def squared_error(self, intercept: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
+        """(K,) for the fits with these intercepts (K or 1,) and coordinates (r + q, K)."""
+        errors = self.scores @ coordinates + (np.outer(self.intercept, intercept) - self.truth)
         return np.einsum("ik,ik->k", errors, errors) / len(errors)
 
 
 def _split(decomposition: Decomposition, y: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each column's level, coordinates, and squared length outside the span of the design."""
-    level, centred = decomposition.centred(y)
+    """Each column's intercept, coordinates, and squared length outside the span of the design."""
+    intercept, centred = decomposition.centred(y)
     z = decomposition.coordinates(centred)
-    return level, z, ((centred - decomposition.combination(z)) ** 2).sum(axis=0)
+    return intercept, z, ((centred - decomposition.combination(z)) ** 2).sum(axis=0)
 
 
 def _checked(

@@ -45,9 +45,9 @@ def reml(spectrum: Spectrum, penalties: np.ndarray, sigma_eps: float | None = No
 def loo_mse(decomposition: Decomposition, penalties: np.ndarray) -> np.ndarray:
     """Mean of the squared leave-one-out residuals, each times its weight."""
     spectrum = decomposition.spectrum
-    lost, total = spectrum.lost(penalties), np.zeros(len(penalties))
+    complement, total = spectrum.complement(penalties), np.zeros(len(penalties))
     for block in decomposition.blocks(len(penalties)):
-        e, d = block.shrunk(lost, spectrum.coordinates)
+        e, d = block.shrunk(complement, spectrum.coordinates)
         d[:, block.pinned(spectrum.r)] = np.nan
         e /= d
         total += np.einsum("ki,ki->k", e, e)

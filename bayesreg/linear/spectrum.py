@@ -14,7 +14,8 @@ class Spectrum:
     s: (r,) singular values of the penalised columns.
     coordinates: (r + q,) Uᵀy, penalised directions first.
     rss0: residual sum of squares of least squares; exactly 0 where y lies in the span.
-    level: weighted mean of y, and `level_variance` its variance over σε². Both 0 if no intercept.
+    intercept: weighted mean of y, or 0 if the design has no intercept.
+    intercept_variance: its variance over σε².
     log_volume: ½ Σ log(weight) − ½ log det of the unpenalised columns' cross-product.
     log_weights: Σ log(weight).
     """
@@ -24,8 +25,8 @@ class Spectrum:
     s: np.ndarray
     coordinates: np.ndarray
     rss0: float
-    level: float
-    level_variance: float
+    intercept: float
+    intercept_variance: float
     log_volume: float
     log_weights: float
 
@@ -48,17 +49,17 @@ class Spectrum:
         """c = Σ s²/m: the variance of the signal, per unit of σw²."""
         return float(self.s @ self.s) / self.m if self.r else 0.0
 
-    def lost(self, penalties: np.ndarray) -> np.ndarray:
+    def complement(self, penalties: np.ndarray) -> np.ndarray:
         """g = a/(s² + a), the share that each penalty takes from each direction: (K, r + q)."""
         a = self._finite(penalties)
         return a / (self.squares + a)
 
     def shrinkage(self, penalties: np.ndarray) -> np.ndarray:
         """1 − g, without the subtraction: (K, r + q)."""
-        kept = np.ones((len(penalties), len(self.squares)))
+        shrinkage = np.ones((len(penalties), len(self.squares)))
         squares = self.squares[: self.r]
-        np.divide(squares, squares + np.asarray(penalties)[:, None], out=kept[:, : self.r])
-        return kept
+        np.divide(squares, squares + np.asarray(penalties)[:, None], out=shrinkage[:, : self.r])
+        return shrinkage
 
     def df(self, penalties: np.ndarray) -> np.ndarray:
         """Trace of the hat matrix, unpenalised directions included."""
@@ -66,14 +67,14 @@ class Spectrum:
 
     def residual_df(self, penalties: np.ndarray) -> np.ndarray:
         """n − df, without the subtraction."""
-        return self.m - self.r + self.lost(penalties).sum(axis=1)
+        return self.m - self.r + self.complement(penalties).sum(axis=1)
 
     def rss(self, penalties: np.ndarray) -> np.ndarray:
-        return self.rss0 + self.lost(penalties) ** 2 @ self.coordinates**2
+        return self.rss0 + self.complement(penalties) ** 2 @ self.coordinates**2
 
     def evidence_terms(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """½ Σ log g, and Σ g z², which with `rss0` makes up Q = RSS + a‖ŵ‖²."""
-        g = self.lost(penalties)[:, : self.r]
+        g = self.complement(penalties)[:, : self.r]
         return 0.5 * np.log(g).sum(axis=1), g @ self.z**2
 
     def _finite(self, penalties: np.ndarray) -> np.ndarray:

@@ -71,9 +71,9 @@ def _improper(fit: Fit, order: np.ndarray) -> dict[object, np.ndarray]:
     found: dict[object, np.ndarray] = {}
     if design.intercept and fit.prior.intercept is None:
         found["intercept", None] = design.y[order]
-    for name, law in fit.family.parameters.items():
-        if isinstance(law, ScaleDistribution) and not law.proper:
-            found[name, law] = design.y[order]
+    for name, prior in fit.family.parameters.items():
+        if isinstance(prior, ScaleDistribution) and not prior.proper:
+            found[name, prior] = design.y[order]
     for j in np.flatnonzero(~design.penalized & ~design.scaling.constant):
         unit = np.eye(design.p, 1, -j)
         found["column", design.features[j]] = design.scaling.product(design.basis, unit)[order, 0]

@@ -52,7 +52,7 @@ def _fixed_loo(
 ) -> np.ndarray:
     """LOO by penalty and column, or NaN. A column is U·`inside` + `outside`."""
     spectrum, fresh = decomposition.spectrum, np.einsum("ij,ij->j", outside, outside)
-    m, z, lost = spectrum.m, spectrum.coordinates, spectrum.lost(penalties)
+    m, z, lost = spectrum.m, spectrum.coordinates, spectrum.complement(penalties)
     delta = fresh + lost @ inside**2 + penalties[:, None]
     y = decomposition.centred(decomposition.response[:, None])[1][:, 0]
     slope = (y @ outside + (lost * z) @ inside) / delta

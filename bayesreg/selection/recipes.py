@@ -163,9 +163,9 @@ def _ridge_forecast(
     a = np.maximum(penalties, spectrum.s[-1] ** 2 * 1e-40 if spectrum.r else 1.0)
     kept = spectrum.shrinkage(a)
     center = (kept * spectrum.coordinates) @ at.scores.T
-    center += at.level * spectrum.level + offset
+    center += at.intercept * spectrum.intercept + offset
     variance = kept @ (at.scores * at.scores).T
-    variance += noise + at.level**2 * spectrum.level_variance
+    variance += noise + at.intercept**2 * spectrum.intercept_variance
     if at.null.any():
         variance += at.null / a[:, None]
         variance[np.ix_(flat, at.null > 0)] = np.nan

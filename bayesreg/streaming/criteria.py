@@ -71,7 +71,7 @@ class Judge:
         assert isinstance(posterior.design, StreamedDesign)
         closed = posterior.closed_form
         variance = closed.likelihood_variance
-        lost = posterior.model.spectrum.lost(np.array([closed.penalty]))[0]
+        lost = posterior.model.spectrum.complement(np.array([closed.penalty]))[0]
         return cls(posterior.design, RowRule.of(posterior.scales), lost, variance or 1, keep_terms)
 
     def rows(self, chunks: Chunks) -> Iterator[_Rows]:
@@ -99,7 +99,9 @@ class Judge:
             U = design.scaling.product(rows.basis[part], W)
             if design.sample.weights is not None:
                 U *= root[part, None]
-            leverage = np.einsum("ij,ij->i", U, U) + spectrum.level_variance * rows.weights[part]
+            leverage = (
+                np.einsum("ij,ij->i", U, U) + spectrum.intercept_variance * rows.weights[part]
+            )
             fitted = U @ spectrum.coordinates
             residuals = (y[part] - fitted) * (spectrum.rss0 > 0)
             slack = np.maximum(1 - leverage, CANCELS)

@@ -10,7 +10,7 @@ from bayesreg.design.design import Design
 from bayesreg.display import number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
-from bayesreg.engines.exact.mixture import intercept_lost
+from bayesreg.engines.exact.mixture import intercept_prior_share
 from bayesreg.engines.laplace.estimates import MapEstimate, mode_estimate, penalized
 from bayesreg.engines.laplace.marginal import marginal_estimate
 from bayesreg.errors import listing, warn
@@ -101,7 +101,7 @@ def _closed_form(model: Model) -> MapEstimate | None:
             "Use the default prior, whose mode is inside, or fit() to average over the scales."
         )
     level = _level(spectrum, prior, np.array([sigma_eps]))[0]
-    w = decomposition.weights((kept * spectrum.coordinates)[:, None])[:, 0]
+    w = decomposition.slopes((kept * spectrum.coordinates)[:, None])[:, 0]
     scales: dict[str, Any] = {"sigma_eps": np.asarray(known or sigma_eps)}
     if isinstance(prior, Ridge) and spectrum.r:
         scales["sigma_w"] = np.asarray(sigma_w)
@@ -112,8 +112,10 @@ def _closed_form(model: Model) -> MapEstimate | None:
 def _level(spectrum: Spectrum, prior: Prior, sigma_eps: np.ndarray) -> np.ndarray:
     """The intercept's mode at each σε."""
     distribution = prior.intercept
-    lost = intercept_lost(spectrum, distribution, sigma_eps**2 + 1e-300)
-    return spectrum.level + lost * (distribution.mu - spectrum.level if distribution else 0.0)
+    lost = intercept_prior_share(spectrum, distribution, sigma_eps**2 + 1e-300)
+    return spectrum.intercept + lost * (
+        distribution.mu - spectrum.intercept if distribution else 0.0
+    )
 
 
 def _joint_noise(
@@ -131,8 +133,8 @@ def _joint_noise(
         rss = spectrum.rss(np.exp(2 * t) / sigma_w**2)
         if prior.intercept is not None:
             rss += (
-                _level(spectrum, prior, np.exp(t)) - spectrum.level
-            ) ** 2 / spectrum.level_variance
+                _level(spectrum, prior, np.exp(t)) - spectrum.intercept
+            ) ** 2 / spectrum.intercept_variance
         own = (
             (distribution.log_density(t + 1e-5) - distribution.log_density(t - 1e-5)) / 2e-5 - 1
             if distribution.proper

@@ -11,7 +11,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.engines.exact.marginal import Likelihood, ScaleModel
+from bayesreg.engines.exact.marginal import MarginalLikelihood, ScaleModel
 from bayesreg.engines.exact.quadrature import DEPTH, LIMIT, Grid
 from bayesreg.linear.selection import penalty_range
 
@@ -53,7 +53,7 @@ class Group:
 
 
 @dataclass(frozen=True, eq=False)
-class Batch:
+class ResponseBatch:
     """k responses that differ from that of `model` only in Uᵀy (k, r + q) and `rss0` (k,)."""
 
     model: ScaleModel
@@ -99,10 +99,12 @@ class Batch:
     def _at(self, u: np.ndarray, which: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         """The log density of y and u, and Q, both (k, J)."""
         model = self.model
-        Q = self.squares[which] @ (model.spectrum.lost(np.exp(2 * u)) * bool(model.ridge)).T
+        Q = self.squares[which] @ (model.spectrum.complement(np.exp(2 * u)) * bool(model.ridge)).T
         Q += self.rss0[which, None]
         terms = model.terms(u)._replace(shrinkage=Q)
-        likelihood = Likelihood(model.likelihood.m, model.likelihood.r, 0.0, lambda _: terms)
+        likelihood = MarginalLikelihood(
+            model.likelihood.m, model.likelihood.r, 0.0, lambda _: terms
+        )
         return replace(model, likelihood=likelihood).log_ratio_density(u), Q
 
     def _grid(self, v: np.ndarray, which: np.ndarray | slice) -> tuple[Grid, np.ndarray]:

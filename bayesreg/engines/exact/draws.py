@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesreg.engines.exact.mixture import intercept_lost
+from bayesreg.engines.exact.mixture import intercept_prior_share
 from bayesreg.engines.exact.scales import ScalePosterior
 from bayesreg.errors import InputError
 from bayesreg.linear.decomposition import Decomposition
@@ -25,10 +25,10 @@ def draw(
     u, t = scales.draw(count, rng)
     penalty, sigma_eps = np.exp(2 * u), np.exp(t)
 
-    kept = spectrum.shrinkage(penalty)
-    coordinates = rng.standard_normal(kept.shape)
-    coordinates *= np.sqrt(kept) * sigma_eps[:, None]
-    coordinates += kept * spectrum.coordinates
+    shrinkage = spectrum.shrinkage(penalty)
+    coordinates = rng.standard_normal(shrinkage.shape)
+    coordinates *= np.sqrt(shrinkage) * sigma_eps[:, None]
+    coordinates += shrinkage * spectrum.coordinates
     unseen: np.ndarray | float = 0.0
     if decomposition.deficient:
         # Directions that the data never see keep their prior: draw all, and remove the seen.
@@ -37,19 +37,21 @@ def draw(
         noise[~decomposition.shrinkable] = 0
         coordinates[:, : spectrum.r] -= decomposition.seen(noise).T
         unseen = decomposition.complete(noise)
-    w = decomposition.weights(coordinates.T)
+    w = decomposition.slopes(coordinates.T)
     w += unseen
 
-    lost = intercept_lost(spectrum, prior, sigma_eps**2)
-    level = spectrum.level + lost * (prior.mu - spectrum.level if prior else 0.0)
-    level += sigma_eps * np.sqrt((1 - lost) * spectrum.level_variance) * rng.standard_normal(count)
+    share = intercept_prior_share(spectrum, prior, sigma_eps**2)
+    intercept = spectrum.intercept + share * (prior.mu - spectrum.intercept if prior else 0.0)
+    intercept += (
+        sigma_eps * np.sqrt((1 - share) * spectrum.intercept_variance) * rng.standard_normal(count)
+    )
 
-    coefficients = design.coefficients(level, w)
+    coefficients = design.coefficients(intercept, w)
     draws = {"w": coefficients[int(design.intercept) :].T, "w_std": w.T} if design.p else {}
     if design.intercept:
-        draws |= {"intercept": coefficients[0], "intercept_std": level}
+        draws |= {"intercept": coefficients[0], "intercept_std": intercept}
     draws["sigma_eps"] = sigma_eps
     if model.ridge:
-        df = spectrum.n - spectrum.m + kept[:, : spectrum.r].sum(axis=1)
+        df = spectrum.n - spectrum.m + shrinkage[:, : spectrum.r].sum(axis=1)
         draws |= {"sigma_w": np.exp(t - u), "sigma_ratio": np.exp(u), "penalty": penalty, "df": df}
     return draws

@@ -9,7 +9,7 @@ from scipy.special import poch
 
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.engines import Exact
-from bayesreg.engines.exact.batches import Batch, Group
+from bayesreg.engines.exact.batches import Group, ResponseBatch
 from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import ScaleModel
 from bayesreg.engines.exact.posterior import ExactPosterior
@@ -99,7 +99,7 @@ class SharedModel:
                 answers.refusals[i] = str(error)
         start = 0
         for f, noise in self._functionals():
-            columns = slice(start, start := start + len(f.level))
+            columns = slice(start, start := start + len(f.intercept))
             for which, part in parts:
                 for whole, values in zip(answers.moments, part.moments(f, noise), strict=False):
                     whole[which, columns] = values
@@ -115,7 +115,7 @@ class SharedModel:
     def _functionals(self) -> Iterator[tuple[Functionals, np.ndarray | None]]:
         """Runs of coefficients, then runs of new rows with their noise variances over σε²."""
         for f in self.decomposition.coefficient_blocks():
-            for run in row_blocks(len(f.level), 1, cells=512):
+            for run in row_blocks(len(f.intercept), 1, cells=512):
                 yield f[run], None
         for rows in self.request.new:
             noise = rows.variances
@@ -145,10 +145,10 @@ class SharedModel:
         unseen = self.decomposition.deficient
         if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * unseen))):
             return
-        own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].level) for i in usual)
+        own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].intercept) for i in usual)
         coordinates, rss0, level = map(np.array, zip(*own, strict=True))
         probabilities = 0.5 + self.request.prob * np.array([0, -0.5, 0.5])
-        for group in Batch(model, coordinates, rss0).groups(probabilities):
+        for group in ResponseBatch(model, coordinates, rss0).groups(probabilities):
             which = group.which
             cloud = _Cloud(model, group, coordinates[which], level[which], with_sd=self.request.sd)
             yield usual[which], cloud, _shared_scalars(model, group)
@@ -178,19 +178,19 @@ class _Cloud:
         self, model: ScaleModel, group: Group, z: np.ndarray, level: np.ndarray, *, with_sd: bool
     ) -> None:
         spectrum, weights, penalties = model.spectrum, group.weights, group.penalties
-        self.level, self.kept = level, spectrum.shrinkage(penalties)
+        self.intercept, self.kept = level, spectrum.shrinkage(penalties)
         self.shares = weights * group.Q / (model.likelihood.m - 2)
         noise = self.shares.sum(axis=1)
         unseen = self.shares @ (1 / penalties) if model.ridge else 0 * noise
         # The variances of the intercept, of the noise, and of a weight that the data never see.
-        self.outside = np.column_stack([noise * spectrum.level_variance, noise, unseen])
+        self.outside = np.column_stack([noise * spectrum.intercept_variance, noise, unseen])
         self.roots: list[tuple[np.ndarray | slice, np.ndarray]] = []
         if len(penalties) == 1 or not with_sd:
             self.center = weights @ self.kept * z
             return
         # A share near 1 has lost the digits of its variation, which its complement keeps.
         high = weights.mean(axis=0) @ self.kept > 0.5
-        values = np.where(high, -spectrum.lost(penalties), self.kept)
+        values = np.where(high, -spectrum.complement(penalties), self.kept)
         self.center = weights @ values
         importance = np.square(z)
         importance /= self.shares @ self.kept
@@ -202,11 +202,11 @@ class _Cloud:
     def moments(self, f: Functionals, noise: np.ndarray | None) -> Iterator[np.ndarray]:
         """As `ExactPosterior.moments`, with a row for each response. SDs cost only if taken."""
         mean = self.center @ f.scores.T
-        (levelled,) = np.nonzero(f.level)
-        columns = levelled if len(levelled) < len(f.level) else slice(None)
-        mean[:, columns] += np.outer(self.level, f.level[columns])
+        (levelled,) = np.nonzero(f.intercept)
+        columns = levelled if len(levelled) < len(f.intercept) else slice(None)
+        mean[:, columns] += np.outer(self.intercept, f.intercept[columns])
         yield mean
-        multiples = np.array([f.level**2, 0 * f.level if noise is None else noise, f.null])
+        multiples = np.array([f.intercept**2, 0 * f.intercept if noise is None else noise, f.null])
         if len(self.shares) > len(self.kept):
             within = np.vstack([self.kept @ f.squares.T, multiples])
             variance = np.hstack([self.shares, self.outside]) @ within

@@ -26,17 +26,17 @@ class Terms(NamedTuple):
     """What the likelihood needs of each of K penalties.
 
     log p(y | σε, a) = log_volume − (m/2) log 2πσε² − (rss0 + shrinkage)/(2σε²), under a flat
-    intercept. The data put that intercept at `level`, with variance σε²·`level_variance`.
+    intercept. The data put that intercept at `intercept`, with variance σε²·`intercept_variance`.
     """
 
     log_volume: np.ndarray
     shrinkage: np.ndarray
-    level: np.ndarray
-    level_variance: np.ndarray
+    intercept: np.ndarray
+    intercept_variance: np.ndarray
 
 
 @dataclass(frozen=True)
-class Likelihood:
+class MarginalLikelihood:
     """The marginal likelihood of some rows: m free directions, of which the weights reach r."""
 
     m: float
@@ -45,7 +45,7 @@ class Likelihood:
     terms: Callable[[np.ndarray], Terms]
 
     @classmethod
-    def of(cls, spectrum: Spectrum, *, shrinks: bool) -> "Likelihood":
+    def of(cls, spectrum: Spectrum, *, shrinks: bool) -> "MarginalLikelihood":
         def terms(penalties: np.ndarray) -> Terms:
             ones = np.ones(len(penalties))
             half_log_det, shrinkage = (
@@ -54,8 +54,8 @@ class Likelihood:
             return Terms(
                 spectrum.log_volume + half_log_det,
                 shrinkage,
-                spectrum.level * ones,
-                spectrum.level_variance * ones,
+                spectrum.intercept * ones,
+                spectrum.intercept_variance * ones,
             )
 
         r = spectrum.r * shrinks
@@ -66,7 +66,7 @@ class Likelihood:
 class ScaleModel:
     """A likelihood with priors on the scales. `spectrum`, that of all rows, sets R²'s scale."""
 
-    likelihood: Likelihood
+    likelihood: MarginalLikelihood
     spectrum: Spectrum
     prior: Prior
     family: Gaussian
@@ -74,7 +74,7 @@ class ScaleModel:
     @classmethod
     def of(cls, spectrum: Spectrum, prior: Prior, family: Gaussian) -> "ScaleModel":
         shrinks = isinstance(prior, Ridge) and spectrum.r > 0
-        return cls(Likelihood.of(spectrum, shrinks=shrinks), spectrum, prior, family)
+        return cls(MarginalLikelihood.of(spectrum, shrinks=shrinks), spectrum, prior, family)
 
     @cached_property
     def ridge(self) -> Ridge | None:
@@ -134,8 +134,8 @@ class ScaleModel:
             if self.ridge and isinstance(self.ridge.sigma_w, ScaleDistribution):
                 value += self.ridge.sigma_w.log_density(t - u[:, None])
         if (intercept := self.prior.intercept) is not None:
-            spread = intercept.sigma**2 + terms.level_variance[:, None] / precision
-            gap = (terms.level - intercept.mu)[:, None]
+            spread = intercept.sigma**2 + terms.intercept_variance[:, None] / precision
+            gap = (terms.intercept - intercept.mu)[:, None]
             value -= (LOG_2PI + np.log(spread) + gap**2 / spread) / 2
         return value
 

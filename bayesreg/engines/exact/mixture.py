@@ -16,11 +16,13 @@ from bayesreg.linear.directions import Functionals
 from bayesreg.linear.spectrum import Spectrum
 
 
-def intercept_lost(spectrum: Spectrum, prior: Normal | None, variance: np.ndarray) -> np.ndarray:
+def intercept_prior_share(
+    spectrum: Spectrum, prior: Normal | None, variance: np.ndarray
+) -> np.ndarray:
     """The share of the intercept's estimate that goes to its prior mean, at each σε²."""
     if prior is None:
         return np.zeros_like(variance)
-    return 1 / (1 + prior.sigma**2 / (variance * spectrum.level_variance))
+    return 1 / (1 + prior.sigma**2 / (variance * spectrum.intercept_variance))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,12 +39,12 @@ class Mixture:
 
     @cached_property
     def _level_lost(self) -> np.ndarray:
-        return intercept_lost(self.spectrum, self.intercept, self.nodes.variance)
+        return intercept_prior_share(self.spectrum, self.intercept, self.nodes.variance)
 
     @cached_property
     def _levels(self) -> np.ndarray:
-        """(J, L) the intercept's mean, less `spectrum.level`."""
-        pull = self.intercept.mu - self.spectrum.level if self.intercept else 0.0
+        """(J, L) the intercept's mean, less `spectrum.intercept`."""
+        pull = self.intercept.mu - self.spectrum.intercept if self.intercept else 0.0
         return self._level_lost * pull
 
     @cached_property
@@ -53,7 +55,7 @@ class Mixture:
 
     def mean(self, f: Functionals) -> np.ndarray:
         level, kept = self.center
-        return f.level * (self.spectrum.level + level) + f.scores @ (
+        return f.intercept * (self.spectrum.intercept + level) + f.scores @ (
             kept * self.spectrum.coordinates
         )
 
@@ -63,14 +65,14 @@ class Mixture:
         weighted = nodes.weights.reshape(self._levels.shape) * nodes.variance * self._inflation
         by_penalty = weighted.sum(axis=1)
         variance = f.squares @ (by_penalty @ self._kept)
-        variance += f.level**2 * (
-            spectrum.level_variance * np.sum(weighted * (1 - self._level_lost))
+        variance += f.intercept**2 * (
+            spectrum.intercept_variance * np.sum(weighted * (1 - self._level_lost))
         )
         if f.null.any():
             variance += f.null * np.sum(by_penalty / nodes.penalties)
         if noise is not None:
             variance += noise * by_penalty.sum()
-        moves = f.scores @ self._moves[:, 1:].T + np.outer(f.level, self._moves[:, 0])
+        moves = f.scores @ self._moves[:, 1:].T + np.outer(f.intercept, self._moves[:, 0])
         return np.sqrt(variance + np.einsum("ij,ij->i", moves, moves))
 
     @cached_property
@@ -101,16 +103,19 @@ class Mixture:
         spread = self._kept @ f.squares.T
         if f.null.any():
             spread += f.null / self.nodes.penalties[:, None]
-        level_share, own = f.level**2 * spectrum.level_variance, 0.0 if noise is None else noise
+        level_share, own = (
+            f.intercept**2 * spectrum.intercept_variance,
+            0.0 if noise is None else noise,
+        )
         if self.intercept is None:
             spread += level_share + own
             variance = spread[:, None] * self.nodes.variance[..., None]
             loc = np.broadcast_to(loc, variance.shape)
         else:
-            loc = loc + (self._levels - level)[..., None] * f.level
+            loc = loc + (self._levels - level)[..., None] * f.intercept
             variance = (spread + own)[:, None] + (1 - self._level_lost)[..., None] * level_share
             variance *= self.nodes.variance[..., None]
-        shape = len(self.nodes.weights), len(f.level)
+        shape = len(self.nodes.weights), len(f.intercept)
         return loc.reshape(shape), variance.reshape(shape)
 
     def describe(
@@ -172,12 +177,12 @@ class Describer:
 
     def __call__(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
         nodes = len(self._full.nodes.weights)
-        if nodes == 1 or nodes * len(f.level) < 30_000:
+        if nodes == 1 or nodes * len(f.intercept) < 30_000:
             return self._describe(self._full, f, noise)
         # A first look settles the rule, and so the size of block that suits it.
         rule = self._rule or self._checked(self._sized(2), *_part(f, noise, slice(256)))[0]
         width = max(f.scores.shape[1] // 8, len(rule.mixture.nodes.weights))
-        blocks, parts = list(row_blocks(len(f.level), width, cells=1 << 18)), []
+        blocks, parts = list(row_blocks(len(f.intercept), width, cells=1 << 18)), []
         for block in blocks:
             # Left whole, `f` keeps the squares of its scores for the next describer.
             some = _part(f, noise, block) if len(blocks) > 1 else (f, noise)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesreg.engines.exact.marginal import Likelihood, ScaleModel, Terms
+from bayesreg.engines.exact.marginal import MarginalLikelihood, ScaleModel, Terms
 from bayesreg.engines.exact.row_rule import RowRule
 from bayesreg.engines.exact.scales import ScalePosterior
 from bayesreg.errors import listing
@@ -76,7 +76,7 @@ def refitted_loo(decomposition: Decomposition, scales: ScalePosterior, row: int)
     return scales.log_integral - left_out.log_integral() + (model.constant - left_out.constant)
 
 
-def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> Likelihood | None:
+def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> MarginalLikelihood | None:
     """The likelihood of the other rows, or None if they leave an unpenalised weight free.
 
     It cannot depend on this row's y. Putting the others' least-squares prediction in its place
@@ -84,31 +84,31 @@ def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> Likeli
     """
     rows = slice(row, row + 1)
     (U,), root = decomposition.U(rows), decomposition.root_weights[row]
-    slack, r = decomposition.slack(rows, U[None])[0], len(decomposition.s)
+    one_minus_h, r = decomposition.one_minus_h(rows, U[None])[0], len(decomposition.s)
     if decomposition.design.n == 1 or (
-        slack == 0 and (not shrinks or np.linalg.norm(U[:r]) < 1e-9)
+        one_minus_h == 0 and (not shrinks or np.linalg.norm(U[:r]) < 1e-9)
     ):
         return None
     y = decomposition.response.copy()
     y[row] = y[row - 1]
     spectrum = decomposition.project(y)
-    if slack > 0:
-        y[row] -= (y[row] - spectrum.level - U @ spectrum.coordinates / root) / slack
+    if one_minus_h > 0:
+        y[row] -= (y[row] - spectrum.intercept - U @ spectrum.coordinates / root) / one_minus_h
         spectrum = decomposition.project(y)
-    full = Likelihood.of(spectrum, shrinks=shrinks)
-    share = spectrum.level_variance * root
+    full = MarginalLikelihood.of(spectrum, shrinks=shrinks)
+    share = spectrum.intercept_variance * root
 
     def terms(penalties: np.ndarray) -> Terms:
-        g = spectrum.lost(penalties) * shrinks
-        d = slack + g @ U**2
+        g = spectrum.complement(penalties) * shrinks
+        d = one_minus_h + g @ U**2
         moved = g @ (U * spectrum.coordinates) / d
         rest = (g * (spectrum.coordinates - moved[:, None] * U) ** 2).sum(axis=1)
         return Terms(
             full.terms(penalties).log_volume - np.log(d) / 2 - math.log(root),
-            slack * moved**2 + rest,
-            spectrum.level - share * moved,
-            spectrum.level_variance + share**2 / d,
+            one_minus_h * moved**2 + rest,
+            spectrum.intercept - share * moved,
+            spectrum.intercept_variance + share**2 / d,
         )
 
-    rank = full.r - (slack == 0)
-    return Likelihood(full.m - 1, rank, spectrum.rss0 if rank < full.m - 1 else 0.0, terms)
+    rank = full.r - (one_minus_h == 0)
+    return MarginalLikelihood(full.m - 1, rank, spectrum.rss0 if rank < full.m - 1 else 0.0, terms)

@@ -119,7 +119,7 @@ class ExactPosterior:
         of_eps, of_w = finite(lambda dt, dw: power * dt), finite(lambda dt, dw: power * dw)
         if of_eps and of_w:
             return True
-        unshrunk = noisy | (f.level != 0) | f.scores[:, spectrum.r :].any(axis=1)
+        unshrunk = noisy | (f.intercept != 0) | f.scores[:, spectrum.r :].any(axis=1)
         shrunk = finite(lambda dt, dw: power * min(dt, dw)) | ~f.scores.any(axis=1)
         return shrunk & (of_eps | ~unshrunk) & (of_w | (f.null == 0))
 

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import polygamma
 
 from bayesreg.engines.exact.marginal import LOG_2PI, ScaleModel
-from bayesreg.engines.exact.mixture import intercept_lost
+from bayesreg.engines.exact.mixture import intercept_prior_share
 from bayesreg.engines.exact.quadrature import DEPTH, log_sum_exp
 from bayesreg.engines.exact.scales import Nodes, ScalePosterior
 from bayesreg.engines.exact.student import log_density, log_peak
@@ -30,7 +30,7 @@ class RowRule:
     model: ScaleModel
     nodes: Nodes
     rim: np.ndarray
-    lost: np.ndarray
+    complement: np.ndarray
     quick: "RowRule | None" = None
 
     @classmethod
@@ -43,28 +43,30 @@ class RowRule:
             u = np.concatenate([u, across[(across < u[0]) | (across > u[-1])]])
         nodes = scales.nodes_at(u)
         rim = nodes.log_weights.ravel() < nodes.log_weights.max() + 4 - DEPTH
-        lost = spectrum.lost(nodes.penalties) * (model.ridge is not None)
-        rule = cls(model, nodes, rim.astype(float), lost)
+        complement = spectrum.complement(nodes.penalties) * (model.ridge is not None)
+        rule = cls(model, nodes, rim.astype(float), complement)
         if spectrum.n < _MANY_ROWS or len(u) == 1 or nodes.variance.shape[1] > 1:
             return rule
         outer = np.flatnonzero((u <= scales.sparse_ratios[0]) | (u >= scales.sparse_ratios[-1]))
         return replace(rule, quick=rule._smaller(scales, outer))
 
     def _smaller(self, scales: ScalePosterior, outer: np.ndarray) -> "RowRule | None":
-        """The first Gauss rule to get the mean square of each share lost, with nodes `outer`."""
-        full, truth = self.nodes, self.nodes.weights @ self.lost**2
+        """The first Gauss rule to get the mean square of each share complement, with nodes `outer`."""
+        full, truth = self.nodes, self.nodes.weights @ self.complement**2
         for size in (size for size in (4, 6, 9, 14) if 2 * size < len(full.weights)):
             few = scales.gauss_nodes(size)
-            lost = self.model.spectrum.lost(few.penalties)
-            if np.abs(few.weights @ lost**2 - truth).max() < 1e-11:
+            complement = self.model.spectrum.complement(few.penalties)
+            if np.abs(few.weights @ complement**2 - truth).max() < 1e-11:
                 nodes = Nodes(
                     np.append(few.penalties, full.penalties[outer]),
                     np.vstack([few.variance, full.variance[outer]]),
                     np.vstack([few.log_shares, full.log_shares[outer]]),
                     full.dof,
                 )
-                rim = np.append(np.zeros(len(lost)), np.ones(len(outer)))
-                return RowRule(self.model, nodes, rim, np.vstack([lost, self.lost[outer]]))
+                rim = np.append(np.zeros(len(complement)), np.ones(len(outer)))
+                return RowRule(
+                    self.model, nodes, rim, np.vstack([complement, self.complement[outer]])
+                )
         return None
 
     @property
@@ -78,7 +80,7 @@ class RowRule:
         The rows that depend most on the scales get every node. `quick` stands for the rest only if
         it was right to 1e-10 on the mildest of those.
         """
-        if self.quick is None or len(block.slack) < 16 * _PROBES:
+        if self.quick is None or len(block.one_minus_h) < 16 * _PROBES:
             return self._terms(block, *self._residuals(block))
         x, d = self.quick._residuals(block)
         inner = slice(np.count_nonzero(self.quick.rim == 0))
@@ -96,14 +98,14 @@ class RowRule:
     def _residuals(self, block: TrainingBlock) -> tuple[np.ndarray, np.ndarray]:
         """x = e²/variance and d = 1 − H_ii, both (nodes, rows)."""
         spectrum, nodes, intercept = self.model.spectrum, self.nodes, self.model.prior.intercept
-        e, d = block.shrunk(self.lost, spectrum.coordinates)
+        e, d = block.shrunk(self.complement, spectrum.coordinates)
         if (repeats := nodes.variance.shape[1]) > 1:
             e, d = e.repeat(repeats, axis=0), d.repeat(repeats, axis=0)
         variance = nodes.variance.reshape(-1, 1)
         if intercept is not None:
-            g = intercept_lost(spectrum, intercept, variance)
-            e += g * (spectrum.level - intercept.mu) * block.root_weights
-            d += g * spectrum.level_variance * block.root_weights**2
+            g = intercept_prior_share(spectrum, intercept, variance)
+            e += g * (spectrum.intercept - intercept.mu) * block.root_weights
+            d += g * spectrum.intercept_variance * block.root_weights**2
         x = np.square(e, out=e)
         x /= variance
         return x, d
@@ -116,7 +118,7 @@ class RowRule:
         if intercept is None:
             loo[block.pinned(spectrum.r)] = np.nan
         if self.model.ridge is None:
-            loo[block.slack == 0] = np.nan
+            loo[block.one_minus_h == 0] = np.nan
         jacobian = np.log(block.root_weights)
         return np.array([loo + jacobian, lppd + jacobian, p_waic])
 

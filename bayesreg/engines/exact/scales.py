@@ -99,7 +99,7 @@ class ScalePosterior:
             # Means go with the share that is kept of a direction in play, and SDs with its root.
             # A power a little under that needs the fewest nodes, from strong signals to none.
             spectrum, typical = self.model.spectrum, np.exp(2 * u[[weights.argmax()]])
-            in_play = (spectrum.lost(typical) * spectrum.shrinkage(typical))[0, : spectrum.r]
+            in_play = (spectrum.complement(typical) * spectrum.shrinkage(typical))[0, : spectrum.r]
             log_s = np.average(np.log(spectrum.s), weights=in_play)
             root, weights = gauss_rule(expit(2 * (log_s - u)) ** 0.4, weights, size)
             u = (log_s - logit(root**2.5) / 2).clip(u[0], u[-1])
