@@ -23,8 +23,8 @@ from bayesreg.distributions import Beta, HalfNormal, ScaleDistribution
 from bayesreg.errors import InputError
 
 MOST_COLUMNS = 10
-# The LKJ prior's η, which keeps a correlation off ±1.
-LKJ = 2.0
+# The LKJ prior's η. At 1 all correlation matrices are alike.
+LKJ = 1.0
 
 
 @dataclass(frozen=True, eq=False)
