@@ -58,7 +58,7 @@ def scores(X: np.ndarray, y: np.ndarray, n: int, seed: int) -> list[float]:
     design = br.Design.from_arrays(X[:n], y[:n])
     fit = br.fit(design, engine=br.Exact(draws=1000, chains=1), seed=seed)
     (new,) = design.new_rows((X[n:], y[n:]), labelled=True)
-    psis, k = psis_terms(fit.posterior.log_likelihood()[0].T)
+    psis, k = psis_terms(fit.idata["log_likelihood"]["y"].values[0].T)
     folds = 0
     for j in range(FOLDS):
         out = np.arange(n) % FOLDS == j

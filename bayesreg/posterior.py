@@ -97,9 +97,3 @@ class Posterior(Protocol):
         `w` (over "term") and `intercept` are in the user's units; `w_std` (over "feature") and
         `intercept_std` multiply `Design.X`.
         """
-
-    def log_likelihood(self) -> np.ndarray:
-        """Pointwise log-likelihood of `draws()`, shape (chain, draw, n)."""
-
-    def simulate(self, rng: np.random.Generator) -> np.ndarray:
-        """A replicate of the training response for each of `draws()`, shape (chain, draw, n)."""

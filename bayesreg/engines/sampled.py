@@ -308,19 +308,6 @@ class SampledPosterior:
             result[block] = at.cdf(values[block, None]).mean(axis=1)
         return result
 
-    def log_likelihood(self) -> np.ndarray:
-        result = np.empty((math.prod(self.shape), self.design.n))
-        for block, at in self.blocks(self.design.rows):
-            result[:, block] = at.log_density(self.design.y[block, None]).T
-        return result.reshape(*self.shape, -1)
-
-    def simulate(self, rng: np.random.Generator) -> np.ndarray:
-        """A replicate of the response under each draw, of shape (chain, draw, n)."""
-        result = np.empty((math.prod(self.shape), self.design.n))
-        for block, at in self.blocks(self.design.rows):
-            result[:, block] = at.simulate(rng).T
-        return result.reshape(*self.shape, -1)
-
     def draws(self) -> "xr.DataTree":
         import xarray as xr
 

@@ -192,12 +192,10 @@ class Fit(Displayed):
 
     @cached_property
     def idata(self) -> "xr.DataTree":
-        """Draws for ArviZ. `log_likelihood` and `posterior_predictive` are computed when read."""
+        """Every group that ArviZ reads. All but the draws themselves are computed when read."""
         from bayesreg.results.inference_data import inference_data
 
-        if self.totals is not None:
-            return self.posterior.draws()
-        return inference_data(self.design, self.posterior, self.seed)
+        return inference_data(self)
 
     @cached_property
     def model(self) -> Any:

@@ -79,7 +79,8 @@ def _write_group(group: Any, variables: Group) -> None:
         for dims, values in variables.values()
         for dim, size in zip(dims, values.shape, strict=True)
     }
-    for name, (dims, values) in variables.items():
+    for given, (dims, values) in variables.items():
+        name = _storable(given)
         if values.dtype.kind == "b":
             # netCDF has no booleans; this is how xarray marks them.
             group.create_variable(name, dims, data=values.astype(np.int8)).attrs["dtype"] = "bool"

@@ -29,22 +29,18 @@ _GROUP = "bayesreg"
 
 def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -> None:
     """Write ArviZ's groups, and beside them what `load` needs."""
-    from bayesreg.results.inference_data import DEFERRED_GROUPS, inference_data
+    from bayesreg.results.inference_data import inference_data
 
     if not isinstance(path, str | PathLike):
         raise InputError(f"A fit is saved to a path, not to a {type(path).__name__}.")
     # Not `fit.idata`, which its user may have changed or added to.
-    streamed = fit.totals is not None
-    tree = (
-        fit.posterior.draws() if streamed else inference_data(fit.design, fit.posterior, fit.seed)
-    )
+    tree = inference_data(fit, complete=everything)
     groups: dict[str, Group] = {
         name: {
             str(key): (tuple(map(str, variable.dims)), variable.values)
             for key, variable in group.variables.items()
         }
         for name, group in tree.children.items()
-        if everything or name not in DEFERRED_GROUPS
     }
     descriptions = {"prior": fit.prior, "family": fit.family, "engine": fit.engine}
     manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
@@ -55,7 +51,7 @@ def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -
     else:
         parts["design"] = fit.design.to_state()
     if isinstance(fit.posterior, ExactPosterior):
-        manifest["draws"] = list(tree["posterior"].data_vars)
+        manifest["draws"] = [name for name in tree["posterior"].data_vars if name != "mu"]
     else:
         parts["sampled"] = fit.posterior.to_state()  # type: ignore[attr-defined]
     arrays: dict[str, np.ndarray] = {}

@@ -39,7 +39,7 @@ def test_both_engines_meet_in_one_table(data):
     models = dict.fromkeys(["exact", "nuts"], "b ~ a + k")
     result = br.compare(models, data, engine={"nuts": SAMPLED["engine"]}, seed=1)
     assert isinstance(result.fits["nuts"].engine, br.NUTS)
-    draws = result.fits["nuts"].posterior.log_likelihood().reshape(-1, 150)
+    draws = result.fits["nuts"].idata["log_likelihood"]["y"].values.reshape(-1, 150)
     # LOO's Monte Carlo error is about that of the mean deviance, here for an ESS of 400.
     error = draws.sum(axis=1).std() / 20
     assert abs(result.table["elpd_diff"].iloc[1]) < 4 * error

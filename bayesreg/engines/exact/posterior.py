@@ -269,24 +269,5 @@ class ExactPosterior:
             coords |= {"term": names, "feature": names}
         return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
 
-    def _means_and_noise(self) -> tuple[np.ndarray, np.ndarray]:
-        """Mean and SD of every training row under every draw: both (chain, draw, n)."""
-        design, draws = self.design, self._draws
-        noise = draws["sigma_eps"][..., None] / self.decomposition.root_weights
-        means = np.zeros_like(noise) + (0.0 if design.offset is None else design.offset)
-        if design.intercept:
-            means += draws["intercept_std"][..., None]
-        if design.p:
-            w = draws["w_std"].reshape(-1, design.p).T
-            means += design.scaling.product(design.basis, w).T.reshape(means.shape)
-        return means, noise
-
-    def log_likelihood(self) -> np.ndarray:
-        means, noise = self._means_and_noise()
-        return -(((self.design.y - means) / noise) ** 2 + LOG_2PI) / 2 - np.log(noise)
-
-    def simulate(self, rng: np.random.Generator) -> np.ndarray:
-        return rng.normal(*self._means_and_noise())
-
 
 _SUMMARY_COLUMNS = pd.Index(SUMMARY_COLUMNS)
