@@ -53,6 +53,13 @@ class Hyperparameter:
         assert not isinstance(self.prior, float)
         return (self.prior.log_density(x) if self.prior.proper else 0 * x).sum(axis=-1)
 
+    def improper_part(self, values: Values) -> Any:
+        """What `log_prior` leaves out. A mode ignores it, as REML does, but a posterior may not."""
+        if isinstance(self.prior, float | Beta) or self.prior.proper:
+            return 0.0
+        terms = self.prior.log_density(np.log(values[self.name]))
+        return terms.sum(axis=-1) if self.dim else terms
+
     def draw(self, values: Values, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
         """From the prior, given the `values` of the earlier ones."""
         if isinstance(self.prior, float):

@@ -204,6 +204,7 @@ class Sampler:
             at = self.expansion.given(values, len(logs[batch]))
             with np.errstate(all="ignore"):
                 heights[batch] += at.log_evidence + self.model.log_hyperprior(values)
+                heights[batch] += sum(h.improper_part(values) for h in self.model.learned)
         return np.where(np.isfinite(heights), heights, -np.inf), at
 
     def _round(self, proposal: Proposal, count: int, proposals: int) -> _Round:
