@@ -36,6 +36,8 @@ def log_prior(fit: Fit, draws: Arrays) -> Arrays:
         return user_log_prior(_own(fit), draws)
     model, count = describe_model(fit.design, fit.prior, fit.family), len(draws[next(iter(draws))])
     values = model.fixed | draws
+    if not all(h.name in draws for h in model.learned):
+        return {}  # The unpenalised columns span the others, so the exact engine has no σw.
     found = {h.name: _of_scale(h, values) for h in model.learned}
     for each in model.predictors:
         theta = each.pack(values, (count,))

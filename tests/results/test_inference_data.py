@@ -12,8 +12,10 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg import families, priors
 from bayesreg.builders import build_model, set_rows
+from bayesreg.design.terms.groups import LKJ
 from bayesreg.engines.nuts.chains import interpreted
 from bayesreg.results.prior_draws import log_prior, prior_draws
+from bayesreg.workflow.fitting import fittable
 
 N = 36
 _rng = np.random.default_rng(0)
@@ -71,8 +73,8 @@ CALLS = [
     ("bayesian_r2", "y", {"pred_mean": "mu", "scale": "sigma_eps"}),
     ("bayesian_r2", "up", {"pred_mean": "mu", "scale": None}),
     ("residual_r2", "k", {"pred_mean": "mu"}),
-    ("bayes_factor", "up", {"var_names": ["intercept_std"]}),
-    ("plot_bf", "up", {"var_names": ["intercept_std"]}),
+    ("bayes_factor", "y", {"var_names": ["sigma_eps"], "ref_vals": 1}),
+    ("plot_bf", "y", {"var_names": ["sigma_eps"], "ref_vals": 1}),
     ("loo_r2", "y", {"var_name": "y"}),
     ("loo_subsample", "y", {"observations": 10}),
     ("ci_in_rope", "y", {"rope": (-1, 1), **ONE}),
@@ -129,8 +131,6 @@ def test_mu_is_the_mean_and_the_log_likelihood_the_density_of_each_row(fits):
     ids=["free", "lasso", "horseshoe", "grouped", "terms", "counts"],
 )
 def test_the_log_prior_is_pymcs(formula, options):
-    from bayesreg.workflow.fitting import fittable
-
     prior, family = options.pop("prior", None), options.pop("family", None)
     own = fittable(br.Design.from_formula(formula, TABLE, **options), prior, family)
     draws = own.prior_draws(3, np.random.default_rng(1))
@@ -155,6 +155,13 @@ def test_the_log_prior_is_pymcs(formula, options):
         for it in (ours, theirs.data_vars)
     ]
     np.testing.assert_allclose(*totals)
+
+
+def test_the_laplace_engine_heeds_a_flat_prior_on_a_scale():
+    options = {"family": families.Gaussian(priors.HalfFlat()), "prior": priors.Flat(), "seed": 1}
+    exact = br.fit("y ~ x", TABLE[:10], **options).summary().loc["sigma_eps"]
+    found = br.fit("y ~ x", TABLE[:10], engine=br.Laplace(), **options).summary().loc["sigma_eps"]
+    assert found["mean"] == pytest.approx(exact["mean"], abs=4 * exact["sd"] / np.sqrt(1500))
 
 
 def test_prior_draws_follow_the_prior():
@@ -183,7 +190,7 @@ def test_group_effects_have_the_prior_spread_and_an_lkj_correlation():
         draws["cor_std(x | g, 0)"],
     )
     white, rho = effects[:, 0] / sd, np.tanh(np.log(odds[:, 0]))
-    assert stats.kstest((rho + 1) / 2, stats.beta(2, 2).cdf).pvalue > 1e-3
+    assert stats.kstest((rho + 1) / 2, stats.beta(LKJ, LKJ).cdf).pvalue > 1e-3
     rest = (white[:, 1] - rho * white[:, 0]) / np.sqrt(1 - rho**2)
     assert stats.kstest(np.append(white[:, 0], rest), special.ndtr).pvalue > 1e-3
 

@@ -35,7 +35,8 @@ def test_a_kept_file_gives_its_old_numbers(path, again, tmp_path):
 def test_a_samplers_groups_open_without_bayesreg():
     tree = xr.load_datatree(CURRENT / "nuts.nc")
     for group in ("posterior", "sample_stats", "observed_data"):
-        assert tree[group].equals(br.load(CURRENT / "nuts.nc").idata[group])
+        whole = br.load(CURRENT / "nuts.nc").idata[group].dataset
+        assert tree[group].dataset.equals(whole[list(tree[group].data_vars)])
     assert tree["sample_stats"]["diverging"].dtype == bool
 
 

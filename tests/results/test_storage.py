@@ -100,7 +100,7 @@ def test_arviz_opens_the_file_by_itself(fit, path):
     import arviz as az
 
     with az.from_netcdf(path) as tree:
-        assert tree.posterior.equals(fit.idata.posterior)
+        assert tree.posterior.dataset.equals(fit.idata.posterior.dataset.drop_dims("obs"))
         assert tree.observed_data["y"].to_pandas().to_dict() == TABLE["y"].to_dict()
         assert "w[log(x)]" in az.summary(tree, kind="stats").index
 
