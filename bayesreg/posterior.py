@@ -85,6 +85,9 @@ class Posterior(Protocol):
     def predict(self, rows: "Rows", prob: float) -> dict[str, np.ndarray]:
         """`PREDICTION_COLUMNS`, with one entry for each row of `rows.basis`."""
 
+    def predictive_mean(self, rows: "Rows") -> np.ndarray:
+        """The column "mean" of `predict`, without the cost of quantiles."""
+
     def log_predictive(self, rows: "Rows") -> np.ndarray:
         """Log posterior predictive density of `rows.y`."""
 

@@ -11,6 +11,7 @@ PACKAGE = Path(br.__file__).parent
 # A module may import from its own row and from the rows above it.
 LAYERS = [
     {"errors", "descriptions", "distributions", "display", "files", "memory", "threads"},
+    {"progress"},
     {"families", "blocks"},
     {"io"},
     {"design"},

@@ -1,7 +1,5 @@
 """Leave-one-out densities for the rows on which plain importance sampling fails."""
 
-import sys
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,12 +15,11 @@ from bayesreg.engines.responses import linear_blocks
 from bayesreg.errors import Inaccurate, InputError, listing
 from bayesreg.model.model import Model
 from bayesreg.posterior import Pointwise
+from bayesreg.progress import tracked
 
 # Multiplications after which the closed form uses every second, third ... draw of the scales.
 _MOST_WORK = 2e10
 _FEWEST_DRAWS = 500
-# Seconds of refitting after which progress is shown even if it was not asked for.
-_PATIENCE = 5.0
 # A bridge's error is about one over the root of the number of draws that its two ends share.
 _FEWEST_SHARED = 10
 
@@ -108,11 +105,9 @@ def repaired_loo(
     elpd, k = terms.copy()
     worst = np.argsort(-k)[: np.count_nonzero(k > limit)]
     chosen, left = np.split(worst, [refitter.budget if refitter else 0])
-    began = time.monotonic()
-    for done, row in enumerate(chosen):
+    asked = bool(refitter and refitter.progress)
+    for row in tracked(chosen, "Refitting for LOO: row", always=asked):
         assert refitter is not None
-        if refitter.progress or time.monotonic() - began > _PATIENCE:
-            print(f"Refitting for LOO: row {done + 1} of {len(chosen)}", file=sys.stderr)
         try:
             elpd[row], shared = bridge(*refitter.run(int(row)))
         except Inaccurate:

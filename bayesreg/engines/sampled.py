@@ -293,6 +293,9 @@ class SampledPosterior:
             result[:, block] = describe(at, prob)
         return dict(zip(PREDICTION_COLUMNS, result, strict=True))
 
+    def predictive_mean(self, rows: Rows) -> np.ndarray:
+        return np.concatenate([at.mean().mean(axis=1) for _, at in self.blocks(rows)])
+
     def log_predictive(self, rows: Rows) -> np.ndarray:
         assert rows.y is not None
         if self.family is not None:

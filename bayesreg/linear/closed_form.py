@@ -12,7 +12,7 @@ from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Gaussian
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import Decomposition, decompose
+from bayesreg.linear.decomposition import Decomposition, decompose, require_linear
 from bayesreg.linear.refinement import least_squares
 from bayesreg.linear.scores import loo_mse, noise_variance, reml, scores
 from bayesreg.linear.selection import best_penalty
@@ -73,12 +73,7 @@ def default_penalties(spectrum: Spectrum) -> np.ndarray:
 
 
 def _checked(design: Design, sigma_eps: float | None) -> Decomposition:
-    if not isinstance(design, Design):
-        raise InputError(
-            f"Expected a Design, not {type(design).__name__}. Make one with "
-            "Design.from_formula(formula, table) or Design.from_arrays(X, y)."
-        )
-    design.require_plain("A path or a closed form with one penalty")
+    require_linear(design, "The closed form with one penalty")
     if sigma_eps is not None and not isinstance(Gaussian(sigma_eps).sigma_eps, float):
         raise InputError(f"sigma_eps={sigma_eps!r}: give a number, or use fit() for a prior.")
     return decompose(design)
@@ -285,11 +280,9 @@ class RidgeFit(Displayed):
 
     def _spread(self, power: int, unseen: float, name: str) -> pd.Series:
         spectrum, parts = self.decomposition.spectrum, [np.zeros(0)]
+        factors = spectrum.shrinkage(self._at)[0] ** power
         for terms in self.decomposition.coefficient_blocks():
-            variance = terms.intercept**2 * spectrum.intercept_variance
-            variance += terms.squares @ spectrum.shrinkage(self._at)[0] ** power
-            variance[terms.null > 0] += terms.null[terms.null > 0] * unseen
-            parts.append(variance)
+            parts.append(terms.variance(spectrum.intercept_variance, factors, unseen))
         return self._by_term(self.sigma_eps * np.sqrt(np.concatenate(parts)), name)
 
     def _parts(self) -> list[Part]:

@@ -5,7 +5,7 @@ import pandas as pd
 
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposition import decompose, require_linear
 from bayesreg.linear.spectrum import Spectrum
 
 
@@ -19,6 +19,7 @@ def convert_penalty(design: Design, **given: float) -> pd.Series:
     statsmodels: `fit_regularized(alpha=, L1_wt=0)` on those columns, 0 for the intercept.
     glmnet: `lambda` with `alpha=0, standardize=FALSE` on those columns.
     """
+    require_linear(design, "convert_penalty")
     spectrum = decompose(design).spectrum
     total_weight = design.moments.total_weight
     sd = np.sqrt((spectrum.rss0 + spectrum.coordinates @ spectrum.coordinates) / total_weight)

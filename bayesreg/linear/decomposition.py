@@ -51,8 +51,23 @@ class TrainingBlock:
         return tight[np.linalg.norm(self.U[tight, :r], axis=1) < 1e-9]
 
 
+def require_linear(design: Design, route: str) -> None:
+    """Refuse a design of which `decompose` would miss a part, or take trials for precisions."""
+    if not isinstance(design, Design):
+        raise InputError(
+            f"Expected a Design, not {type(design).__name__}. Make one with "
+            "Design.from_formula(formula, table) or Design.from_arrays(X, y)."
+        )
+    if design.response.trials is not None:
+        raise InputError(
+            f"{route} needs a Gaussian response, and cbind(...) is binomial. Use fit or "
+            "penalized_estimate."
+        )
+    design.require_plain(route)
+
+
 def decompose(design: Design) -> "Decomposition":
-    """The decomposition of `design`. The costly parts are kept with the design."""
+    """The decomposition of the plain columns. The costly parts are kept with the design."""
     if "factors" not in design.cache:
         design.cache["factors"] = factorize(design)
     return Decomposition(design, design.cache["factors"])

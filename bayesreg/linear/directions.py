@@ -1,6 +1,6 @@
 """Weights, coefficients and new rows, in terms of a design's principal directions."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,12 +28,26 @@ class Functionals:
     def squares(self) -> np.ndarray:
         return self.scores * self.scores
 
-    @classmethod
-    def joined(cls, parts: Sequence["Functionals"]) -> "Functionals":
-        if len(parts) == 1:
-            return parts[0]
-        fields = zip(*((part.intercept, part.scores, part.null) for part in parts), strict=True)
-        return cls(*(np.concatenate(field) for field in fields))
+    def mean(self, intercept: np.ndarray | float, coordinates: np.ndarray) -> np.ndarray:
+        """(J, k) their values at J intercepts, or one, and `coordinates` (J, r + q)."""
+        values = coordinates @ self.scores.T
+        values += np.multiply.outer(intercept, self.intercept)
+        return values
+
+    def variance(
+        self, intercept: np.ndarray | float, coordinates: np.ndarray, null: np.ndarray | float
+    ) -> np.ndarray:
+        """(J, k) their variances, from those of the intercept, the coordinates and the null space.
+
+        Given the scales these parts are independent. Over σε², their posterior variances are
+        `Spectrum.intercept_variance`, `Spectrum.shrinkage` and 1/penalty.
+        """
+        variance = coordinates @ self.squares.T
+        variance += np.multiply.outer(intercept, self.intercept**2)
+        if self.null.any():
+            with np.errstate(invalid="ignore"):
+                variance += np.where(self.null > 0, np.multiply.outer(null, self.null), 0)
+        return variance
 
     def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
         return Functionals(self.intercept[which], self.scores[which], self.null[which])
@@ -57,8 +71,7 @@ class Directions:
 
     @cached_property
     def shrinkable(self) -> np.ndarray:
-        """(p,) True for the columns that are penalised and vary."""
-        return self.design.penalized & ~self.design.scaling.constant
+        return self.design.shrinkable
 
     @cached_property
     def _flat(self) -> np.ndarray:
@@ -134,12 +147,6 @@ class Directions:
         intercept = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
         for rows in row_blocks(len(intercept), len(self.s), cells=1 << 19):
             yield self._functionals(intercept[rows], scaled[rows])
-
-    @cached_property
-    def coefficients(self) -> Functionals:
-        """`coefficient_blocks` in one piece, which is as large as W."""
-        none = Functionals(np.zeros(0), np.zeros((0, len(self.s) + self.q)), np.zeros(0))
-        return Functionals.joined(list(self.coefficient_blocks()) or [none])
 
     def complete(self, w: np.ndarray) -> np.ndarray:
         """Penalised weights (p, K), with the unpenalised ones set to undo what they can of them."""

@@ -14,7 +14,7 @@ import numpy as np
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import Decomposition, decompose
+from bayesreg.linear.decomposition import Decomposition, decompose, require_linear
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -146,8 +146,7 @@ def _split(decomposition: Decomposition, y: np.ndarray) -> tuple[np.ndarray, ...
 def _checked(
     design: Design, sigma_eps: float, penalties: Any
 ) -> tuple[Decomposition, float, np.ndarray]:
-    if not isinstance(design, Design):
-        raise InputError(f"Expected a Design, not {type(design).__name__}. Make one first.")
+    require_linear(design, "The formula for bias and variance")
     if not isinstance(sigma_eps, numbers.Real) or not 0 <= sigma_eps < np.inf:
         raise InputError(f"sigma_eps={sigma_eps!r}: give the true noise SD, 0 or more.")
     return decompose(design), float(sigma_eps) ** 2, checked_penalties(penalties, "penalties")

@@ -51,7 +51,7 @@ class Spectrum:
 
     def complement(self, penalties: np.ndarray) -> np.ndarray:
         """g = a/(s² + a), the share that each penalty takes from each direction: (K, r + q)."""
-        a = self._finite(penalties)
+        a = self.finite_penalties(penalties)[:, None]
         return a / (self.squares + a)
 
     def shrinkage(self, penalties: np.ndarray) -> np.ndarray:
@@ -77,7 +77,7 @@ class Spectrum:
         g = self.complement(penalties)[:, : self.r]
         return 0.5 * np.log(g).sum(axis=1), g @ self.z**2
 
-    def _finite(self, penalties: np.ndarray) -> np.ndarray:
+    def finite_penalties(self, penalties: np.ndarray) -> np.ndarray:
         """0 and infinity, moved in far enough that ratios of g take their limits."""
-        a = np.asarray(penalties, dtype=float)[:, None]
+        a = np.asarray(penalties, dtype=float)
         return np.where(a == 0, self.s[-1] ** 2 * 1e-40 if self.r else 1.0, np.minimum(a, 1e280))

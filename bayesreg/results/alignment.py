@@ -9,7 +9,6 @@ import pandas as pd
 from bayesreg.design.columns import show
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError
-from bayesreg.families import Family
 from bayesreg.results.fit import Fit
 
 _ONE_TABLE = "Fit them on the same rows, or give the formulas and one table."
@@ -47,7 +46,7 @@ class Alignment:
             f"The responses are transforms of {show(self.response)}. Each log density has its "
             "Jacobian added, so that every score refers to that column."
         )
-        return (note,) * self.rescaled
+        return (note,) if self.rescaled else ()
 
 
 def align(designs: Mapping[str, Design]) -> Alignment:
@@ -151,12 +150,11 @@ def _pair(a: Design, b: Design, original: bool) -> np.ndarray | None:
 def _interchangeable(design: Design, order: np.ndarray, tied: np.ndarray) -> bool:
     """Whether the rows that tie with the next in `order` are copies of it, to this model."""
     these, following = order[:-1][tied], order[1:][tied]
-    parts = (part for part in (design.basis, design.weights, design.offset) if part is not None)
-    return not any((part[these] != part[following]).sum() for part in parts)
-
-
-def discrete_family(family: Family) -> bool:
-    return family.discrete
+    parts = [design.basis, design.weights, design.offset]
+    parts += [part for rows in design.term_rows.values() for part in (rows.values, rows.codes)]
+    if any(part is not None and (part[these] != part[following]).sum() for part in parts):
+        return False
+    return design.noise is None or _interchangeable(design.noise, order, tied)
 
 
 def is_discrete(fit: Fit) -> bool:

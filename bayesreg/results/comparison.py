@@ -181,11 +181,12 @@ class Comparison(Displayed):
         original_scale: bool = False,
         weights: Any = None,
         offset: Any = None,
+        groups: bool = True,
     ) -> pd.DataFrame:
         """`mean`, `sd`, `median`, `lower` and `upper` of a new observation, under stacking.
 
         If the responses differ, or with `original_scale`, they are turned back into their column.
-        Only the quantiles survive that. `weights` and `offset` are those of the new rows.
+        Only the quantiles survive that. The other options are those of `Fit.predict`.
         """
         if self.best is None:
             raise InputError(f"There are no stacking weights. {self.verdict}")
@@ -199,6 +200,7 @@ class Comparison(Displayed):
             discrete=self.discrete,
             weights=weights,
             offset=offset,
+            groups=groups,
         )
 
     @property

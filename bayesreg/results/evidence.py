@@ -47,7 +47,8 @@ def comparable_evidence(
     if lacking := [name for name in fits if name not in known]:
         whose = f"for {quoted(lacking)}" if known else "to compare"
         notes.append(
-            f"There is no evidence {whose}: it needs a Gaussian family and a proper Ridge prior."
+            f"There is no evidence {whose}: it needs a Gaussian family, a proper Ridge prior and "
+            "plain columns."
         )
     if len(known) > 1 and (apart := [name for name in known if name not in group]):
         notes.append(

@@ -16,7 +16,7 @@ SCORES = ("mse", "elpd")
 
 
 @dataclass(frozen=True)
-class Losses:
+class RowScores:
     """Squared errors and log predictive densities, each (models, rows), and the penalties."""
 
     squares: np.ndarray
@@ -39,7 +39,7 @@ class Validation(Displayed):
     """
 
     names: tuple[str, ...]
-    losses: Losses
+    losses: RowScores
     index: pd.Index
     units: np.ndarray
     fold_scores: pd.DataFrame

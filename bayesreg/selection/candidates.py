@@ -1,155 +1,121 @@
-"""The models that a user lists: their names, and designs on the rows that they all can use."""
+"""The candidates of a cross-validation: each design, with the way to fit it in every fold."""
 
-import inspect
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from dataclasses import replace
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from bayesreg.design.assembly import complete_rows
-from bayesreg.design.columns import Columns, as_table, is_frame, quoted, show
+from bayesreg.design.columns import quoted, show
 from bayesreg.design.design import Design
-from bayesreg.design.samples import describe_gaps, row_values
-from bayesreg.errors import InputError, warn
+from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
+from bayesreg.linear.conventions import checked_penalties
+from bayesreg.linear.decomposition import require_linear
+from bayesreg.linear.selection import RULES
 from bayesreg.results.fit import Fit
-
-_ROW_OPTIONS = ("weights", "counts", "offset")
-_DESIGN_OPTIONS = list(inspect.signature(Design.from_formula).parameters)[2:]
-_MISPLACED = {
-    "groups": "Give it to the folds, as in folds=KFold(5, groups=...).",
-    "time": "Give it to the folds, as in folds=ForwardInTime(5, time=...).",
-    "repeats": "Give it to the folds, as in folds=KFold(10, repeats=...).",
-}
-_EXAMPLE = (
-    'Give formulas, designs or fits, in a list such as ["y ~ x", "y ~ x + z"] or a dict such as '
-    '{"small": fit_a, "full": fit_b}.'
-)
+from bayesreg.selection.arguments import blaming, design_of, settings_of
+from bayesreg.selection.specifications import BayesSpecification, RidgeSpecification, Specification
 
 
-def named(models: Any, least: int = 1) -> dict[str, Any]:
-    """One model, a list or a dict, by name. Those without one are called by their formulas."""
-    if isinstance(models, Mapping):
-        found = {str(name): model for name, model in models.items()}
-        if len(found) < len(models):
-            raise InputError(f"Two of the names {list(models)} read the same. Rename one.")
-    else:
-        several = isinstance(models, Iterable) and not isinstance(models, str)
-        if is_frame(models) or getattr(models, "ndim", 0) > 1:
-            raise InputError(f"The models come first, and then the table. {_EXAMPLE}")
-        found = {}
-        for count, model in enumerate(models if several else [models], 1):
-            design = getattr(model, "design", model)
-            formula = model if isinstance(model, str) else getattr(design, "formula", None)
-            name = " ".join(formula.split()) if formula else f"model {count}"
-            found[f"{name} ({count})" if name in found else name] = model
-    if len(found) < least:
-        raise InputError(f"This needs {least} or more models, not {len(found)}. {_EXAMPLE}")
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """One model, or one for each of several penalties. `given` is the fit, if it came as one."""
+
+    design: Design
+    specification: Specification
+    names: tuple[str, ...]
+    given: Fit | RidgeFit | None
+
+    def fit(self, name: str, rows: np.ndarray) -> Fit | RidgeFit:
+        """One of the models, fitted to these rows alone."""
+        if len(rows) < self.design.n:
+            return self.specification.fit(self.design.subset(rows), self.names.index(name))
+        return self.given or self.specification.fit(self.design, self.names.index(name))
+
+
+def candidates_of(
+    models: Mapping[str, Any], *, penalty: Any, model: Any, seed: int, progress: bool, **given: Any
+) -> dict[str, Candidate]:
+    """`models` are designs and fits, and `given` holds `prior`, `family` and `engine`."""
+    designs = {name: design_of(name, each) for name, each in models.items()}
+    unfitted = [name for name, each in models.items() if isinstance(each, Design)]
+    custom = [name for name, each in models.items() if isinstance(each, Fit) and each.prior is None]
+    settings = settings_of(unfitted, penalty=penalty, **given)
+    code = settings_of(unfitted + custom, model=model)
+    if custom and len(code) > 1 and not isinstance(model, Mapping | None):
+        raise InputError(
+            f"It is unclear which of {quoted(code)} model= belongs to. Give a dict, from the name "
+            "of each model of your own to its code."
+        )
+    candidates = {}
+    for name, each in models.items():
+        own = settings.get(name, {}) | code.get(name, {})
+        with blaming(show(name)):
+            specification = _specification(each, own, seed=seed, progress=progress)
+        fitted = None if name in unfitted else each
+        candidates[name] = Candidate(
+            designs[name], specification, _names(name, specification, len(models)), fitted
+        )
+    return candidates
+
+
+def discrete_candidates(candidates: Mapping[str, Candidate]) -> dict[str, bool]:
+    """Whether each gives probabilities. A user's model is fitted to tell only if it has a rival."""
+    found = {}
+    for name, candidate in candidates.items():
+        specification = candidate.specification
+        with blaming(show(name)):
+            if isinstance(candidate.given, Fit):
+                found[name] = candidate.given.posterior.discrete
+            elif (known := specification.is_discrete(candidate.design)) is not None:
+                found[name] = known
+            elif any(other.specification != specification for other in candidates.values()):
+                assert isinstance(specification, BayesSpecification)
+                found[name] = specification.fit(candidate.design).posterior.discrete
     return found
 
 
-def design_of(name: str, model: Any) -> Design:
-    """The design of a fit, or the design itself, if it holds its rows and has one response."""
-    design = model.design if isinstance(model, Fit | RidgeFit) else model
-    if getattr(design, "streamed", False):
+def checked_rules(penalty: Any) -> tuple[float | str, ...]:
+    """One or more penalties, each a number or the name of a rule."""
+    single = isinstance(penalty, str | numbers.Real) or np.ndim(penalty) == 0
+    found: list[float | str] = []
+    for each in [penalty] if single else list(penalty) or [[]]:
+        if isinstance(each, str) and each.lower() not in RULES:
+            raise InputError(f"penalty={each!r}: give a number, or one of {', '.join(RULES)}.")
+        is_rule = isinstance(each, str)
+        found.append(each.lower() if is_rule else float(checked_penalties([each], "penalty")[0]))
+    if len(set(found)) < len(found):
+        raise InputError(f"penalty has {show(max(found, key=found.count))} twice. Give it once.")
+    return tuple(found)
+
+
+def _specification(
+    each: Design | Fit | RidgeFit, settings: dict[str, Any], **running: Any
+) -> Specification:
+    settings = {key: value for key, value in settings.items() if value is not None}
+    if isinstance(each, RidgeFit):
+        return RidgeSpecification((each.rule or each.penalty,), each.known_sigma_eps)
+    if isinstance(each, Fit):
+        if each.prior is None and not settings:
+            raise InputError("A fit does not keep your model's code. Pass it again as model=.")
+        return BayesSpecification.like(each, **settings, **running)
+    if "penalty" not in settings:
+        return BayesSpecification(**settings, **running)
+    if len(settings) > 1:
         raise InputError(
-            f"{show(name)} was streamed, so it holds no rows to pair with another model's or to "
-            "divide into folds. Read its criteria(), or fit it in memory."
+            "penalty= asks for the closed form, which has no prior, family, engine or model. "
+            "Leave those out, or give prior=priors.Ridge(penalty=...) instead."
         )
-    if not isinstance(design, Design):
-        raise InputError(f"{show(name)} is a {type(model).__name__}, not a model. {_EXAMPLE}")
-    if design.y.ndim != 1:
-        raise InputError(f"{show(name)} has {design.y.shape[1]} responses. Give it one.")
-    return design
+    require_linear(each, "penalty=")
+    return RidgeSpecification(checked_rules(settings["penalty"]))
 
 
-def settings_of(names: Sequence[str], **given: Any) -> dict[str, dict[str, Any]]:
-    """For each of the models that can take them, the settings given to all or to it by name."""
-    found: dict[str, dict[str, Any]] = {name: {} for name in names}
-    for key, value in given.items():
-        if value is not None and not names:
-            raise InputError(f"The models are fitted already, so none can take {key}=.")
-        for name, own in (
-            value if isinstance(value, Mapping) else dict.fromkeys(names, value)
-        ).items():
-            if str(name) not in found:
-                raise InputError(f"{key}= names {show(name)}. Only {quoted(names)} can take it.")
-            found[str(name)][key] = own
-    return found
-
-
-@contextmanager
-def blaming(where: str) -> Iterator[None]:
-    """Say which of several models or folds an `InputError` came from."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"In {where}: {error}") from None
-
-
-def with_designs(
-    models: Mapping[str, Any], table: Any, **options: Any
-) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """The models with each formula made a design on the formulas' common rows, and notes."""
-    for key in options.keys() - _DESIGN_OPTIONS:
-        remedy = _MISPLACED.get(key, f"Formulas take {', '.join(_DESIGN_OPTIONS)}.")
-        raise InputError(f"There is no option {key}= here. {remedy}")
-    formulas = {name: model for name, model in models.items() if isinstance(model, str)}
-    if not formulas:
-        if table is not None or options:
-            extra = ", ".join(["a table"] * (table is not None) + list(options))
-            raise InputError(f"None of the models is a formula, so nothing can use {extra}.")
-        return dict(models), ()
-    if table is None:
-        raise InputError("Formulas need a table as the second argument.")
-    table = as_table(table)
-    given = {key: options[key] for key in _ROW_OPTIONS if options.get(key) is not None}
-    noise = settings_of(list(formulas), noise=options.pop("noise", None))
-    keep, used = _common_rows(formulas, table, given, noise), table
-    if not keep.all():
-        used = table[keep]
-        for key, source in given.items():
-            if not isinstance(source, str):
-                options[key] = np.asarray(row_values(source, key, table, table.index))[keep]
-    made = dict(models)
-    for name, formula in formulas.items():
-        with blaming(show(name)):
-            design = Design.from_formula(formula, used, **options, **noise[name])
-        if used is not table:
-            positions = np.flatnonzero(keep)[design.positions]
-            dropped = table.index[~keep].append(design.dropped)
-            design = replace(design, positions=positions, dropped=dropped)
-        made[name] = design
-    if used is table:
-        return made, ()
-    read = dict.fromkeys(column for name in formulas for column in made[name].table)
-    gaps = {name: int(gap.sum()) for name, gap in Columns(table[list(read)]).gaps().items()}
-    note = (
-        f"All models use the same {keep.sum():,} rows: {(~keep).sum():,} of {len(keep):,} were "
-        f"dropped for missing values ({describe_gaps(gaps)}). To keep them, fill the gaps or leave "
-        "those columns out."
-    )
-    warn(note)
-    return made, (note,)
-
-
-def _common_rows(
-    formulas: Mapping[str, str], table: Any, given: Mapping[str, Any], noise: Mapping[str, Any]
-) -> np.ndarray:
-    """A mask of the rows that every formula can use. A lone formula drops its own."""
-    plain = all(kind.kind in "biuf" for kind in table.dtypes)
-    if len(formulas) == 1 or (plain and not table.isna().to_numpy().any()):
-        return np.ones(len(table), dtype=bool)
-    masks = {}
-    for name, formula in formulas.items():
-        with blaming(show(name)):
-            masks[name] = complete_rows(formula, table, **noise[name], **given)
-    if not (keep := np.logical_and.reduce(list(masks.values()))).any():
-        worst = min(masks, key=lambda name: masks[name].sum())
-        raise InputError(
-            f"No row is complete for every formula; {show(worst)} has the most missing values. "
-            "Leave out the emptiest columns."
-        )
-    return keep
+def _names(name: str, specification: Specification, designs: int) -> tuple[str, ...]:
+    if isinstance(specification, BayesSpecification) or len(specification.penalties) == 1:
+        return (name,)
+    labels = [a if isinstance(a, str) else f"{a:.4g}" for a in specification.penalties]
+    if len(set(labels)) < len(labels):
+        labels = list(map(str, specification.penalties))
+    return tuple(f"{name}, " * (designs > 1) + f"penalty={label}" for label in labels)

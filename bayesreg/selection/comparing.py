@@ -12,8 +12,8 @@ from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.alignment import Alignment, align, all_discrete, is_discrete
 from bayesreg.results.comparison import Comparison
-from bayesreg.selection.candidates import blaming, design_of, named, settings_of, with_designs
-from bayesreg.selection.recipes import BayesRecipe
+from bayesreg.selection.arguments import blaming, design_of, named, settings_of, with_designs
+from bayesreg.selection.specifications import BayesSpecification
 from bayesreg.workflow.fitting import checked_seed, fittable
 
 
@@ -50,7 +50,9 @@ def compare(
     unfitted = [name for name, each in found.items() if isinstance(each, Design)]
     settings = settings_of(unfitted, prior=prior, family=family, engine=engine, model=model)
     seed = checked_seed(seed)
-    recipes = {k: BayesRecipe(**own, seed=seed, progress=progress) for k, own in settings.items()}
+    recipes = {
+        k: BayesSpecification(**own, seed=seed, progress=progress) for k, own in settings.items()
+    }
 
     # What can be refused is refused before fitting, which can take minutes.
     alignment = align(designs)
@@ -102,7 +104,7 @@ def _by_group(
 
 
 def _on_shared_rows(
-    designs: dict[str, Design], recipes: dict[str, BayesRecipe], alignment: Alignment
+    designs: dict[str, Design], recipes: dict[str, BayesSpecification], alignment: Alignment
 ) -> dict[str, Design]:
     """Repeated rows that one model must leave out are left out of all."""
     for name, recipe in recipes.items():

@@ -1,7 +1,7 @@
 """Ways to divide rows into those that train a model and those that test it."""
 
 import numbers
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -12,11 +12,12 @@ from bayesreg.design.columns import as_table, pick, show
 from bayesreg.design.design import Design
 from bayesreg.design.samples import require_same_order
 from bayesreg.errors import InputError
+from bayesreg.progress import tracked
 
 type Split = tuple[np.ndarray, np.ndarray]
 
 
-class Origin:
+class RowLocator:
     """Where a design's rows lie among the user's `size` rows. `counts` repeats a place."""
 
     def __init__(self, design: Design, table: Any = None) -> None:
@@ -72,19 +73,21 @@ class Origin:
 
 @dataclass(frozen=True, eq=False)
 class Splitter:
-    """Deals out units: rows, groups, or times. A unit is never divided."""
+    """Assigns whole units to folds. A unit is a row, a group or a time."""
 
-    def units(self, origin: Origin) -> np.ndarray:
+    def units(self, locator: RowLocator) -> np.ndarray:
         """A whole number for each of the design's rows."""
-        return np.arange(origin.design.n)
+        return np.arange(locator.design.n)
 
-    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
         raise NotImplementedError
 
-    def splits(self, origin: Origin, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
+    def splits(
+        self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Split]:
         """Training and test rows, from among the design's `rows`."""
-        distinct, codes = np.unique(self.units(origin)[rows], return_inverse=True)
-        for units in self.test_units(len(distinct), rng):
+        distinct, codes = np.unique(self.units(locator)[rows], return_inverse=True)
+        for units in tracked(self.test_units(len(distinct), rng), "Fold"):
             tested = np.zeros(len(distinct), dtype=bool)
             tested[units] = True
             yield rows[self._training(tested)[codes]], rows[tested[codes]]
@@ -128,10 +131,10 @@ class _Grouped(Splitter):
 
     groups: Any = field(default=None, kw_only=True)
 
-    def units(self, origin: Origin) -> np.ndarray:
+    def units(self, locator: RowLocator) -> np.ndarray:
         if self.groups is None:
-            return super().units(origin)
-        return pd.factorize(origin.column(self.groups, "groups"))[0]
+            return super().units(locator)
+        return pd.factorize(locator.column(self.groups, "groups"))[0]
 
     def with_folds(self, k: int) -> Splitter:
         return KFold(k, groups=self.groups)
@@ -158,14 +161,13 @@ class KFold(_Grouped):
         if self.repeats > 1 and not self.shuffle:
             raise InputError("Without shuffling, every repeat is the same. Leave one option out.")
 
-    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
         self._require_units(count, self.k)
-        for _ in range(self.repeats):
-            order = rng.permutation(count) if self.shuffle else np.arange(count)
-            yield from np.array_split(order, self.k)
+        deal = rng.permutation if self.shuffle else np.arange
+        return [fold for _ in range(self.repeats) for fold in np.array_split(deal(count), self.k)]
 
     def __str__(self) -> str:
-        repeated = f", dealt {self.repeats} times" * (self.repeats > 1)
+        repeated = f", dealt {self.repeats} times" if self.repeats > 1 else ""
         return f"{self.k} folds of {self._unit}s{repeated}"
 
 
@@ -178,9 +180,9 @@ class HoldOut(_Grouped):
     def __post_init__(self) -> None:
         _require_share(self.share)
 
-    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
         self._require_units(count, 2)
-        yield rng.permutation(count)[: _part(count, self.share)]
+        return [rng.permutation(count)[: _part(count, self.share)]]
 
     def __str__(self) -> str:
         return f"{self.share:.0%} of the {self._unit}s held out"
@@ -190,7 +192,7 @@ class HoldOut(_Grouped):
 class LeaveOneOut(_Grouped):
     """Each row, or each of the `groups`, in turn."""
 
-    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
         self._require_units(count, 2)
         return np.arange(count)[:, None]
 
@@ -218,10 +220,10 @@ class ForwardInTime(Splitter):
         if self.share is not None:
             _require_share(self.share)
 
-    def units(self, origin: Origin) -> np.ndarray:
+    def units(self, locator: RowLocator) -> np.ndarray:
         if self.time is None:
-            return super().units(origin)
-        times = origin.column(self.time, "time")
+            return super().units(locator)
+        times = locator.column(self.time, "time")
         if times.dtype.kind == "O" and not _ordered(times):
             # Text sorts "10/1" before "9/1", so it is taken only where it is unambiguous.
             text = times.astype(str)
@@ -233,7 +235,7 @@ class ForwardInTime(Splitter):
                 )
         return pd.factorize(times, sort=True)[0]
 
-    def test_units(self, count: int, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
         covered = count // (self.k + 1) * self.k if self.share is None else _part(count, self.share)
         if covered < self.k or count - covered <= self.gap:
             raise InputError(
@@ -252,7 +254,7 @@ class ForwardInTime(Splitter):
         return replace(self, k=1, share=share)
 
     def __str__(self) -> str:
-        return f"{self.k} span{'s' * (self.k > 1)}, forward in time"
+        return f"{self.k} span{'s' if self.k > 1 else ''}, forward in time"
 
 
 def _ordered(values: pd.Series) -> bool:
@@ -267,17 +269,19 @@ def _part(count: int, share: float) -> int:
 class _Given(Splitter):
     pairs: list[Any]
 
-    def splits(self, origin: Origin, rows: np.ndarray, rng: np.random.Generator) -> Iterator[Split]:
-        for pair in self.pairs:
-            train, test = (origin.mask(part, "Each part of a fold")[rows] for part in pair)
+    def splits(
+        self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator
+    ) -> Iterator[Split]:
+        for pair in tracked(self.pairs, "Fold"):
+            train, test = (locator.mask(part, "Each part of a fold")[rows] for part in pair)
             if (both := train & test).any():
-                row = show(origin.design.index[rows[both.argmax()]])
+                row = show(locator.design.index[rows[both.argmax()]])
                 raise InputError(f"A fold both trains and tests on row {row}. Keep them apart.")
             if train.any() and test.any():
                 yield rows[train], rows[test]
 
     def __str__(self) -> str:
-        return f"{len(self.pairs)} given split{'s' * (len(self.pairs) > 1)}"
+        return f"{len(self.pairs)} given split{'s' if len(self.pairs) > 1 else ''}"
 
 
 def as_splitter(folds: Any, like: Splitter | None = None) -> Splitter:

@@ -14,23 +14,21 @@ from bayesreg.design.design import Design
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly
 from bayesreg.families import Gaussian
-from bayesreg.linear.bounds import vc_factor
 from bayesreg.linear.closed_form import RidgeFit, default_penalties
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposition import decompose, require_linear
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Flat, Prior, Ridge
+from bayesreg.progress import tracked
 from bayesreg.results.alignment import Alignment
 from bayesreg.results.evidence import comparable_evidence
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
 from bayesreg.results.sweeps import COLUMNS, Sweep
 from bayesreg.results.verdicts import criterion_notes, gathered
-from bayesreg.selection.candidates import blaming
-from bayesreg.selection.contests import Contest
-from bayesreg.selection.entries import checked_rules
-from bayesreg.selection.recipes import forecast_of
+from bayesreg.selection.arguments import blaming
+from bayesreg.selection.candidates import checked_rules
 from bayesreg.selection.splits import as_splitter
-from bayesreg.selection.validating import announced
+from bayesreg.selection.validating import CrossValidator
 from bayesreg.workflow.fitting import as_design, fit
 
 _BLANK = re.compile(r"\{(\w*)\}")
@@ -41,8 +39,11 @@ def vc_bound(
 ) -> float:
     """A bound, holding with probability `prob`, on the mean squared error at new rows.
 
-    It is infinite if the rows are too few to say anything. `linear.bounds.vc_factor` has the
-    formula and its assumptions. A Bayesian fit stands for ridge at its modal penalty.
+    It is train_mse/(1 − √ε), where ε = (h·(log(n/h) + 1) − log((1 − prob)/4))/n and h is the VC
+    dimension (Vapnik, 1998), and is infinite if ε ≥ 1. The rows must be independent and from one
+    distribution, and the squared errors light-tailed. The constants, all 1, are those that
+    Cherkassky and Mulier (2007) recommend for regression, not the worst case.
+    A Bayesian fit stands for ridge at its modal penalty.
 
     dimension: the VC dimension. By default `df`, which is exact for least squares, and the
         customary estimate under a penalty.
@@ -53,8 +54,10 @@ def vc_bound(
         raise InputError("The VC bound needs the result of ridge(), or a fit by the exact engine.")
     if dimension is not None and not (isinstance(dimension, numbers.Real) and dimension > 0):
         raise InputError(f"dimension={dimension!r}: give a number above 0, or leave it out.")
-    factor = float(vc_factor(dimension or fitted.df, fitted.design.n, checked_prob(prob)))
-    return fitted.train_mse * factor if np.isfinite(factor) else np.inf
+    n = fitted.design.n
+    h = np.clip(dimension or fitted.df, 1e-300, n)
+    epsilon = (h * (np.log(n) - np.log(h) + 1) - np.log((1 - checked_prob(prob)) / 4)) / n
+    return float(fitted.train_mse / (1 - np.sqrt(epsilon))) if epsilon < 1 else np.inf
 
 
 def sweep(
@@ -77,29 +80,33 @@ def sweep(
     options: with `values`, those of `fit`. Without them, those of `Design.from_formula`.
     """
     splitter = None if folds is None else as_splitter(folds)
-    parameter, settings, given = _family(models, values)
+    parameter, settings, given = _models(models, values)
     if values is None:
         penalty = settings = _penalties(models, table, penalty, options)
     elif penalty is not None and len(checked_rules(penalty)) > 1:
         raise InputError("A sweep varies one thing. With values=, give a single penalty.")
-    contest = Contest.of(given, table, penalty=penalty, seed=seed, **options)
-    if contest.alignment.rescaled:
+    validator = CrossValidator.of(given, table, penalty=penalty, seed=seed, **options)
+    if validator.alignment.rescaled:
         raise InputError("The models of a sweep need one response. Use compare for transforms.")
 
-    points, keys = {}, {}
-    for key, entry in contest.entries.items():
-        for name in entry.names:
-            with blaming(show(name)), quietly():
-                points[name], keys[name] = _Point.of(contest.fit(name, contest.rows)), key
-    scores, gaps = _scores(points, contest.alignment.renamed(keys))
-    notes = [*contest.notes, *gathered({name: each.notes for name, each in points.items()}), *gaps]
+    keys = {name: key for key, each in validator.candidates.items() for name in each.names}
+    points = {}
+    for name in tracked(keys, "Model"):
+        with blaming(show(name)), quietly():
+            points[name] = _Point.of(validator.fit(name, validator.rows))
+    scores, gaps = _scores(points, validator.alignment.renamed(keys))
+    notes = [
+        *validator.notes,
+        *gathered({name: each.notes for name, each in points.items()}),
+        *gaps,
+    ]
     if any(point.learned for point in points.values()):
         notes.append(
             "The penalty is learned from the data, which flatters loo_mse, gcv, cp and AIC. "
             "Cross-validation allows for that, and so does elpd_loo unless a rule chose it."
         )
     if splitter is not None:
-        validation = announced(contest, contest.validate(splitter, contest.rows))
+        validation = validator.warned(validator.validate(splitter, validator.rows))
         scores[["cv_mse", "elpd_cv"]] = validation.table[["mse", "elpd"]].to_numpy()
         notes += validation.notes
     scores.index = pd.Index(settings, name=parameter, tupleize_cols=False)
@@ -117,8 +124,9 @@ def _penalties(design: Any, table: Any, penalty: Any, options: dict[str, Any]) -
         )
     if penalty is None:
         with quietly():
-            spectrum = decompose(as_design(design, table, **options)).spectrum
-        if not spectrum.r:
+            design = as_design(design, table, **options)
+        require_linear(design, "A sweep over penalties")
+        if not (spectrum := decompose(design).spectrum).r:
             raise InputError("The model has no column that a penalty could shrink. Add one.")
         return default_penalties(spectrum).tolist()
     if len(found := checked_rules(penalty)) < 2 or any(isinstance(a, str) for a in found):
@@ -126,7 +134,7 @@ def _penalties(design: Any, table: Any, penalty: Any, options: dict[str, Any]) -
     return list(found)
 
 
-def _family(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
+def _models(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
     """What varies, its values, and the models by name."""
     if values is None:
         if callable(models) or (isinstance(models, str) and _BLANK.search(models)):
@@ -196,8 +204,8 @@ class _Point:
             }
         assert self.fit is not None
         fitted, design = self.fit, self.fit.design
-        (mean,) = forecast_of(fitted, design.held_out(design, slice(None)), median=False).center
-        weights = 1 if design.weights is None else design.weights
+        mean = fitted.posterior.predictive_mean(design.held_out(design, slice(None)))
+        weights = 1 if design.weights is None or design.response.trials else design.weights
         return {
             "df": fitted.plug_in.df,
             "train_mse": np.mean(weights * (design.y - mean) ** 2),

@@ -3,11 +3,12 @@
 from bayesreg.engines.exact.existence import has_exact_posterior
 from bayesreg.errors import InputError
 from bayesreg.families import Family, Gaussian
+from bayesreg.families.base import as_family
 from bayesreg.priors import Prior, Ridge
 
 
 def exact_model(
-    prior: Prior | None, family: Family | None, route: str, labels: tuple | None = None
+    prior: Prior | None, family: Family | str | None, route: str, labels: tuple | None = None
 ) -> tuple[Prior, Gaussian]:
     """The prior and family, or their defaults. `route` names the caller in a refusal.
 
@@ -18,7 +19,8 @@ def exact_model(
             f"The response has two labels, which call for Bernoulli, and {route} needs a Gaussian "
             "family. Use br.fit, or give family=families.Gaussian() for a linear model of 0 and 1."
         )
-    prior, family = Ridge() if prior is None else prior, Gaussian() if family is None else family
+    prior = Ridge() if prior is None else prior
+    family = Gaussian() if family is None else as_family(family)
     if not has_exact_posterior(prior, family):
         raise InputError(
             f"{route} needs a Gaussian family with a Ridge or Flat prior, not {prior!r} and "

@@ -13,8 +13,9 @@ from bayesreg.display import printable
 from bayesreg.engines.exact.many import CRITERIA, SCALARS, Answers, Request, SharedModel
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Family, Gaussian
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposition import decompose, require_linear
 from bayesreg.priors import Prior
+from bayesreg.progress import tracked
 from bayesreg.results.prediction import checked_prob
 from bayesreg.streaming.workers import workers_at
 from bayesreg.workflow.exact_models import exact_model
@@ -29,7 +30,7 @@ def fit_many(
     table: Any = None,
     *,
     prior: Prior | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     new: Any = None,
     sd: bool = True,
     loo: bool = False,
@@ -55,6 +56,7 @@ def fit_many(
     import xarray as xr
 
     design = as_design(design, table)
+    require_linear(design, "fit_many")
     prior, family = exact_model(prior, family, "fit_many", design.response.levels)
     chunks = _new_rows(design, new, new_options)
     request = Request(chunks, checked_prob(prob), bool(sd), bool(loo))
@@ -90,7 +92,7 @@ def answer_all(
         size = math.ceil(k / max(math.ceil(k / shared.block_size), workers.shares))
         blocks, total = [slice(i, i + size) for i in range(0, k, size)], shared.blank(k)
         answers = workers.map(SharedModel.answer, shared, (y[:, block] for block in blocks))
-        for block, part in zip(blocks, answers, strict=True):
+        for block, part in zip(tracked(blocks, "Block of responses"), answers, strict=True):
             if len(blocks) == 1:
                 return part
             total.moments[:, block], total.scalars[block] = part.moments, part.scalars

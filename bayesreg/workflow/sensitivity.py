@@ -95,15 +95,16 @@ def prior_sensitivity(fit: Fit, *, loo: bool = True) -> Sensitivity:
     own = fit.posterior.exact if isinstance(fit, Fit) else None
     if own is None or (ridge := own.model.ridge) is None:
         raise InputError(
-            "Only a fit with a Gaussian family, a Ridge prior and a penalised column has a prior "
-            "on λ. For other models, fit under several priors and use compare."
+            "prior_sensitivity needs a Gaussian family, a Ridge prior and a penalised column, with "
+            "no smooth or group term and no noise=. For other models, fit under several priors "
+            "and use compare."
         )
     posteriors = {"this fit's": own} | {
-        f"{name}: Beta({law.alpha:g}, {law.beta:g})": replace(
-            own, prior=Ridge(r2=law, intercept=ridge.intercept)
+        f"{name}: Beta({r2.alpha:g}, {r2.beta:g})": replace(
+            own, prior=Ridge(r2=r2, intercept=ridge.intercept)
         )
-        for name, law in ALTERNATIVES.items()
-        if law != ridge.r2_prior
+        for name, r2 in ALTERNATIVES.items()
+        if r2 != ridge.r2_prior
     }
     summaries = {}
     for name, posterior in posteriors.items():
@@ -122,14 +123,15 @@ def prior_sensitivity(fit: Fit, *, loo: bool = True) -> Sensitivity:
     shifts = coef.sub(coef.iloc[:, 0], axis=0).abs().div(spread, axis=0).fillna(0.0)
     clear = (lower > 0) | (upper < 0)
     by_row = loo and not fit.design.streamed
+    scales = {name: each[len(fit.design.coef_names) :] for name, each in summaries.items()}
     rows = {
         name: {
-            "sigma_ratio": each["median"].iloc[-3],
-            **each[["lower", "upper"]].iloc[-3],
-            "df": each["mean"].iloc[-1],
+            "sigma_ratio": scales[name].loc["sigma_ratio", "median"],
+            **scales[name].loc["sigma_ratio", ["lower", "upper"]],
+            "df": scales[name].loc["df", "mean"],
             "elpd_loo": posteriors[name].pointwise("loo").elpd.sum() if by_row else np.nan,
         }
-        for name, each in summaries.items()
+        for name in summaries
     }
     table = pd.DataFrame.from_dict(rows, "index").assign(shift=shifts.max(), clear=clear.sum())
     fragile = tuple(clear.index[clear.any(axis=1) & ~clear.all(axis=1)])

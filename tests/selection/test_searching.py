@@ -3,12 +3,8 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 import bayesreg as br
-from bayesreg.linear.decomposition import decompose
-from bayesreg.selection.ceilings import loo_ceilings
 from tests.oracles import simulate
 
 
@@ -45,38 +41,6 @@ def test_the_search_on_more_columns_than_rows_equals_it_too():
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         chosen, _ = greedy(list(table)[:-1], table)
         assert br.forward_select(br.Design.from_arrays(X, y), folds=None).terms == chosen
-
-
-@given(
-    st.integers(0, 10_000),
-    st.sampled_from([8, 15, 60]),
-    st.integers(0, 3),
-    st.sampled_from([1e-2, 1, 30]),
-    st.sampled_from(["plain", "outlier", "collinear", "weighted", "unscaled", "unpenalised"]),
-)
-def test_no_exact_loo_passes_its_ceiling(seed, n, inside, noise, kind):
-    X, y = simulate(n, inside + 3, seed, noise)
-    y[0] += 20 * noise * (kind == "outlier")
-    X[:, 1:] += 15 * X[:, :1] * (kind == "collinear")
-    design = br.Design.from_arrays(
-        X,
-        y,
-        weights=np.linspace(0.1, 9, n) if kind == "weighted" else None,
-        standardize=kind != "unscaled",
-        unpenalized=[0] * (kind == "unpenalised" and inside > 0),
-    )
-    start, rest = design.features[:inside], design.features[inside:]
-    ceilings = loo_ceilings(decompose(design.select(start)), design.X[:, inside:])
-    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
-        exact = [br.fit(design.select([*start, term])).pointwise().sum() for term in rest]
-    assert (ceilings >= exact).all()
-
-
-def test_ceilings_are_close_enough_to_rule_terms_out():
-    design = br.Design.from_arrays(*simulate(300, 8))
-    ceilings = loo_ceilings(decompose(design.select(["x0", "x1"])), design.X[:, 2:])
-    exact = [br.fit(design.select([0, 1, j])).pointwise().sum() for j in range(2, 8)]
-    np.testing.assert_allclose(ceilings, exact, atol=1)
 
 
 def test_outer_folds_repeat_the_whole_search(table):

@@ -4,11 +4,11 @@ import pytest
 from sklearn.model_selection import TimeSeriesSplit
 
 import bayesreg as br
-from bayesreg.selection.splits import Origin
+from bayesreg.selection.splits import RowLocator
 
 
 def splits(splitter, table):
-    origin = Origin(br.Design.from_formula("y ~ a", table), table)
+    origin = RowLocator(br.Design.from_formula("y ~ a", table), table)
     return list(splitter.splits(origin, np.arange(len(table)), np.random.default_rng(0)))
 
 

@@ -3,16 +3,13 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from sklearn import model_selection
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayesreg as br
-from bayesreg.linear.folds import CrossProducts
-from bayesreg.selection.recipes import BayesRecipe
+from bayesreg.selection.specifications import BayesSpecification
 from tests.oracles import simulate
 
 PAIRS = list(model_selection.KFold(4, shuffle=True, random_state=0).split(np.arange(120)))
@@ -100,13 +97,6 @@ def test_scores_equal_scikit_learns_grid_search(shape):
     assert result.table.loc[result.best, "penalty"] == penalties[search.best_index_]
 
 
-def test_plain_columns_are_decomposed_without_a_refit(monkeypatch):
-    design = br.Design.from_arrays(*simulate(100, 5))
-    monkeypatch.delattr(br.Design, "subset")
-    for penalty in (None, [0.5, "gcv"]):
-        assert br.cross_validate(design, penalty=penalty).table["elpd"].notna().all()
-
-
 def spoil(kind, X, y):
     match kind:
         case "constant in a fold":
@@ -140,17 +130,6 @@ def test_hard_inputs_equal_real_refits(kind):
     with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
         refits = by_refits("y ~ x0 + x1 + x2 + x3", table, {}, prior=br.priors.Ridge(penalty=1e-3))
     assert_equals_refits(result, refits)
-
-
-@given(st.integers(0, 10_000), st.integers(1, 6), st.integers(12, 55), st.booleans())
-def test_subtracted_cross_products_give_the_folds_own_singular_values(seed, p, rows, weighted):
-    X, y = simulate(60, p, seed)
-    weights = np.random.default_rng(seed).uniform(0.2, 5, 60) if weighted else np.ones(60)
-    products = CrossProducts(br.Design.from_arrays(X, y, weights=weights if weighted else None))
-    spectrum, _ = products.fold(np.arange(rows), np.arange(rows, 60))
-    own = br.Design.from_arrays(X[:rows], y[:rows], weights=weights[:rows])
-    expected = np.linalg.svdvals(own.X * np.sqrt(weights[:rows, None]))
-    np.testing.assert_allclose(spectrum.s, expected, rtol=1e-9)
 
 
 def test_transforms_are_scored_on_the_original_column(table):
@@ -227,7 +206,7 @@ def test_a_fold_learns_the_defaults_that_depend_on_the_response(table):
             design, describe_model(design, asked).prior, br.families.Gaussian(), br.NUTS(), 0, None
         )
         assert fitted.prior != asked
-        assert BayesRecipe.like(fitted).prior == asked
+        assert BayesSpecification.like(fitted).prior == asked
 
 
 @pytest.mark.parametrize(

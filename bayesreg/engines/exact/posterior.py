@@ -229,6 +229,12 @@ class ExactPosterior:
             columns["sd"][:] = np.inf
         return columns
 
+    def predictive_mean(self, rows: Rows) -> np.ndarray:
+        blocks = row_blocks(len(rows), self.design.p, cells=1 << 20)
+        means = [self.mixture.mean(self.decomposition.at(rows.basis[each])) for each in blocks]
+        mean = np.concatenate(means) + (0.0 if rows.offset is None else rows.offset)
+        return np.where(self.model.finite(lambda dt, dw: dt), mean, np.nan)
+
     def log_predictive(self, rows: Rows) -> np.ndarray:
         assert rows.y is not None
         return self._at_values(self.mixture.log_density, rows, rows.y)

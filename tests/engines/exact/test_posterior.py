@@ -80,7 +80,7 @@ def test_moments_alone_equal_those_that_come_with_quantiles(pair):
     fit, new = pair[0], simulate(2, pair[0].design.p, seed=5)[0]
     decomposition, moments = fit.posterior.decomposition, fit.posterior.moments
     expected = fit.summary().loc[list(fit.design.coef_names), ["mean", "sd"]].T
-    np.testing.assert_allclose(moments(decomposition.coefficients), expected, rtol=1e-10)
+    np.testing.assert_allclose(moments(*decomposition.coefficient_blocks()), expected, rtol=1e-10)
     expected = fit.predict(new)[["mean", "sd"]].T
     np.testing.assert_allclose(moments(decomposition.at(new), np.ones(2)), expected, rtol=1e-10)
 
