@@ -117,7 +117,7 @@ def _by_row(
     sizes = {dim: draws.sizes[dim] for dim in _SAMPLE} | {"obs": design.n}
 
     def compute() -> np.ndarray:
-        result = np.empty((sizes["chain"] * sizes["draw"], design.n), dtype)
+        result: np.ndarray = np.empty((sizes["chain"] * sizes["draw"], design.n), dtype)
         # A vague prior on a log scale has draws that overflow.
         with np.errstate(over="ignore"):
             for block, at in blocks():

@@ -74,7 +74,7 @@ CALLS = [
     ("bayesian_r2", "up", {"pred_mean": "mu", "scale": None}),
     ("residual_r2", "k", {"pred_mean": "mu"}),
     ("bayes_factor", "y", {"var_names": ["sigma_eps"], "ref_vals": 1}),
-    ("plot_bf", "y", {"var_names": ["sigma_eps"], "ref_vals": 1}),
+    ("plot_bf", "y", {"var_names": ["intercept"]}),
     ("loo_r2", "y", {"var_name": "y"}),
     ("loo_subsample", "y", {"observations": 10}),
     ("ci_in_rope", "y", {"rope": (-1, 1), **ONE}),
