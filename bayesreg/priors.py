@@ -333,7 +333,6 @@ def _unit(design: Design) -> float:
 
 def _spread(design: Design) -> float:
     """The weighted SD of the response less any offset, or with no intercept its size."""
-    rows = design.rows
-    y = rows.response if rows.offset is None else rows.response - rows.offset
-    y = y - np.average(y, weights=rows.weights) * design.intercept
-    return math.sqrt(np.average(y * y, weights=rows.weights) or 1.0)
+    spectrum = decompose(design).spectrum
+    squares = spectrum.rss0 + spectrum.coordinates @ spectrum.coordinates
+    return math.sqrt(squares / design.moments.total_weight or 1.0)

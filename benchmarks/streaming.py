@@ -100,11 +100,11 @@ def against_peers():
 def chunk_and_merge():
     """On one core, as a worker has it. Reading is that of a Parquet file in the page cache."""
     from bayesreg.design.summaries.summary import Summary
-    from bayesreg.streaming.criteria import Judge
+    from bayesreg.streaming.exact_criteria import Scorer
 
     table, size, threads = rows_of(100_000), "100,000×50", pa.cpu_count()
     fit = br.fit_stream("y ~ .", table, criteria=False)
-    summary, judge = fit.design.summary, Judge.of(fit.posterior)
+    summary, scorer = fit.design.summary, Scorer.of(fit.posterior)
     other = br.summarize("y ~ .", table.iloc[::-1] + 1)
     stacked = np.random.default_rng(0).normal(size=(2 * COLUMNS + 3, COLUMNS + 1))
     pa.set_cpu_count(1)
@@ -115,7 +115,7 @@ def chunk_and_merge():
         yield Result("read a chunk", size, read, "pandas", seconds(lambda: pd.read_parquet(path)))
         first = seconds(lambda: Summary.of(summary.plan, [table]))
         yield Result("summarise a chunk", size, first, "NumPy's QR", qr)
-        second = seconds(lambda: judge.score([table]))
+        second = seconds(lambda: [*map(scorer.score, fit.design.encode_chunks([table]))])
         yield Result("LOO and WAIC of a chunk", size, second, "NumPy's QR", qr)
         merge, bare = seconds(lambda: summary.merge(other)), seconds(lambda: np.linalg.qr(stacked))
         yield Result("merge two summaries", "50 columns", merge, "NumPy's QR alone", bare)

@@ -151,25 +151,25 @@ class Streaming:
 
     stream: Annotated[
         bool | None,
-        _large(help="Fit in chunks, in little memory. By default for a large table, if exact."),
+        _large(help="Fit in chunks, in little memory. By default for a large table."),
     ] = None
     scheduler: Annotated[
         str | None, _large(metavar="ADDRESS", help="Share the chunks among this Dask cluster.")
     ] = None
 
-    def applies(self, source: str, *, exact: bool) -> bool:
+    def applies(self, source: str, *, possible: bool) -> bool:
         if self.stream is None and self.scheduler is None:
             from bayesreg.streaming.pieces import is_large
 
-            return exact and is_large(source)
+            return possible and is_large(source)
         if self.stream is False:
             if self.scheduler is not None:
                 raise InputError("--scheduler works in chunks. Leave out --no-stream.")
             return False
-        if not exact:
+        if not possible:
             raise InputError(
-                "Only an exact fit can work in chunks: a Gaussian family with a Ridge or Flat "
-                "prior, and no --model or NUTS. Leave out --stream and --scheduler."
+                "A fit in chunks takes no lasso or horseshoe, and no --model, --noise or NUTS. "
+                "Leave out --stream and --scheduler."
             )
         return True
 

@@ -168,6 +168,11 @@ class Encoded:
         return Rows(self.basis, self.index, complete, *parts, noise)
 
     @property
+    def sample(self) -> Self:
+        """The design of the rows at hand: this one, unless it is streamed."""
+        return self
+
+    @property
     def smooths(self) -> list[Smooth]:
         return [term for term in self.penalized_terms if isinstance(term, Smooth)]
 

@@ -61,6 +61,11 @@ class Rows:
         return self.y
 
     @property
+    def target(self) -> np.ndarray:
+        """`response`, less any offset."""
+        return self.response if self.offset is None else self.response - self.offset
+
+    @property
     def variances(self) -> np.ndarray:
         """Each complete row's noise variance over σε²."""
         return np.ones(len(self)) if self.weights is None else 1 / self.weights

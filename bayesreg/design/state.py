@@ -15,6 +15,7 @@ from bayesreg.design.response import Response
 from bayesreg.design.rows import Matrix
 from bayesreg.design.samples import Sources
 from bayesreg.design.saved_tables import read_index, read_table, write_index, write_table
+from bayesreg.design.terms.base import Term
 from bayesreg.design.terms.learning import KINDS
 from bayesreg.design.untrusted import read_factor, read_learned, read_numbers, require
 
@@ -36,7 +37,7 @@ def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
         **{name: design[name] for name in ("formula", "intercept", "standardize", "notes")},
         **{name: design[name] for name in ("aliased", "size")},
         "encoder": {name: getattr(encoder, name) for name in encoder.__dataclass_fields__},
-        "penalized_terms": [[type(it).__name__, it.to_state()] for it in design["penalized_terms"]],
+        "penalized_terms": write_terms(design["penalized_terms"]),
         "response": write_response(response),
         "sources": asdict(design["sources"]),
         "index": write_index(design["index"], "index", arrays),
@@ -44,6 +45,14 @@ def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
         "table": None if table is None else write_table(table, "table", arrays),
     }
     return json.loads(json.dumps(state)), arrays
+
+
+def write_terms(terms: tuple[Term, ...]) -> list[Any]:
+    return [[type(it).__name__, it.to_state()] for it in terms]
+
+
+def read_terms(saved: list[Any]) -> tuple[Term, ...]:
+    return tuple(KINDS[kind].from_state(state) for kind, state in saved)
 
 
 def write_response(response: Response) -> dict[str, Any]:
@@ -99,7 +108,7 @@ def read_state(state: Mapping[str, Any], arrays: _Arrays) -> Fields:
     for name in ("weights", "offset"):
         made[name] = read_numbers(arrays[name], (n,), name) if name in arrays else None
     require(made["weights"] is None or made["weights"].min() > 0, "a weight")
-    terms = tuple(KINDS[kind].from_state(saved) for kind, saved in state["penalized_terms"])
+    terms = read_terms(state["penalized_terms"])
     table = None
     if (saved := state["table"]) is not None:
         table = read_table(saved, "table", arrays, index)

@@ -18,7 +18,7 @@ from bayesreg.engines import Exact, Laplace
 from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
-from bayesreg.engines.laplace.expansion import Approximation
+from bayesreg.engines.laplace.expansion import Approximation, Expansion
 from bayesreg.engines.laplace.importance import Accuracy
 from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut
 from bayesreg.engines.laplace.search import approximation
@@ -62,7 +62,8 @@ class SampledPosterior:
         once such a fit is loaded without its model.
     own_discrete: `discrete`, for a likelihood that follows no family.
     variables, stats: arrays of shape (chain, draw, ...). `dims` and `coords` label the other axes.
-    known: answers that are at hand: "plug_in", "loo", "waic", "approximation", "pymc".
+    known: answers that are at hand: "plug_in", "loo", "waic", "approximation", "pymc", and
+        for a streamed design the arrays of its "expansion".
     accuracy: of the Laplace engine's draws, which have no `stats`.
     """
 
@@ -128,6 +129,9 @@ class SampledPosterior:
     def approximation(self) -> Approximation:
         """The Gaussian posterior of a built-in model's coefficients, at the mode of the scales."""
         assert self.model is not None
+        if "expansion" in self.known:
+            expansion = Expansion.from_arrays(self.model, self.known["expansion"])
+            return expansion.given(expansion.anchor.values)
         return self.known.get("approximation") or approximation(self.model)
 
     def leave_out(self, times: float = 1) -> LeaveOut:
@@ -341,13 +345,8 @@ class SampledPosterior:
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays for `from_state`. LOO is among them, since a loaded fit cannot refit."""
-        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self._plug_in
-        k = 0 * loo.elpd if loo.pareto_k is None else loo.pareto_k
         arrays = {f"variable{j}": values for j, values in enumerate(self.variables.values())}
         arrays |= {f"stat_{name}": values for name, values in self.stats.items()}
-        arrays["loo"] = np.stack([loo.elpd, loo.p_eff, k])
-        arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
-        arrays["waic"] = np.stack([waic.elpd, waic.p_eff])
         state = {
             "prior": self.prior and self.prior.to_dict(),
             "family": self.family and self.family.to_dict(),
@@ -358,18 +357,33 @@ class SampledPosterior:
             "coords": self.coords,
             "cautions": list(self.cautions),
             "accuracy": self.accuracy and asdict(self.accuracy),
-            "loo_note": loo.note,
-            "plug_in_note": plug_in.note,
         }
-        return state, arrays
+        if self.design.streamed:
+            return state, arrays | self.known["expansion"]
+        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self._plug_in
+        k = 0 * loo.elpd if loo.pareto_k is None else loo.pareto_k
+        arrays["loo"] = np.stack([loo.elpd, loo.p_eff, k])
+        arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
+        arrays["waic"] = np.stack([waic.elpd, waic.p_eff])
+        return state | {"loo_note": loo.note, "plug_in_note": plug_in.note}, arrays
 
     @classmethod
     def from_state(
         cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
     ) -> "SampledPosterior":
         stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
-        elpd, p_eff, pareto_k = arrays["loo"]
-        df, n_parameters = arrays["plug_in"][-2:].tolist()
+        known: dict[str, Any]
+        if design.streamed:
+            own = (name for name in arrays if not name.startswith("variable"))
+            known = {"expansion": {name: arrays[name] for name in own}}
+        else:
+            elpd, p_eff, pareto_k = arrays["loo"]
+            df, n_parameters = arrays["plug_in"][-2:].tolist()
+            known = {
+                "loo": Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"]),
+                "waic": arrays["waic"],
+                "plug_in": PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"]),
+            }
         return cls(
             design=design,
             prior=state["prior"] and Description.from_dict(state["prior"]),
@@ -381,9 +395,5 @@ class SampledPosterior:
             dims=state["dims"],
             coords=state["coords"],
             cautions=tuple(state["cautions"]),
-            known={
-                "loo": Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"]),
-                "waic": arrays["waic"],
-                "plug_in": PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"]),
-            },
+            known=known,
         )

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from typing import Any
@@ -44,21 +44,21 @@ class Model:
     """The coefficients θ are those of `mean`, then those of any predictor of log σε.
 
     left_out: rows that the likelihood omits. The scaling and the prior stay as they are.
-    stream: for a streamed design, maps a function over the `Rows` of every chunk.
+    stream: for a streamed design, sums function(shared, rows) over the `Rows` of every chunk.
     """
 
     design: Design
     prior: Prior
     family: Family
     left_out: np.ndarray | None = None
-    stream: Callable[[Callable[[Any, Rows], Any], Any], Iterable[Any]] | None = None
+    stream: Callable[[Callable[[Any, Rows], Any], Any], Any] | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Model, (self.design, self.prior, self.family, self.left_out)
 
     @cached_property
     def _guess(self) -> tuple[float, float]:
-        rows = self.design.rows
+        rows = self.design.sample.rows
         offset = np.zeros(len(rows)) if rows.offset is None else rows.offset
         return self.family.first_guess(
             rows.response, rows.weights, offset, intercept=self.design.intercept
@@ -156,7 +156,7 @@ class Model:
 
     @cached_property
     def data(self) -> Observations:
-        """The training rows, or the sample of them that a streamed design keeps."""
+        """The training rows. A streamed design refuses."""
         data = self.observe(self.design.rows)
         return (
             data if self.left_out is None else data[np.delete(np.arange(len(data)), self.left_out)]
@@ -169,7 +169,7 @@ class Model:
         """The sum of function(self, rows, shared) over all the training rows, in one pass."""
         if self.stream is None:
             return function(self, self.data, shared)
-        return reduce(operator.add, self.stream(_on_rows, (function, self, shared)))
+        return self.stream(_on_rows, (function, self, shared))
 
     def etas(self, data: Observations, theta: np.ndarray) -> list[np.ndarray]:
         """Each predictor at these rows: (rows,), or (rows, draws) for θ of shape (draws, size)."""
@@ -262,7 +262,7 @@ def describe_model(
 
 
 def _check_family(design: Design, family: Family) -> None:
-    kind, rows = type(family).__name__, design.rows
+    kind, rows = type(family).__name__, design.sample.rows
     for name, prior in family.parameters.items():
         if name != "sigma_eps" and isinstance(prior, ScaleDistribution) and not prior.proper:
             raise InputError(
@@ -289,8 +289,10 @@ def _check_family(design: Design, family: Family) -> None:
             "offset= for exposure, or cbind(k, n - k) ~ ... for trials."
         )
     family.check(rows.response, rows.weights, rows.index)
-    if not design.streamed and family.at_limit(design.y, design.weights):
-        alike = f"is {design.y[0]:g}" if np.ptp(design.y) == 0 else "has no failure"
+    # A sample of the rows may lack a rare outcome that the others have.
+    whole = len(rows) == design.n or np.ptp(design.response.original) == 0
+    if whole and family.at_limit(y := rows.response, rows.weights):
+        alike = f"is {y[0]:g}" if np.ptp(y) == 0 else "has no failure"
         raise InputError(
             f"The response {alike} in every row, so {kind} has nothing to learn from. "
             "Check the response, or add rows with another outcome."

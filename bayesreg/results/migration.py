@@ -41,7 +41,7 @@ def from_format_1(part: str, state: dict[str, Any], arrays: Arrays) -> None:
     if part == "design":
         state.update(aliased=[], size=None, penalized_terms=[], noise=None)
     else:
-        owner["attrs"], state["ranges"] = {}, {}
+        owner["attrs"], owner["penalized_terms"], state["ranges"] = {}, [], {}
 
 
 def _meaning(text: str) -> str:

@@ -43,7 +43,10 @@ def shrinkage_table(fit: "Fit", prob: float) -> pd.DataFrame:
 def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str, np.ndarray]:
     model, draws, found = posterior.model, posterior.flat, {}
     assert model is not None
-    expansion = Expansion(model, Anchor(*model.middle(draws)))
+    if model.design.streamed:
+        expansion = posterior.approximation.expansion
+    else:
+        expansion = Expansion(model, Anchor(*model.middle(draws)))
     logs = model.to_point(draws, (np.prod(posterior.shape),))
     count = np.clip(_BUDGET / sum(it.work for it in expansion.parts), _FEWEST, _MOST)
     logs, factors = logs[:: max(int(len(logs) / count), 1)], dict[object, list[np.ndarray]]()

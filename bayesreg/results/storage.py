@@ -113,11 +113,12 @@ def _read(path: str | PathLike[str]) -> Fit:
             # The seed would give other draws under another NumPy or LAPACK.
             draws = {name: read_numbers(file, "posterior", name) for name in manifest["draws"]}
             vars(posterior)["_draws"] = draws
-            if isinstance(design, StreamedDesign):
-                saved = manifest["totals"]
-                totals = Totals(Total(**saved["loo"]), Total(**saved["waic"]), saved["aic_se"])
-                return Fit(design, prior, family, engine, seed, posterior, totals)
-    return Fit(design, prior, family, engine, seed, posterior)
+        totals = None
+        if design.streamed:
+            saved = manifest["totals"].items()
+            own: Any = {k: Total(**it) if isinstance(it, dict) else it for k, it in saved}
+            totals = Totals(**own)
+    return Fit(design, prior, family, engine, seed, posterior, totals)
 
 
 def _description(saved: Mapping[str, Any], kind: type[Description]) -> Any:

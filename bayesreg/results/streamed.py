@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from bayesreg.linear.scores import information_criteria
 from bayesreg.results.criteria import parameter_charge
 
 
@@ -21,31 +22,42 @@ class Total:
 
 @dataclass(frozen=True)
 class Totals:
-    """What the second pass adds. `aic_se` is the standard error of the plug-in log-likelihood."""
+    """What the last pass adds. `aic_se` is the standard error of the plug-in log-likelihood.
+
+    plug_in: that log-likelihood and its number of parameters, unless a closed form has them.
+    """
 
     loo: Total
     waic: Total
     aic_se: float
+    plug_in: Total | None = None
 
     @classmethod
-    def skipped(cls) -> "Totals":
-        note = (
-            "LOO and WAIC need a second pass over the rows: fit_stream(fit.design.summary, data)."
+    def skipped(cls, *, exact: bool) -> "Totals":
+        names = "LOO and WAIC" if exact else "The criteria"
+        remedy = "fit_stream(fit.design.summary, data)"
+        none = Total(note=f"{names} need a second pass over the rows: {remedy}.")
+        return cls(none, none, math.nan, None if exact else none)
+
+    def _estimate(self, posterior: Any) -> Total:
+        if self.plug_in is not None:
+            return self.plug_in
+        closed = posterior.closed_form
+        return Total(
+            closed.log_likelihood, self.aic_se, closed.n_parameters, posterior.plug_in_note
         )
-        return cls(Total(note=note), Total(note=note), math.nan)
 
     def criteria(self, posterior: Any) -> pd.DataFrame:
-        closed, rows = posterior.closed_form, {}
-        count = closed.n_parameters
+        point, rows = self._estimate(posterior), {}
         for kind in ("aic", "aicc"):
-            charge, note = parameter_charge(count, posterior.design.n, kind, posterior.plug_in_note)
-            elpd = closed.log_likelihood - charge
-            se = math.nan if math.isnan(elpd) else self.aic_se
-            rows[kind] = Total(elpd, se, charge, note)
+            charge, note = parameter_charge(point.p_eff, posterior.design.n, kind, point.note)
+            elpd = point.elpd - charge
+            rows[kind] = Total(elpd, math.nan if math.isnan(elpd) else point.se, charge, note)
         rows |= {"waic": self.waic, "loo": self.loo}
         table = pd.DataFrame(list(rows.values()), pd.Index(rows, name="criterion"))
         table.insert(3, "deviance", -2 * table["elpd"])
         return table
 
     def bic(self, posterior: Any) -> float:
-        return posterior.closed_form.bic
+        point = self._estimate(posterior)
+        return float(information_criteria(point.elpd, point.p_eff, posterior.design.n)["bic"])

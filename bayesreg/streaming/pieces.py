@@ -1,7 +1,7 @@
 """A user's files, frames or Dask collections, cut into pieces that can be worked on apart."""
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -132,8 +132,10 @@ class Stream:
             yield from reader.slices(data)
         elif isinstance(data, tuple) and len(data) == 2 and _is_matrix(data[0]):
             yield from _arrays(*data, reader.size)
-        elif isinstance(data, list | tuple) or callable(data):
-            for part in data() if callable(data) else data:
+        elif callable(data):
+            yield from self._pieces(data(), reader)
+        elif isinstance(data, Iterable) and not _is_matrix(data):
+            for part in data:
                 yield from self._pieces(part, reader)
         else:
             raise InputError(

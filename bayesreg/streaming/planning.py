@@ -15,11 +15,13 @@ from bayesreg.design.columns import Columns, Level, as_level, factorize, is_nume
 from bayesreg.design.encoders import basis_labels, given_levels
 from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Factor, Node, columns_of
-from bayesreg.design.formulas import Formula, term_name
+from bayesreg.design.formulas import Formula, read_groups, term_name
 from bayesreg.design.response import learn_response
 from bayesreg.design.samples import Losses, Sources
-from bayesreg.design.summaries.plans import CHUNK_CELLS, Plan, sift
+from bayesreg.design.summaries.plans import CHUNK_CELLS, Given, Plan, sift
 from bayesreg.design.summaries.summary import random_keys
+from bayesreg.design.terms.groups import label_rows
+from bayesreg.design.terms.learning import learn_terms
 from bayesreg.errors import InputError
 from bayesreg.streaming.passes import Chunks, Passes
 
@@ -27,9 +29,12 @@ from bayesreg.streaming.passes import Chunks, Passes
 _HEAD_ROWS = 10_000
 # Knots and the like are learned from every row, up to so many numbers.
 _MOST_LEARNED = 5_000_000
+# A smooth computes all its columns at the rows from which it learns, so those are fewer.
+_MOST_SMOOTHED = 100_000
+# A sample has every value of a column that has no more than so many.
+_FEW_VALUES = 50
 
-type _Given = dict[str, str | None]
-type _Reading = tuple[list[str], _Given]
+type _Reading = tuple[list[str], Given]
 
 
 def make_plan(
@@ -44,15 +49,18 @@ def make_plan(
     levels: Mapping[str, Sequence[Any]] | None = None,
 ) -> Plan:
     """The options are those of `Design.from_formula`."""
-    given, levels = {"weights": weights, "counts": counts, "offset": offset}, levels or {}
+    given: dict[str, Any] = {"weights": weights, "counts": counts, "offset": offset}
     for option, value in given.items():
         if not isinstance(value, str | None):
             raise InputError(f"In chunks, {option} must be the name of a column. Add it as one.")
-    reserved = [name for name in given.values() if name]
+    reserved, levels = [name for name in given.values() if name], levels or {}
     top = _head(passes, [], None)
     formula = assembly.formula_on(text, top, reserved)
     pick(top, levels.keys() - {factor.name for term in formula.terms for factor in term})
     formula, cautions = assembly.leave_out(formula, _passed_over(passes, top, formula, levels))
+    if formula.trials and weights:
+        raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
+    given["weights"] = formula.trials or weights
     reading = list(dict.fromkeys([*formula.columns, *reserved])), given
     _, complete = _first_rows(reading, [top])
     head = Columns(complete[0] if _is_enough(complete) else _head(passes, reading[0], reading))
@@ -61,13 +69,17 @@ def make_plan(
     factors = list(dict.fromkeys(chain.from_iterable(formula.terms)))
     trees = [factor.tree for factor in (formula.response, *factors, *formula.offsets)]
     learners = {call.text: call for tree in trees for call in _learners(tree)}
-    response, wanted = (
-        formula.response,
-        set(chain.from_iterable(map(columns_of, learners.values()))),
-    )
+    response = formula.response
+    wanted = set(chain(*map(columns_of, learners.values()), *formula.penalized.values()))
     if any(_learners(response.tree)) or _has_labels(response, head):
         wanted.update(response.columns)
-    survey, remarks = _survey(passes, reading, sorted(wanted), learners) if wanted else (head, ())
+    survey, n = _survey(passes, reading, sorted(wanted), formula) if wanted else (head, 0)
+    terms = learn_terms([*formula.penalized], survey, formula.terms, levels)
+    sampled = [*learners, *(it for it in formula.penalized if not it.startswith("(1 |"))]
+    remark = (
+        f"The knots, centres or scales of {quoted(sampled)} were learned from a random "
+        f"{len(survey.index):,} of {n:,} rows and the extremes. The fit uses all the rows."
+    )
 
     def learned_by(some: Iterable[Factor]) -> dict[str, State]:
         learned: dict[str, State] = {}
@@ -84,15 +96,16 @@ def make_plan(
         formula.terms,
         formula.intercept,
         bool(standardize),
-        replace(described, original=described.original[:1].copy()),
+        replace(described, original=described.original[:1].copy(), trials=formula.trials),
         replace(Sources.of(weights, offset, formula.offsets), learned=learned_by(formula.offsets)),
         counts,
         tuple(free),
         *_kinds(factors, head, learned, levels),
         learned,
         tuple(cautions),
-        remarks,
+        (remark,) if sampled and len(survey.index) < n else (),
         top.attrs,
+        terms,
     )
 
 
@@ -179,56 +192,65 @@ def _has_labels(response: Factor, head: Columns) -> bool:
 
 
 def _survey(
-    passes: Passes, reading: _Reading, wanted: list[str], learners: Iterable[str]
-) -> tuple[Columns, tuple[str, ...]]:
-    """Those columns in all the complete rows, or in as many as fit, and a note if not in all."""
-    most, kept, n = _MOST_LEARNED // len(wanted), _Kept(), 0
-    for count, part in passes.map(_surveyed, (reading, wanted, most), reading[0]):
-        kept, n = kept.extended(part, most), n + count
-    table = pd.concat(kept.tables, ignore_index=True)
-    note = (
-        f"The knots, centres or scales of {quoted(learners)} were learned from a random "
-        f"{len(table):,} of {n:,} rows and the extremes. The fit uses all the rows."
-    )
-    return Columns(table), (note,) * bool(len(table) < n and learners)
+    passes: Passes, reading: _Reading, wanted: list[str], formula: Formula
+) -> tuple[Columns, int]:
+    """Those columns in all the complete rows, or in as many as fit, and the number of all."""
+    most = min(_MOST_LEARNED // len(wanted), _MOST_SMOOTHED if formula.penalized else _MOST_LEARNED)
+    sources = [source for source in formula.penalized if source.startswith("(")]
+    groups = [[f.source for f in it] for text in sources for it in read_groups(text, wanted)[2]]
+    empty = _Survey(most, groups)
+    whole = sum(passes.map(_surveyed, (reading, wanted, empty), reading[0]), empty)
+    tables = whole.tables + (whole.landmarks if whole.share < 1 else ())
+    return Columns(pd.concat(tables, ignore_index=True)), whole.n
 
 
 @dataclass(frozen=True)
-class _Kept:
-    """The rows whose random key is under `share`, which falls until they are few enough."""
+class _Survey:
+    """Of `n` rows, those whose random key is under `share`, which falls until `most` are left.
 
+    landmarks: rows that a sample must not lack, with every level of each of `groups` among them.
+    """
+
+    most: int
+    groups: list[list[str]]
+    n: int = 0
     tables: tuple[pd.DataFrame, ...] = ()
     keys: tuple[np.ndarray, ...] = ()
+    landmarks: tuple[pd.DataFrame, ...] = ()
     share: float = 1.0
 
-    def extended(self, other: "_Kept", most: int) -> "_Kept":
-        share = min(self.share, other.share)
-        ours, theirs = self._thinned(share), other._thinned(share)
-        both = _Kept(ours.tables + theirs.tables, ours.keys + theirs.keys, share)
-        while sum(map(len, both.keys)) > most and both.share > 1e-9:
-            both = both._thinned(both.share / 2)
-        return both
+    def __add__(self, other: "_Survey") -> "_Survey":
+        tables, keys = self.tables + other.tables, self.keys + other.keys
+        share, landmarks = min(self.share, other.share), self.landmarks + other.landmarks
+        while sum(np.count_nonzero(it < share) for it in keys) > self.most:
+            share /= 2
+        tables = tuple(
+            it if own.max(initial=0) < share else it[own < share]
+            for it, own in zip(tables, keys, strict=True)
+        )
+        if other.landmarks:
+            landmarks = (_landmarks(pd.concat(landmarks), self.groups),)
+        keys = tuple(own[own < share] for own in keys)
+        return _Survey(self.most, self.groups, self.n + other.n, tables, keys, landmarks, share)
 
-    def _thinned(self, share: float) -> "_Kept":
-        if share == self.share:
-            return self
-        tables = (it[keys < share] for it, keys in zip(self.tables, self.keys, strict=True))
-        return _Kept(tuple(tables), tuple(keys[keys < share] for keys in self.keys), share)
+
+def _landmarks(table: pd.DataFrame, groups: list[list[str]]) -> pd.DataFrame:
+    """The rows of each column's extremes, and the first of each group and each of a few values."""
+    found = [np.unique(label_rows(it, Columns(table))[0], return_index=True)[1] for it in groups]
+    for _, values in table.items():
+        ranks = values.to_numpy(float) if is_numeric(values.dtype) else factorize(values)[0]
+        firsts = np.flatnonzero(~pd.Index(ranks).duplicated())
+        found.append(firsts if len(firsts) <= _FEW_VALUES else [ranks.argmin(), ranks.argmax()])
+    return table.take(np.unique(np.concatenate(found)))
 
 
-def _surveyed(work: tuple[_Reading, list[str], int], chunks: Chunks) -> tuple[int, _Kept]:
-    (names, given), wanted, most = work
-    kept, n = _Kept(), 0
-    for batch in chain.from_iterable(sift(chunk, names, given)[1] for chunk in chunks):
+def _surveyed(work: tuple[_Reading, list[str], _Survey], chunks: Chunks) -> _Survey:
+    reading, wanted, total = work
+    for batch in chain.from_iterable(sift(chunk, *reading)[1] for chunk in chunks):
         table = batch.columns.table[wanted].copy()
-        ranks = [
-            values.to_numpy(float) if is_numeric(values.dtype) else factorize(values)[0]
-            for _, values in table.items()
-        ]
-        keys = random_keys(batch, ranks[0])
-        keys[[end(values) for values in ranks for end in (np.argmin, np.argmax)]] = 0
-        kept, n = kept.extended(_Kept((table,), (keys,)), most), n + len(table)
-    return n, kept
+        keys = random_keys(batch, pd.util.hash_pandas_object(table[:100]).to_numpy())
+        total += _Survey(total.most, total.groups, len(table), (table,), (keys,), (table,))
+    return total
 
 
 def _kinds(

@@ -62,14 +62,19 @@ def fit(
     return fitted
 
 
-def _by_first_accurate(model: Model, asked: Engine, seed: int, progress: bool) -> Fit:
-    """The engine that was asked for, or else the cheapest that supports the model."""
+def first_supporting(model: Model, asked: Engine) -> Engine | None:
+    """The engine that was asked for, or else the cheapest but NUTS that supports the model."""
     engines = (
         [kind(asked.draws, asked.chains) for kind in _NEEDS] if type(asked) is Engine else [asked]
     )
     engine = next((each for each in engines if each.supports(model)), None)
     if engine is None and asked in engines:
         raise InputError(f"{_NEEDS[type(asked)]} Use engine=NUTS(), or leave the engine out.")
+    return engine
+
+
+def _by_first_accurate(model: Model, asked: Engine, seed: int, progress: bool) -> Fit:
+    engine = first_supporting(model, asked)
     notes = []
     if engine is not None:
         try:

@@ -1,31 +1,35 @@
-"""`fit_stream` and `summarize`: the exact fit of a table that is read in chunks."""
+"""`fit_stream` and `summarize`: the fit of a table that is read in chunks."""
 
 import inspect
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import pandas as pd
 
 from bayesreg.design.summaries.design import StreamedDesign
 from bayesreg.design.summaries.summary import Summary
-from bayesreg.engines import Engine, Exact
-from bayesreg.engines.exact.posterior import ExactPosterior
-from bayesreg.errors import InputError, quietly, warn
+from bayesreg.engines import Engine, Exact, Laplace
+from bayesreg.errors import Inaccurate, InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.io.options import Options
 from bayesreg.io.reading import checked_rows
 from bayesreg.linear.condensed import prepare
-from bayesreg.priors import Prior
+from bayesreg.model.model import Model, describe_model
+from bayesreg.priors import Horseshoe, Lasso, Prior
 from bayesreg.results.fit import Fit
 from bayesreg.results.streamed import Totals
-from bayesreg.streaming.criteria import second_pass
+from bayesreg.streaming.exact_criteria import exact_criteria
 from bayesreg.streaming.passes import Passes
 from bayesreg.streaming.pieces import Stream
 from bayesreg.streaming.planning import make_plan
+from bayesreg.streaming.sums import sum_over
 from bayesreg.streaming.workers import current_client, workers_at
-from bayesreg.workflow.exact_models import exact_model
-from bayesreg.workflow.fitting import checked_seed
+from bayesreg.workflow.fitting import checked_seed, first_supporting
+
+_IN_MEMORY = "fit in memory, with fit or --no-stream"
 
 
 def fit_stream(
@@ -33,7 +37,7 @@ def fit_stream(
     data: Any = None,
     *,
     prior: Prior | None = None,
-    family: Family | None = None,
+    family: Family | str | None = None,
     engine: Engine | None = None,
     seed: int | None = None,
     criteria: bool = True,
@@ -42,38 +46,82 @@ def fit_stream(
     reading: Mapping[str, Any] | None = None,
     **design_options: Any,
 ) -> Fit:
-    """As `fit`, for a Gaussian family with a Ridge or Flat prior, in memory that ignores the rows.
+    """As `fit`, by the exact or the Laplace engine, in memory that does not grow with the rows.
 
-    formula: or a `Summary`, in which case `data` are its own rows and serve only LOO and WAIC.
+    formula: or a `Summary`, in which case `data` are its own rows. An exact fit needs them
+        only for LOO and WAIC.
     data: a Parquet or CSV file, a folder of them, a pandas or Dask DataFrame, a pair (X, y) of
         NumPy or Dask arrays (whose columns are x0, x1, ... and y), a list of any of those, or a
         function that returns them anew each time it is called.
-    criteria: whether to go through the rows a second time, for LOO and WAIC.
+    criteria: whether to go through the rows once more, for LOO and WAIC.
     scheduler: a Dask client or its scheduler's address, whose workers then share the chunks.
     rows: the length of a chunk. By default it holds about four million numbers.
     reading: the options of `read_table`.
     design_options: those of `Design.from_formula`. Weights, counts and an offset name columns.
     """
-    exact_model(prior, family, "A fit in chunks")
-    if type(engine := engine or Exact()) not in (Exact, Engine):
-        raise InputError(f"A fit in chunks is exact, so it cannot use {engine!r}. Leave it out.")
-    engine, seed = Exact(engine.draws, engine.chains), checked_seed(seed)
+    engine, seed = Engine() if engine is None else engine, checked_seed(seed)
+    if not can_stream(prior, engine):
+        raise InputError(
+            "A fit in chunks takes no lasso or horseshoe, and only the engines Exact() and "
+            f"Laplace(). Use priors.Ridge() and leave the engine out, or {_IN_MEMORY}."
+        )
     _check(formula, design_options)
     if data is None and isinstance(formula, str):
         raise InputError(f"The formula {formula!r} needs data as the second argument.")
     with _passes(data, scheduler, rows, reading) as passes:
         summary = _summary(formula, passes, design_options) if isinstance(formula, str) else formula
-        design = StreamedDesign(summary)
-        prior, family = exact_model(prior, family, "a fit in chunks", design.response.levels)
-        prepare(design)
-        posterior = ExactPosterior(design, prior, family, engine, seed)
+        prepare(design := StreamedDesign(summary))
+        model = describe_model(design, prior, family)
+        if (engine := first_supporting(model, engine)) is None:
+            raise _refusal("The model has too many columns or scales for the Laplace engine.")
+        if isinstance(engine, Exact):
+            posterior: Any = engine.fit(model, seed)
+        elif data is None:
+            raise InputError("Only an exact fit can be made from a summary alone. Add its rows.")
+        else:
+            try:
+                posterior = engine.fit(_reading(model, passes), seed)
+            except Inaccurate as error:
+                raise _refusal(str(error)) from None
         for note in (*design.cautions, *posterior.notes):
             warn(note)
-        totals = Totals.skipped()
+        totals = Totals.skipped(exact=isinstance(engine, Exact))
         if criteria and data is not None:
-            with quietly():
-                totals, _ = second_pass(posterior, passes)
-    return Fit(design, prior, family, engine, seed, posterior, totals)
+            totals, _ = _criteria(posterior, passes)
+    if isinstance(engine, Laplace):
+        expansion = posterior.approximation.expansion.to_arrays()
+        posterior = replace(posterior, known={"expansion": expansion}, refitter=None)
+    return Fit(design, model.prior, model.family, engine, seed, posterior, totals)
+
+
+def can_stream(prior: Prior | None, engine: Engine) -> bool:
+    return type(engine) in (Engine, Exact, Laplace) and not isinstance(prior, Lasso | Horseshoe)
+
+
+def _reading(model: Model, passes: Passes) -> Model:
+    assert isinstance(model.design, StreamedDesign)
+    return replace(model, stream=partial(sum_over, model.design, passes))
+
+
+def _refusal(cause: str) -> InputError:
+    return InputError(
+        f"{cause} In chunks NUTS cannot take over. Simplify the model, as by merging rare levels, "
+        f"or {_IN_MEMORY}."
+    )
+
+
+def _criteria(posterior: Any, passes: Passes, *, keep_terms: bool = False) -> tuple[Totals, Any]:
+    with quietly():
+        if posterior.exact is posterior:
+            return exact_criteria(posterior, passes, keep_terms=keep_terms)
+        from bayesreg.engines.laplace.search import approximation
+        from bayesreg.streaming.laplace_criteria import laplace_criteria
+
+        if "approximation" not in posterior.known:
+            start = posterior.approximation.expansion.anchor
+            best = approximation(_reading(posterior.model, passes), start)
+            posterior = replace(posterior, known={"approximation": best})
+        return laplace_criteria(posterior, keep_terms=keep_terms)
 
 
 def summarize(
@@ -107,8 +155,8 @@ def stream_pointwise(
     """Columns `loo` and `waic`: the log predictive density of each of a streamed fit's own rows."""
     if getattr(fit, "totals", None) is None:
         raise InputError(f"Expected a streamed fit, not {type(fit).__name__}. Use fit.pointwise().")
-    with _passes(data, scheduler, rows, reading) as passes, quietly():
-        return second_pass(fit.posterior, passes, keep_terms=True)[1]
+    with _passes(data, scheduler, rows, reading) as passes:
+        return _criteria(fit.posterior, passes, keep_terms=True)[1]
 
 
 def _check(formula: Any, options: Mapping[str, Any]) -> None:
@@ -119,6 +167,8 @@ def _check(formula: Any, options: Mapping[str, Any]) -> None:
         )
     if isinstance(formula, Summary) and options:
         raise InputError(f"A Summary keeps its options, so it cannot take {', '.join(options)}.")
+    if "noise" in options:
+        raise InputError(f"A fit in chunks takes no noise=. Leave it out, or {_IN_MEMORY}.")
     known = inspect.getfullargspec(make_plan).kwonlyargs
     for name in options.keys() - known:
         raise InputError(

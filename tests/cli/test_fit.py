@@ -98,7 +98,7 @@ def test_standard_input_gives_the_same_fit(run):
         ((*FIT, "--draws", 10**11, "--out", "o"), "draws"),
         ((*FIT, "--model", "m.py", "--prior", "Flat"), "--model"),
         ((*FIT, "--out", "diabetes.csv"), "is a file"),
-        ((*FIT, "--stream", "--prior", "Lasso"), "exact"),
+        ((*FIT, "--stream", "--prior", "Lasso"), "no lasso"),
         ((*FIT, "--no-stream", "--scheduler", "anywhere"), "--no-stream"),
         (("report", "diabetes.csv"), "diabetes.csv"),
         (("predict", "absent.nc", "diabetes.csv"), "absent.nc"),

@@ -15,7 +15,7 @@ from pandas.testing import assert_frame_equal
 
 import bayesreg as br
 from tests.rigs import two_workers
-from tests.streaming.cases import assert_same, mixed_table
+from tests.streaming.cases import assert_near, assert_same, grouped_table, mixed_table
 
 TABLE = mixed_table(1200)
 TABLE.loc[700, "y"] = 1e30  # a row that needs the third pass
@@ -50,6 +50,13 @@ def test_dask_arrays_and_a_frame_with_empty_partitions_give_the_same_fit(client,
     arrays = dask.array.from_array(X, (250, 2)), dask.array.from_array(y, 400)
     fit = br.fit_stream("y ~ .", arrays, scheduler=scheduler)
     assert_same(fit, br.fit(br.Design.from_arrays(X, y)), X[:5])
+
+
+def test_a_logistic_fit_with_terms_on_the_cluster_is_the_one_in_memory(client):
+    table, formula = grouped_table(900), "hit ~ s(a) + (1 | plot)"
+    frame = dask.dataframe.from_pandas(table, npartitions=3)
+    fit = br.fit_stream(formula, frame[frame["soil"] != "peat"], scheduler=client, seed=1)
+    assert_near(fit, br.fit(formula, table[table["soil"] != "peat"], seed=1), table[:5])
 
 
 def test_partitions_are_made_on_the_current_clients_workers(client, tmp_path):

@@ -151,8 +151,7 @@ def test_fewer_rows_than_columns_give_the_same_fit(n):
 def test_two_labels_of_the_response_are_found_in_different_chunks(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.planning._HEAD_ROWS", 50)
     table = TABLE.assign(y=np.where(TABLE.index < 340, "yes", "no"))
-    with pytest.raises(br.InputError, match="two labels, which call for Bernoulli"):
-        br.fit_stream("y ~ a + b", table)
+    assert br.fit_stream("y ~ a + b", table).family == br.families.Bernoulli()
     streamed, *_ = check("y ~ a + b", table, family=br.families.Gaussian())
     assert streamed.design.response.levels == ("no", "yes")
 

@@ -35,18 +35,17 @@ def run(
     """Fit a regression, and say how much to shrink and how well it will predict."""
     from bayesreg.cli.parsing import model_keywords
     from bayesreg.cli.summaries import fit_document, fit_parts
-    from bayesreg.engines import NUTS
     from bayesreg.report.findings import Findings
     from bayesreg.results.fit import Fit
     from bayesreg.results.prediction import checked_prob
     from bayesreg.workflow.fitting import fit
+    from bayesreg.workflow.streams import can_stream, fit_stream
 
     keywords, prob = model_keywords(prior, family, model, engine, sampling), checked_prob(prob)
     claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
     fitted: Fit
-    if streaming.applies(data, exact=not isinstance(keywords["engine"], NUTS) and model is None):
-        from bayesreg.workflow.streams import fit_stream
-
+    possible = model is None and can_stream(keywords["prior"], keywords["engine"])
+    if streaming.applies(data, possible=possible and getattr(shaping, "noise", None) is None):
         keywords |= shaping.keywords() | {"scheduler": streaming.scheduler}
         with working("Fitting in chunks"):
             fitted = fit_stream(formula, data, reading=reading.keywords, **keywords)

@@ -1,19 +1,20 @@
 """`StreamedDesign`: the design of a whole table, from its summary."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any, NoReturn
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.design import assembly
 from bayesreg.design.column_checks import refuse_lookalikes
-from bayesreg.design.columns import Level
+from bayesreg.design.columns import Level, show
 from bayesreg.design.design import Design
 from bayesreg.design.encoders import FormulaEncoder, is_mostly_zeros
 from bayesreg.design.evaluation import stated_order
 from bayesreg.design.expressions import Factor
-from bayesreg.design.rows import Rows
+from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.design.samples import NO_ROWS
 from bayesreg.design.scaling import Moments, learn_scaling
 from bayesreg.design.summaries.frames import Frame
@@ -23,22 +24,19 @@ from bayesreg.design.summaries.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.io.formats import TableFormat
 
-_BY_ROW = ("basis", "y", "index", "positions", "dropped", "weights", "offset", "table")
-
 
 class StreamedDesign(Design):
     """A design without its rows. Asking for them is refused, so nothing works on a part unawares.
 
     summary: what it was made from, to which more rows can be added.
     root: of the columns of the basis, and last the response less any offset.
-    sample: an ordinary design of a few of the rows, in the same columns.
     cautions: the notes that are issued as warnings.
     """
 
     streamed = True
     summary: Summary
     root: Root
-    sample: Design
+    _sample: Design
     cautions: tuple[str, ...]
 
     def __init__(self, summary: Summary) -> None:
@@ -57,10 +55,12 @@ class StreamedDesign(Design):
         constant = learn_scaling(
             moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
         ).constant
-        shared = {name: it for name, it in vars(sample).items() if name not in _BY_ROW}
+        by_row = vars(StreamedDesign)
+        shared = {name: it for name, it in vars(sample).items() if name not in by_row}
         cautions = (
             *plan.cautions,
             *assembly.encoder_notes(encoder, plan.stated, sums.n),
+            *(note for term in plan.penalized_terms for note in term.notes),
             *summary.losses.notes(),
             *assembly.name_constants(shared, constant),
         )
@@ -72,7 +72,7 @@ class StreamedDesign(Design):
             moments=moments,
             summary=summary,
             root=root,
-            sample=sample,
+            _sample=sample,
             cautions=cautions,
         )
 
@@ -83,6 +83,28 @@ class StreamedDesign(Design):
         )
 
     basis = y = index = positions = dropped = weights = offset = table = property(_no_rows)
+    rows = term_rows = property(_no_rows)
+
+    @property
+    def sample(self) -> Any:
+        """An ordinary design of a few of the rows, drawn at random, in the same columns."""
+        return self._sample
+
+    def encode_chunks(self, chunks: Iterable[pd.DataFrame]) -> Iterator[Rows]:
+        """The usable rows, in runs of bounded size."""
+        plan, width = self.summary.plan, self.p + sum(len(it.kept) for it in self.smooths)
+        for chunk in chunks:
+            for batch in sift(chunk, plan.columns, plan.given)[1]:
+                runs = list(row_blocks(len(batch), width, cells=CHUNK_CELLS))
+                for part in [batch] if len(runs) == 1 else map(batch.__getitem__, runs):
+                    offset = plan.sources.total_offset(part.given_offset, part.columns)
+                    y, rows = plan.response.encode(part.columns), self.encode(part.columns)
+                    for term in (it for it in self.groups if rows.terms[it.name].codes.min() < 0):  # type: ignore[union-attr]
+                        raise InputError(
+                            f"{show(term.group)} has levels that the summary's first rows lack. "
+                            "Give fit_stream the formula and all the rows."
+                        )
+                    yield replace(rows, y=y, weights=part.weights, offset=offset)
 
     @property
     def n(self) -> int:
@@ -98,10 +120,6 @@ class StreamedDesign(Design):
 
     def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
         return self.sample.new_rows(new, **options)
-
-    @property
-    def rows(self) -> Rows:
-        return self.sample.rows
 
     @property
     def table_format(self) -> TableFormat:
@@ -159,7 +177,7 @@ def _sample(plan: Plan, encoder: FormulaEncoder, batch: Batch) -> Design:
     columns = batch.columns
     y = plan.response.encode(columns)
     made = assembly.encoded_fields(encoder, encoder.encode(columns))
-    made |= {
+    made |= assembly.term_fields(plan.penalized_terms, columns.table) | {
         "y": y,
         "index": columns.index,
         "response": replace(plan.response, original=plan.original(batch)),

@@ -13,11 +13,15 @@ from bayesreg.design.bases import State
 from bayesreg.design.columns import Columns, Level, pick
 from bayesreg.design.expressions import Factor
 from bayesreg.design.formulas import Product, columns_in
-from bayesreg.design.response import Response
+from bayesreg.design.response import Response, count_trials
 from bayesreg.design.samples import Losses, Sources, sift_rows
+from bayesreg.design.terms.base import Term
 
 # The numbers in a chunk: 32 MB, of which a pass holds a few copies.
 CHUNK_CELLS = 1 << 22
+
+# The column of the weights, the counts and the offset. The weights may be a response's trials.
+type Given = dict[str, str | Factor | None]
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,11 @@ class Batch:
         return Batch(Columns(self.columns.table.iloc[rows]), *parts)
 
 
-def sift(
-    table: pd.DataFrame, names: Sequence[str], given: dict[str, str | None]
-) -> tuple[Losses, Iterator[Batch]]:
+def sift(table: pd.DataFrame, names: Sequence[str], given: Given) -> tuple[Losses, Iterator[Batch]]:
     """What a chunk loses to gaps in these columns, and the rest of it."""
     columns = Columns(pick(table, names))
-    sample = sift_rows(table.index, columns.gaps(), table, 1, **given)
+    values = {k: count_trials(it, columns) for k, it in given.items() if isinstance(it, Factor)}
+    sample = sift_rows(table.index, columns.gaps(), table, 1, **given | values)
 
     def batches() -> Iterator[Batch]:
         size = max(len(table), CHUNK_CELLS // len(names))
@@ -56,7 +59,8 @@ def sift(
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """A formula with `.` spelt out, and the kind of each factor. It knows no levels or means.
+    """A formula with `.` spelt out, and the kind of each factor. It knows no means, and no levels
+    but those of its smooth and group terms.
 
     categorical: for each such factor, the order of its levels if a column's type gives one.
     stated: all the levels of the factors for which the user listed them.
@@ -80,17 +84,21 @@ class Plan:
     cautions: tuple[str, ...]
     remarks: tuple[str, ...]
     attrs: dict[Any, Any]
+    penalized_terms: tuple[Term, ...]
 
     @property
-    def given(self) -> dict[str, str | None]:
-        sources = self.sources
-        return {"weights": sources.weights, "counts": self.counts, "offset": sources.offset}
+    def given(self) -> Given:
+        weights = self.response.trials or self.sources.weights
+        return {"weights": weights, "counts": self.counts, "offset": self.sources.offset}
 
     @cached_property
     def columns(self) -> list[str]:
         """The columns of the table that it reads."""
         parts = [(self.response.factor,), *self.terms, self.sources.offset_terms]
-        return list(dict.fromkeys([*columns_in(parts), *filter(None, self.given.values())]))
+        names = columns_in(parts) + [name for it in self.penalized_terms for name in it.columns]
+        for source in filter(None, self.given.values()):
+            names += [source] if isinstance(source, str) else source.columns
+        return list(dict.fromkeys(names))
 
     @cached_property
     def factors(self) -> list[Factor]:
@@ -137,6 +145,7 @@ class Plan:
                 "options": (plan.standardize, plan.given, plan.unpenalized, plan.stated),
                 "categorical columns": (plan.categorical.keys(), response.levels),
                 "knots or centres": (plan.learned, response.learned, sources.learned),
+                "smooth or group terms": [term.to_state() for term in plan.penalized_terms],
             }
 
         ours, theirs = facts(self), facts(other)

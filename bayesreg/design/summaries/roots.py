@@ -45,6 +45,10 @@ class Root:
         return cls(moments.total_weight, moments.center, moments.center_error, factor)
 
     @property
+    def sums(self) -> np.ndarray:
+        return (self.center + self.center_error) * self.weight
+
+    @property
     def lengths(self) -> np.ndarray:
         """Of the centred columns."""
         return np.linalg.norm(self.factor, axis=0)

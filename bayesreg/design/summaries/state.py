@@ -32,7 +32,8 @@ def write_summary(summary: Summary) -> tuple[dict[str, Any], dict[str, np.ndarra
     state = {
         "plan": {each.name: getattr(plan, each.name) for each in fields(plan)}
         | {"response": saving.write_response(plan.response), "sources": asdict(plan.sources)}
-        | {"attrs": saved_tables.our_attrs(plan.attrs)},
+        | {"attrs": saved_tables.our_attrs(plan.attrs)}
+        | {"penalized_terms": saving.write_terms(plan.penalized_terms)},
         "ranges": sums.ranges,
         "losses": asdict(summary.losses),
         "n": sums.n,
@@ -75,5 +76,6 @@ def _read_plan(saved: dict[str, Any], extremes: np.ndarray) -> Plan:
         "response": saving.read_response(saved["response"], extremes),
         "sources": saving.read_sources(saved["sources"]),
         "learned": read_learned(saved["learned"]),
+        "penalized_terms": saving.read_terms(saved["penalized_terms"]),
     }
     return Plan(**saved | checked)

@@ -10,6 +10,7 @@ from functools import cached_property
 from itertools import combinations, product
 
 import numpy as np
+from scipy import sparse
 
 from bayesreg.blocks import Values
 from bayesreg.design.rows import row_blocks
@@ -144,10 +145,29 @@ class Expansion:
     For a Gaussian family with constant noise, that is exact.
     """
 
-    def __init__(self, model: Model, anchor: Anchor) -> None:
+    def __init__(self, model: Model, anchor: Anchor, sums: _Sums | None = None) -> None:
         self.model, self.anchor = model, anchor
         with np.errstate(over="ignore", invalid="ignore", divide="ignore"):
-            self.sums = model.total(_sums, anchor)
+            self.sums = sums or model.total(_sums, anchor)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """For `from_arrays`, which needs no rows. The noise must be constant."""
+        (gram,), sums = self.sums.grams, self.sums
+        entries = sparse.coo_array(gram.sparse if len(gram.mixed) else (0, 0))
+        return vars(gram) | {
+            "sparse": np.array([entries.data, *entries.coords]),
+            "theta": self.anchor.theta,
+            "point": self.model.to_point(self.anchor.values),
+            "totals": np.hstack([sums.misfit, sums.sag, sums.heights]),
+        }
+
+    @classmethod
+    def from_arrays(cls, model: Model, saved: dict[str, np.ndarray]) -> "Expansion":
+        entries, totals, size = saved["sparse"], saved["totals"], len(saved["mixed"])
+        matrix = size and sparse.csr_array((entries[0], entries[1:].astype(int)), (size, size))
+        gram = Gram(saved["slopes"], saved["dense"], saved["mixed"], matrix)
+        anchor = Anchor(saved["theta"], model.from_point(saved["point"]))
+        return cls(model, anchor, _Sums([gram], totals[2:], totals[0], totals[1:2]))
 
     @property
     def height(self) -> float:
@@ -162,7 +182,8 @@ class Expansion:
     @cached_property
     def _typical(self) -> np.ndarray:
         """A value of η at which to measure how the family's parameters change its information."""
-        return self.model.first_guess()[0][:1] + np.median(self.model.data.offset)
+        offset = self.model.design.sample.offset
+        return self.model.first_guess()[0][:1] + (0 if offset is None else np.median(offset))
 
     def precision(self, values: Values, count: int) -> np.ndarray:
         """(count,) a row's information at these scales, over that at the anchor."""

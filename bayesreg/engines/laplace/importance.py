@@ -29,6 +29,8 @@ _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 6e7, 96, 1024
 _MOST_DRAWS, _MOST_CELLS = 64_000, 4e7
 # Beyond this many rows times draws, a few draws test whether the weights are all but equal.
 _LONG, _PROBES, _NEGLIGIBLE = 3e7, 48, 0.1
+# The most rows times draws that one pass over a stream may weigh.
+_MOST_STREAMED = 2e9
 
 
 @dataclass(frozen=True)
@@ -251,6 +253,8 @@ class Sampler:
             and at(self.rng.choice(len(theta) // 2, _PROBES, replace=False)).std() < _NEGLIGIBLE
         ):
             return 0.0
+        if self.model.stream and self.model.design.n * len(theta) > _MOST_STREAMED:
+            raise Inaccurate("Laplace's approximation needs a correction that would take too long.")
         return at(slice(None))
 
 

@@ -10,10 +10,11 @@ from bayesreg.engines import Laplace
 from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.expansion import Anchor, Approximation
 from bayesreg.engines.laplace.importance import Accuracy, Sampler
-from bayesreg.engines.laplace.search import approximation
+from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.engines.propriety import check_proper
 from bayesreg.engines.repair import refitter
 from bayesreg.engines.sampled import Arrays, SampledPosterior
+from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
 from bayesreg.threads import serial_blas
 
@@ -22,7 +23,7 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
     """Raises `Inaccurate` if the engine fails its own check."""
     cautions, count = check_proper(model), engine.draws * engine.chains
     engine.require_room(sum(each.size for each in model.predictors) // 2 + 30)
-    best = approximation(model)
+    best = approximation(model, _start(model))
     cautions += basis_notes(model, best.mean[0], best.values)
     draws, accuracy = _draws(best, count, np.random.default_rng(seed))
     again = partial(_redraw, replace(best.expansion.anchor, posteriors=()), count, seed)
@@ -36,6 +37,23 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
         known={"approximation": best},
         refitter=refitter(model, draws, again, engine.refits, progress),
     )
+
+
+def _start(model: Model) -> Anchor | None:
+    """For a stream, the mode on its sample of rows, which saves passes over all of them."""
+    if model.stream is None or model.is_gaussian:
+        return None
+    rows = model.design.sample.rows
+    # The sample has to hold enough of a rare outcome to say anything.
+    if model.family.unit_information(rows.response, rows.weights) * len(rows) < 5:
+        return None
+    on_sample = replace(model, stream=lambda function, shared: function(shared, rows))
+    try:
+        with serial_blas():
+            best = Search(on_sample, tolerance=0.05).run()
+    except Inaccurate:
+        return None
+    return Anchor(best.mean[0], best.values)
 
 
 def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[Arrays, Accuracy]:

@@ -1,0 +1,154 @@
+"""Other families, and smooth and group terms, in chunks as in memory."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from pandas.testing import assert_frame_equal
+from scipy import special
+
+import bayesreg as br
+from tests.streaming.cases import assert_near, grouped_table
+
+TABLE = grouped_table()
+NEW = grouped_table(8, seed=1).assign(plot=[0, 1, 2, 3, 4, 5, 98, 99])
+BINOMIAL = "cbind(sick, times - sick) ~ s(a) + (1 | plot)"
+
+
+@pytest.fixture(scope="module")
+def streamed():
+    return br.fit_stream(BINOMIAL, TABLE, rows=1000, seed=1)
+
+
+@pytest.mark.parametrize(
+    ("formula", "options"),
+    [
+        ("hit ~ a * soil + b", {"counts": "times"}),
+        ("count ~ s(a) + offset(log(w)) + (1 | plot) + (1 | year)", {"family": "poisson"}),
+        ("count ~ a + b", {"family": "negbin"}),
+        ("z ~ s(b, by=wet) + (a | plot)", {"weights": "w"}),
+    ],
+)
+def test_each_model_gives_the_fit_in_memory(formula, options):
+    whole = br.fit(formula, TABLE, seed=1, **options)
+    assert_near(br.fit_stream(formula, TABLE, rows=1000, seed=1, **options), whole, NEW)
+
+
+def test_trials_give_the_fit_in_memory_and_its_loo_by_row(streamed):
+    whole = br.fit(BINOMIAL, TABLE, seed=1)
+    assert_near(streamed, whole, NEW)
+    assert_allclose(br.stream_pointwise(streamed, TABLE)["loo"], whole.pointwise(), atol=0.02)
+    assert_allclose(streamed.shrinkage()["df"], whole.shrinkage()["df"], 0.03)
+
+
+def test_a_flat_prior_gives_the_aic_of_newtons_method():
+    X, y, w = np.column_stack([np.ones(2400), TABLE[["a", "b"]]]), TABLE["hit"], np.zeros(3)
+    for _ in range(10):
+        p = special.expit(X @ w)
+        w += np.linalg.solve(information := (X.T * p * (1 - p)) @ X, X.T @ (y - p))
+    fit = br.fit_stream("hit ~ a + b", TABLE, rows=700, prior=br.priors.Flat(), seed=1)
+    sd = np.sqrt(np.diagonal(np.linalg.inv(information)))
+    assert_allclose((fit.coef - w) / sd, 0, atol=0.05)
+    height = np.log(np.where(y, p, 1 - p)).sum()
+    assert fit.criteria().loc["aic", "elpd"] == pytest.approx(height - 3, abs=0.01)
+
+
+def test_a_saved_or_pickled_fit_answers_as_before(streamed, tmp_path):
+    streamed.save(tmp_path / "fit.nc")
+    for later in (br.load(tmp_path / "fit.nc"), pickle.loads(pickle.dumps(streamed))):
+        for answer in (br.Fit.summary, br.Fit.criteria, br.Fit.shrinkage):
+            assert_frame_equal(answer(later), answer(streamed))
+        assert_frame_equal(later.predict(NEW), streamed.predict(NEW))
+        assert_frame_equal(later.group_effects("plot"), streamed.group_effects("plot"))
+
+
+def test_a_sample_for_the_knots_has_every_group_and_a_rare_level(monkeypatch):
+    monkeypatch.setattr("bayesreg.streaming.planning._MOST_SMOOTHED", 100)
+    table = TABLE.assign(plot=TABLE.index // 8, year=TABLE["year"].mask(TABLE.index == 1234, 1999))
+    summary = br.summarize("z ~ s(a, by=C(year)) + (1 | plot)", table, rows=500)
+    *smooths, groups = summary.plan.penalized_terms
+    assert groups.levels == [[k] for k in range(300)]
+    assert smooths[0].levels == [1999, 2019, 2020, 2021]
+    assert smooths[0].knots[0][::9] == [table["a"].min(), table["a"].max()]
+    assert "of 2,400 rows" in repr(summary)
+
+
+def test_an_outcome_too_rare_for_the_sample_is_fitted(monkeypatch):
+    monkeypatch.setattr("bayesreg.design.summaries.summary.SAMPLE_ROWS", 10)
+    table = TABLE.assign(hit=TABLE.index % 60 == 1)
+    fit = br.fit_stream("hit ~ a", table, seed=1)
+    assert not fit.design.sample.y.any()
+    assert_near(fit, br.fit("hit ~ a", table, seed=1), NEW)
+
+
+def test_a_long_table_takes_few_passes_and_none_for_all_the_draws(monkeypatch):
+    monkeypatch.setattr("bayesreg.engines.laplace.importance._MOST_STREAMED", 0)
+    passes = []
+
+    def chunks():
+        yield from [TABLE] * 8
+        passes.append(None)
+
+    fit = br.fit_stream("hit ~ a + b", chunks, seed=1)
+    assert fit.design.n == 8 * 2400
+    assert len(passes) <= 8
+    rare = TABLE.assign(hit=TABLE.index % 50 == 0, plot=TABLE.index // 20)
+    with pytest.raises(br.InputError, match=r"would take too long.*fit in memory"):
+        br.fit_stream("hit ~ (1 | plot)", [rare] * 4, seed=1)
+
+
+def test_rows_that_change_between_passes_are_refused():
+    rng = np.random.default_rng(0)
+    with pytest.raises(br.InputError, match="other values"):
+        br.fit_stream("hit ~ a", lambda: TABLE.assign(hit=rng.random(2400) < 0.5))
+
+
+def test_a_summary_refits_with_its_rows_and_refuses_new_groups():
+    old, recent = TABLE[:1200], TABLE[1200:]
+    summary = br.summarize(br.summarize("hit ~ a * soil", old), recent)
+    quick = br.fit_stream(summary, [old, recent], criteria=False, seed=1)
+    assert_allclose(quick.coef, br.fit_stream("hit ~ a * soil", TABLE, seed=1).coef, atol=0.01)
+    assert quick.criteria()["elpd"].isna().all()
+    with pytest.raises(br.InputError, match="from a summary alone"):
+        br.fit_stream(summary)
+    with pytest.raises(br.InputError, match="'plot' has levels"):
+        br.fit_stream(br.summarize(br.summarize("z ~ (1 | plot)", old), recent), TABLE)
+    with pytest.raises(br.InputError, match="smooth or group terms"):
+        br.summarize("z ~ s(a)", old).merge(br.summarize("z ~ s(a)", recent))
+
+
+@pytest.mark.parametrize(
+    ("formula", "table", "options", "message"),
+    [
+        ("count ~ a", TABLE.assign(count=0), {"family": "poisson"}, "0 in every row"),
+        ("sick ~ a", TABLE, {"family": "bernoulli"}, "Bernoulli needs 0 and 1"),
+        ("hit ~ a", TABLE, {"weights": "w"}, "precisions"),
+        (BINOMIAL, TABLE, {"weights": "w"}, "takes no weights"),
+        ("z ~ a", TABLE, {"noise": "~ a"}, "takes no noise="),
+        ("z ~ s(a)", TABLE, {"engine": br.Exact()}, "plain columns"),
+        ("z ~ (1 | plot)", TABLE.assign(plot=1), {}, "one level"),
+        ("z ~ (1 | plot)", TABLE.assign(plot=TABLE.index), {}, "a level for every row"),
+        ("I(a > 0) ~ a", TABLE[::8], {"prior": br.priors.Flat()}, "NUTS cannot take over"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_its_cause(formula, table, options, message):
+    with pytest.raises(br.InputError, match=message):
+        br.fit_stream(formula, table, **options)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        lambda fit: br.fit(fit.design),
+        lambda fit: br.fit(fit.design, engine=br.NUTS()),
+        lambda fit: br.find_map(fit.design),
+        lambda fit: fit.model,
+        lambda fit: fit.posterior.pointwise("loo"),
+        lambda fit: fit.plug_in,
+        lambda fit: fit.design.rows,
+    ],
+)
+def test_nothing_mistakes_the_sample_for_the_table(streamed, use):
+    with pytest.raises(br.InputError, match="streamed"):
+        use(streamed)
