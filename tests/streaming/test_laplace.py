@@ -129,7 +129,12 @@ def test_a_summary_refits_with_its_rows_and_refuses_new_groups():
         ("z ~ s(a)", TABLE, {"engine": br.Exact()}, "plain columns"),
         ("z ~ (1 | plot)", TABLE.assign(plot=1), {}, "one level"),
         ("z ~ (1 | plot)", TABLE.assign(plot=TABLE.index), {}, "a level for every row"),
-        ("I(a > 0) ~ a", TABLE[::8], {"prior": br.priors.Flat()}, "NUTS cannot take over"),
+        (
+            "hit ~ a",
+            TABLE.assign(hit=TABLE["a"] > 0)[::8],
+            {"prior": br.priors.Flat()},
+            "NUTS cannot take over",
+        ),
     ],
 )
 def test_what_cannot_be_fitted_is_refused_with_its_cause(formula, table, options, message):

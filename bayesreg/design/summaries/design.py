@@ -50,7 +50,7 @@ class StreamedDesign(Design):
         (batch,) = sift(sums.sample, plan.columns, plan.given | {"counts": None})[1]
         batch.columns.table.attrs = plan.attrs
         sample = _sample(plan, encoder, batch)
-        vars(sample)["ranges"] = sums.ranges
+        sample.ranges.update({name: sums.ranges.get(name, (0.0, 0.0)) for name in sample.ranges})
         moments = _moments(root, sums.n, intercept=plan.intercept)
         constant = learn_scaling(
             moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
