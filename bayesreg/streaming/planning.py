@@ -240,7 +240,8 @@ def _landmarks(table: pd.DataFrame, groups: list[list[str]]) -> pd.DataFrame:
     for _, values in table.items():
         ranks = values.to_numpy(float) if is_numeric(values.dtype) else factorize(values)[0]
         firsts = np.flatnonzero(~pd.Index(ranks).duplicated())
-        found.append(firsts if len(firsts) <= _FEW_VALUES else [ranks.argmin(), ranks.argmax()])
+        ends = np.array([ranks.argmin(), ranks.argmax()])
+        found.append(firsts if len(firsts) <= _FEW_VALUES else ends)
     return table.take(np.unique(np.concatenate(found)))
 
 

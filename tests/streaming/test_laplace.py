@@ -1,6 +1,7 @@
 """Other families, and smooth and group terms, in chunks as in memory."""
 
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -38,7 +39,9 @@ def test_each_model_gives_the_fit_in_memory(formula, options):
 def test_trials_give_the_fit_in_memory_and_its_loo_by_row(streamed):
     whole = br.fit(BINOMIAL, TABLE, seed=1)
     assert_near(streamed, whole, NEW)
-    assert_allclose(br.stream_pointwise(streamed, TABLE)["loo"], whole.pointwise(), atol=0.02)
+    # At the same draws of the scales, LOO has no Monte Carlo error between the two.
+    expected = replace(whole.posterior, variables=streamed.posterior.variables).pointwise("loo")
+    assert_allclose(br.stream_pointwise(streamed, TABLE)["loo"], expected.elpd, atol=1e-3)
     assert_allclose(streamed.shrinkage()["df"], whole.shrinkage()["df"], 0.03)
 
 
