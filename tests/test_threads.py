@@ -11,6 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesreg as br
+from bayesreg.engines.exact.row_rule import RowRule
 from bayesreg.threads import in_threads, serial_blas
 
 
@@ -62,10 +63,11 @@ def test_loo_and_waic_are_the_same_in_threads(monkeypatch):
     design = br.Design.from_arrays(rng.normal(size=(120_000, 2)), rng.normal(size=120_000))
     alone, runs = br.fit(design).criteria(), []
 
-    def in_short_runs(work, n, least):
-        runs.extend(in_threads(lambda k, run: (work(k, run), get_ident())[1], n, least=1000))
+    def evaluate(rule, block, original=RowRule.evaluate):
+        runs.append(get_ident())
+        return original(rule, block)
 
-    monkeypatch.setattr("bayesreg.engines.exact.pointwise.in_threads", in_short_runs)
+    monkeypatch.setattr(RowRule, "evaluate", evaluate)
     with threadpool_limits(2):
         pd.testing.assert_frame_equal(br.fit(design).criteria(), alone, rtol=1e-12)
     assert len(set(runs)) == 2

@@ -1,7 +1,7 @@
 """`ridge` and `ridge_path`: the frequentist answers."""
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from bayesreg.families import Gaussian
 from bayesreg.linear.conventions import checked_penalties
 from bayesreg.linear.decomposition import Decomposition, decompose, require_linear
 from bayesreg.linear.refinement import least_squares
-from bayesreg.linear.scores import loo_mse, noise_variance, reml, scores
+from bayesreg.linear.scores import loo_mse, noise_variance, reml, residuals, scores
 from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
 
@@ -266,13 +266,9 @@ class RidgeFit(Displayed):
     @cached_property
     def _by_row(self) -> np.ndarray:
         """Residuals, 1 − H_ii and leave-one-out residuals: (3, n)."""
-        spectrum, result = self.decomposition.spectrum, np.empty((3, self.design.n))
-        for block in self.decomposition.blocks():
-            (e,), (d,) = block.shrunk(spectrum.complement(self._at), spectrum.coordinates)
-            e /= block.root_weights
-            result[:2, block.rows] = e, d
-            d[block.pinned(spectrum.r)] = np.nan
-            result[2, block.rows] = e / d
+        at_penalty = partial(residuals, self.decomposition.spectrum, penalties=self._at)
+        result = np.concatenate(self.decomposition.map_blocks(at_penalty), axis=-1)[:, 0]
+        result[[0, 2]] /= self.decomposition.root_weights
         return result
 
     def _by_term(self, values: np.ndarray, name: str) -> pd.Series:

@@ -1,6 +1,6 @@
 """The response and the training rows, in the coordinates where ridge regression is diagonal."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -12,6 +12,7 @@ from bayesreg.errors import InputError
 from bayesreg.linear.directions import Directions
 from bayesreg.linear.factors import EPS, factorize
 from bayesreg.linear.spectrum import Spectrum
+from bayesreg.threads import thread_map
 
 # A difference below this share of its terms is computed by another route.
 CANCELS = 1e-4
@@ -24,29 +25,27 @@ class TrainingBlock:
     U: (k, r + q). `residuals` are r₀, and `one_minus_h` is d₀ = 1 − leverage.
     """
 
-    rows: slice | np.ndarray
+    rows: slice
     root_weights: np.ndarray
     U: np.ndarray
     residuals: np.ndarray
     one_minus_h: np.ndarray
 
-    def __getitem__(self, which: np.ndarray) -> "TrainingBlock":
-        """Some rows, whose `rows` are then their positions in this block."""
-        parts = self.root_weights, self.U, self.residuals, self.one_minus_h
-        return TrainingBlock(which, *(part[which] for part in parts))
-
-    def shrunk(
+    def ridge_residuals(
         self, complement: np.ndarray, coordinates: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Residuals e and 1 − H_ii at each row of `complement`, both (K, k)."""
+        """Residuals e and d = 1 − H_ii at K penalties, both (K, k). LOO's residuals are e/d.
+
+        `complement` is `Spectrum.complement` at those penalties.
+        """
         e = (complement * coordinates) @ self.U.T
         e += self.residuals
         d = complement @ (self.U * self.U).T
         d += self.one_minus_h
         return e, d
 
-    def pinned(self, r: int) -> np.ndarray:
-        """Positions of rows that alone fix an unpenalised weight, so no others predict them."""
+    def unpredictable(self, r: int) -> np.ndarray:
+        """Positions of rows that alone determine an unpenalised coefficient, and so have no LOO."""
         (tight,) = np.nonzero(self.one_minus_h == 0)
         return tight[np.linalg.norm(self.U[tight, :r], axis=1) < 1e-9]
 
@@ -199,18 +198,23 @@ class Decomposition(Directions):
             one_minus_h[which] = np.where(direct > noise, direct, 0)
         return one_minus_h
 
-    def blocks(self, width: int = 0, run: slice | None = None) -> Iterator[TrainingBlock]:
-        """All rows, or a `run`, in blocks that stay in cache beside `width` numbers a row."""
-        spectrum = self.spectrum
-        y = self.centred(self.response[:, None])[1][:, 0]
-        p = len(spectrum.coordinates)
-        for rows in row_blocks(run or self.design.n, max(p, width), cells=max(1 << 17, p * p)):
+    def map_blocks[T](self, function: Callable[[TrainingBlock], T], width: int = 0) -> list[T]:
+        """`function` of each block of rows. A block stays in cache beside `width` numbers a row."""
+        spectrum, y = self.spectrum, self.centred(self.response[:, None])[1][:, 0]
+        z, p = spectrum.coordinates, len(spectrum.coordinates)
+
+        def work(rows: slice) -> T:
             U = self.U(rows)
-            one_minus_h = self.one_minus_h(rows, U)
-            residuals = (y[rows] - U @ spectrum.coordinates) * (
-                (one_minus_h > 0) & (spectrum.rss0 > 0)
-            )
-            yield TrainingBlock(rows, self.root_weights[rows], U, residuals, one_minus_h)
+            d = self.one_minus_h(rows, U)
+            residuals = (y[rows] - U @ z) * ((d > 0) & (spectrum.rss0 > 0))
+            return function(TrainingBlock(rows, self.root_weights[rows], U, residuals, d))
+
+        blocks = list(row_blocks(self.design.n, max(p, width), cells=max(1 << 17, p * p)))
+        # With many columns the time goes into products, which BLAS spreads over the cores itself.
+        return list(thread_map(work, blocks, worthwhile=len(blocks) > 4 and p < 500))
+
+    def blocks(self) -> list[TrainingBlock]:
+        return self.map_blocks(lambda block: block)
 
 
 def _squares(columns: np.ndarray) -> np.ndarray:

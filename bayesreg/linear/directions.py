@@ -28,10 +28,14 @@ class Functionals:
     def squares(self) -> np.ndarray:
         return self.scores * self.scores
 
-    def mean(self, intercept: np.ndarray | float, coordinates: np.ndarray) -> np.ndarray:
+    def __len__(self) -> int:
+        return len(self.intercept)
+
+    def mean(self, intercept: np.ndarray | float | None, coordinates: np.ndarray) -> np.ndarray:
         """(J, k) their values at J intercepts, or one, and `coordinates` (J, r + q)."""
         values = coordinates @ self.scores.T
-        values += np.multiply.outer(intercept, self.intercept)
+        if intercept is not None:
+            values += np.multiply.outer(intercept, self.intercept)
         return values
 
     def variance(
@@ -87,15 +91,10 @@ class Directions:
     def root_weights(self) -> np.ndarray:
         return root_weights(self.design)
 
-    @property
+    @cached_property
     def W(self) -> np.ndarray:
-        """(p, r + q) weights of `Design.X` that produce each column of U."""
-        if self.factors.W is None:
-            W = self._dual(None)
-            self.design.cache["factors"] = factors = replace(self.factors, W=W)
-            object.__setattr__(self, "factors", factors)
-        assert self.factors.W is not None
-        return self.factors.W
+        """(p, r + q) coefficients of `Design.X` that produce each column of U."""
+        return self._dual(None) if self.factors.W is None else self.factors.W
 
     @property
     def V(self) -> np.ndarray:

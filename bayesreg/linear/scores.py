@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesreg.linear.decomposition import Decomposition
+from bayesreg.linear.decomposition import Decomposition, TrainingBlock
 from bayesreg.linear.spectrum import Spectrum
 
 
@@ -42,16 +42,23 @@ def reml(spectrum: Spectrum, penalties: np.ndarray, sigma_eps: float | None = No
     return fit - 2 * (half_log_det + spectrum.log_volume)
 
 
+def residuals(spectrum: Spectrum, block: TrainingBlock, penalties: np.ndarray) -> list[np.ndarray]:
+    """Weighted residuals, 1 − H_ii and weighted leave-one-out residuals, each (penalties, rows)."""
+    e, d = block.ridge_residuals(spectrum.complement(penalties), spectrum.coordinates)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        left_out = e / d
+    left_out[:, block.unpredictable(spectrum.r)] = np.nan
+    return [e, d, left_out]
+
+
 def loo_mse(decomposition: Decomposition, penalties: np.ndarray) -> np.ndarray:
     """Mean of the squared leave-one-out residuals, each times its weight."""
-    spectrum = decomposition.spectrum
-    complement, total = spectrum.complement(penalties), np.zeros(len(penalties))
-    for block in decomposition.blocks(len(penalties)):
-        e, d = block.shrunk(complement, spectrum.coordinates)
-        d[:, block.pinned(spectrum.r)] = np.nan
-        e /= d
-        total += np.einsum("ki,ki->k", e, e)
-    return total / spectrum.n
+
+    def squares(block: TrainingBlock) -> np.ndarray:
+        left_out = residuals(decomposition.spectrum, block, penalties)[2]
+        return np.vecdot(left_out, left_out)
+
+    return np.sum(decomposition.map_blocks(squares, len(penalties)), 0) / decomposition.spectrum.n
 
 
 def scores(

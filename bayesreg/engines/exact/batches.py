@@ -12,11 +12,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesreg.engines.exact.marginal import MarginalLikelihood, ScaleModel
-from bayesreg.engines.exact.quadrature import DEPTH, LIMIT, Grid
+from bayesreg.engines.exact.quadrature import DEPTH, LIMIT, Grid, grid_quantiles
 from bayesreg.linear.selection import penalty_range
 
 _MOST_NODES = 2048
-_STENCIL = np.arange(-3, 5)
 
 
 @dataclass(frozen=True)
@@ -89,7 +88,7 @@ class ResponseBatch:
         v, weights = grid.nodes[0], grid.weights[done]
         half = weights[:, ::2] / weights[:, ::2].sum(axis=1, keepdims=True)
         penalties = np.exp(2 * self._stretch(v[::2]))
-        ratios = self._stretch(_quantiles(v, weights, levels))
+        ratios = self._stretch(grid_quantiles(v, weights, levels))
         return Group(which, penalties, half, Q[done, ::2], grid.log_integral[done], ratios)
 
     @cached_property
@@ -142,42 +141,3 @@ def _resolved(grid: Grid) -> np.ndarray:
     # Where the mass is symmetric about a midpoint, even and odd nodes agree at any step.
     coarse = np.abs(quarters @ [1, 1j, -1, -1j]) > 1e-2
     return (np.abs(quarters @ [1, -1, 1, -1]) <= 100 * grid.noise) & ~coarse
-
-
-def _quantiles(nodes: np.ndarray, density: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
-    """(k, P) quantiles of k densities on the same even nodes, each summing to 1.
-
-    The CDF at the nodes comes from the density's Fourier series. Between them it is the
-    polynomial with the CDF's values and slopes at the eight nearest.
-    """
-    k, count = density.shape
-    transform = np.fft.rfft(density)
-    transform[:, 1:] *= count / (2j * np.pi * np.arange(1, transform.shape[1]))
-    transform[:, 0] = 0
-    cdf = np.fft.irfft(transform, count)
-    cdf += np.arange(count) / count - cdf[:, :1]
-    cell = np.stack([(cdf >= p).argmax(axis=1) - 1 for p in probabilities], axis=1)
-    near = np.arange(k)[:, None, None], (cell[..., None] + _STENCIL).clip(0, count - 1)
-    excess = cdf[near] - probabilities[:, None]
-    polynomial = np.concatenate([excess, density[near]], axis=-1).reshape(cell.size, -1) @ _HERMITE
-    derivative = polynomial[:, 1:] * np.arange(1, len(_HERMITE))
-    x = np.zeros(cell.size)
-    for _ in range(5):
-        powers = np.vander(x, len(_HERMITE), increasing=True)
-        rise = np.maximum(np.vecdot(derivative, powers[:, :-1]), 1e-300)
-        x = (x - np.vecdot(polynomial, powers) / rise).clip(-0.5, 0.5)
-    return nodes[0] + (cell + 0.5 + x.reshape(cell.shape)) * (nodes[-1] - nodes[0]) / (count - 1)
-
-
-def _hermite() -> np.ndarray:
-    """From values and slopes on the stencil to the powers of the distance from its middle."""
-    x, basis = _STENCIL - 0.5, []
-    for i, node in enumerate(x):
-        others = np.delete(x, i)
-        square = (np.polynomial.Polynomial.fromroots(others) / np.prod(node - others)) ** 2
-        for_slope = square * [-node, 1]
-        basis.append([square - for_slope * square.deriv()(node), for_slope])
-    return np.array([pair[which].coef for which in (0, 1) for pair in basis])
-
-
-_HERMITE = _hermite()

@@ -80,10 +80,10 @@ class SharedModel:
     def answer(self, y: np.ndarray) -> Answers:
         """y is (n, k), with any offset still in it."""
         k, answers, spectra = y.shape[1], self.blank(y.shape[1]), self._spectra(y)
-        parts: list[tuple[np.ndarray | int, _Cloud | ExactPosterior]] = []
+        parts: list[tuple[np.ndarray | int, _GroupMoments | ExactPosterior]] = []
         alone = np.ones(k, dtype=bool)
-        for rows, cloud, scalars in self._together(spectra):
-            parts.append((rows, cloud))
+        for rows, moments, scalars in self._together(spectra):
+            parts.append((rows, moments))
             answers.scalars[rows, : len(SCALARS)], alone[rows] = scalars, False
         for i in np.flatnonzero(alone | self.request.loo).tolist():
             try:
@@ -99,7 +99,7 @@ class SharedModel:
                 answers.refusals[i] = str(error)
         start = 0
         for f, noise in self._functionals():
-            columns = slice(start, start := start + len(f.intercept))
+            columns = slice(start, start := start + len(f))
             for which, part in parts:
                 for whole, values in zip(answers.moments, part.moments(f, noise), strict=False):
                     whole[which, columns] = values
@@ -115,7 +115,7 @@ class SharedModel:
     def _functionals(self) -> Iterator[tuple[Functionals, np.ndarray | None]]:
         """Runs of coefficients, then runs of new rows with their noise variances over σε²."""
         for f in self.decomposition.coefficient_blocks():
-            for run in row_blocks(len(f.intercept), 1, cells=512):
+            for run in row_blocks(len(f), 1, cells=512):
                 yield f[run], None
         for rows in self.request.new:
             noise = rows.variances
@@ -133,7 +133,7 @@ class SharedModel:
 
     def _together(
         self, spectra: list[Spectrum]
-    ) -> Iterator[tuple[np.ndarray, "_Cloud", np.ndarray]]:
+    ) -> Iterator[tuple[np.ndarray, "_GroupMoments", np.ndarray]]:
         """Positions, posteriors and `SCALARS`, where σε integrates out and every SD exists."""
         (usual,) = np.nonzero([s.rss0 > 0 or (s.r == s.m and s.z.any()) for s in spectra])
         if not len(usual):
@@ -146,12 +146,14 @@ class SharedModel:
         if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * unseen))):
             return
         own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].intercept) for i in usual)
-        coordinates, rss0, level = map(np.array, zip(*own, strict=True))
+        coordinates, rss0, intercepts = map(np.array, zip(*own, strict=True))
         probabilities = 0.5 + self.request.prob * np.array([0, -0.5, 0.5])
         for group in ResponseBatch(model, coordinates, rss0).groups(probabilities):
             which = group.which
-            cloud = _Cloud(model, group, coordinates[which], level[which], with_sd=self.request.sd)
-            yield usual[which], cloud, _shared_scalars(model, group)
+            moments = _GroupMoments(
+                model, group, coordinates[which], intercepts[which], sd=self.request.sd
+            )
+            yield usual[which], moments, _shared_scalars(model, group)
 
     def _posterior(self, y: np.ndarray, spectrum: Spectrum) -> ExactPosterior:
         design = self.decomposition.design.with_response(y)
@@ -167,54 +169,42 @@ class SharedModel:
         return shared.factors
 
 
-class _Cloud:
+class _GroupMoments:
     """The posterior means and covariances of a group of responses, along the design's directions.
 
-    By the law of total variance, a covariance is the mean over penalties of a diagonal one,
-    `shares` @ `kept`, plus that of the means between penalties, which has a few `roots`.
+    By the law of total variance, a covariance is the mean over penalties of a diagonal one, plus
+    the covariance of the means between penalties, which has a few `roots`.
     """
 
     def __init__(
-        self, model: ScaleModel, group: Group, z: np.ndarray, level: np.ndarray, *, with_sd: bool
+        self, model: ScaleModel, group: Group, z: np.ndarray, intercept: np.ndarray, *, sd: bool
     ) -> None:
         spectrum, weights, penalties = model.spectrum, group.weights, group.penalties
-        self.intercept, self.kept = level, spectrum.shrinkage(penalties)
-        self.shares = weights * group.Q / (model.likelihood.m - 2)
-        noise = self.shares.sum(axis=1)
-        unseen = self.shares @ (1 / penalties) if model.ridge else 0 * noise
-        # The variances of the intercept, of the noise, and of a weight that the data never see.
-        self.outside = np.column_stack([noise * spectrum.intercept_variance, noise, unseen])
+        self.spectrum, self.intercept = spectrum, intercept
+        self.shrinkage = spectrum.shrinkage(penalties)
+        self.null = 1 / penalties if model.ridge else 0.0
+        # (k, J) each node's weight, times the mean of σε² there.
+        self.variances = weights * group.Q / (model.likelihood.m - 2)
         self.roots: list[tuple[np.ndarray | slice, np.ndarray]] = []
-        if len(penalties) == 1 or not with_sd:
-            self.center = weights @ self.kept * z
+        if len(penalties) == 1 or not sd:
+            self.center = weights @ self.shrinkage * z
             return
-        # A share near 1 has lost the digits of its variation, which its complement keeps.
-        high = weights.mean(axis=0) @ self.kept > 0.5
-        values = np.where(high, -spectrum.complement(penalties), self.kept)
-        self.center = weights @ values
-        importance = np.square(z)
-        importance /= self.shares @ self.kept
-        for rows, root in _covariance_roots(weights, values, self.center, importance):
+        # A factor near 1 has lost the digits of its variation, which its complement keeps.
+        high = weights.mean(axis=0) @ self.shrinkage > 0.5
+        values = np.where(high, -spectrum.complement(penalties), self.shrinkage)
+        mean, importance = weights @ values, z * z / (self.variances @ self.shrinkage)
+        for rows, root in _covariance_roots(weights, values, mean, importance):
             self.roots.append((rows, np.multiply(root, z[rows], out=root)))
-        self.center += high
-        self.center *= z
+        self.center = (mean + high) * z
 
     def moments(self, f: Functionals, noise: np.ndarray | None) -> Iterator[np.ndarray]:
         """As `ExactPosterior.moments`, with a row for each response. SDs cost only if taken."""
-        mean = self.center @ f.scores.T
-        (levelled,) = np.nonzero(f.intercept)
-        columns = levelled if len(levelled) < len(f.intercept) else slice(None)
-        mean[:, columns] += np.outer(self.intercept, f.intercept[columns])
-        yield mean
-        multiples = np.array([f.intercept**2, 0 * f.intercept if noise is None else noise, f.null])
-        if len(self.shares) > len(self.kept):
-            within = np.vstack([self.kept @ f.squares.T, multiples])
-            variance = np.hstack([self.shares, self.outside]) @ within
-        else:
-            variance = self.shares @ self.kept @ f.squares.T + self.outside @ multiples
+        yield f.mean(self.intercept if f.intercept.any() else None, self.center)
+        within = f.variance(self.spectrum.intercept_variance, self.shrinkage, self.null)
+        variance = self.variances @ (within if noise is None else within + noise)
         for rows, root in self.roots:
-            moved = root @ f.scores.T
-            variance[rows] += np.square(moved, out=moved)
+            between = f.mean(None, root)
+            variance[rows] += np.square(between, out=between)
         yield np.sqrt(variance, out=variance)
 
 

@@ -1,25 +1,25 @@
 """The posterior of linear functions of the coefficients: a mixture over the scales' nodes."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import NamedTuple
 
 import numpy as np
 
 from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import Normal
 from bayesreg.engines.exact.quadrature import log_sum_exp
-from bayesreg.engines.exact.quantiles import mixture_quantiles
 from bayesreg.engines.exact.scales import Nodes, ScalePosterior
-from bayesreg.engines.exact.student import cdf, log_density
+from bayesreg.engines.exact.student import cdf, log_density, mixture_quantiles
 from bayesreg.linear.directions import Functionals
 from bayesreg.linear.spectrum import Spectrum
+
+_MOST_GAUSS_NODES = 40
 
 
 def intercept_prior_share(
     spectrum: Spectrum, prior: Normal | None, variance: np.ndarray
 ) -> np.ndarray:
-    """The share of the intercept's estimate that goes to its prior mean, at each σε²."""
+    """The weight of the prior mean in the intercept's posterior mean, at each σε²."""
     if prior is None:
         return np.zeros_like(variance)
     return 1 / (1 + prior.sigma**2 / (variance * spectrum.intercept_variance))
@@ -27,61 +27,62 @@ def intercept_prior_share(
 
 @dataclass(frozen=True, eq=False)
 class Mixture:
-    """Given a node, each function is normal, or Student-t where σε is integrated out."""
+    """Given a node, each function is normal, or Student-t where σε is integrated out.
 
+    `noise` (k,) makes the functions new observations, whose noise variance is σε²·noise.
+    """
+
+    scales: ScalePosterior
     nodes: Nodes
-    spectrum: Spectrum
-    intercept: Normal | None
+    _gauss: dict[int, "Mixture"] = field(default_factory=dict, init=False)
+
+    @property
+    def spectrum(self) -> Spectrum:
+        return self.scales.model.spectrum
 
     @cached_property
-    def _kept(self) -> np.ndarray:
+    def _shrinkage(self) -> np.ndarray:
         return self.spectrum.shrinkage(self.nodes.penalties)
 
     @cached_property
-    def _level_lost(self) -> np.ndarray:
-        return intercept_prior_share(self.spectrum, self.intercept, self.nodes.variance)
-
-    @cached_property
-    def _levels(self) -> np.ndarray:
-        """(J, L) the intercept's mean, less `spectrum.intercept`."""
-        pull = self.intercept.mu - self.spectrum.intercept if self.intercept else 0.0
-        return self._level_lost * pull
+    def _intercept(self) -> tuple[np.ndarray, np.ndarray]:
+        """(J, L) the intercept's mean less `spectrum.intercept`, and its variance over σε²."""
+        prior, spectrum = self.scales.model.prior.intercept, self.spectrum
+        share = intercept_prior_share(spectrum, prior, self.nodes.variance)
+        pull = prior.mu - spectrum.intercept if prior else 0.0
+        return share * pull, (1 - share) * spectrum.intercept_variance
 
     @cached_property
     def center(self) -> tuple[float, np.ndarray]:
-        """Posterior means of `_levels` and of the share kept in each direction."""
-        by_penalty = self.nodes.weights.reshape(self._levels.shape).sum(axis=1)
-        return float(self.nodes.weights @ self._levels.ravel()), by_penalty @ self._kept
+        """Posterior means of the intercept less `spectrum.intercept`, and of each shrinkage."""
+        weights = self.nodes.weights.reshape(self.nodes.variance.shape)
+        return float(np.sum(weights * self._intercept[0])), weights.sum(axis=1) @ self._shrinkage
 
     def mean(self, f: Functionals) -> np.ndarray:
-        level, kept = self.center
-        return f.intercept * (self.spectrum.intercept + level) + f.scores @ (
-            kept * self.spectrum.coordinates
-        )
+        (shift, shrinkage), spectrum = self.center, self.spectrum
+        return f.mean(spectrum.intercept + shift, shrinkage * spectrum.coordinates)
 
     def sd(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
-        """With `noise`, that of a new observation. NaN where the components have no variance."""
-        nodes, spectrum = self.nodes, self.spectrum
-        weighted = nodes.weights.reshape(self._levels.shape) * nodes.variance * self._inflation
+        """By the law of total variance. NaN where the components have no variance."""
+        nodes = self.nodes
+        weighted = nodes.weights.reshape(nodes.variance.shape) * nodes.variance * self._inflation
         by_penalty = weighted.sum(axis=1)
-        variance = f.squares @ (by_penalty @ self._kept)
-        variance += f.intercept**2 * (
-            spectrum.intercept_variance * np.sum(weighted * (1 - self._level_lost))
+        within = f.variance(
+            np.sum(weighted * self._intercept[1]),
+            by_penalty @ self._shrinkage,
+            np.sum(by_penalty / nodes.penalties) if f.null.any() else 0.0,
         )
-        if f.null.any():
-            variance += f.null * np.sum(by_penalty / nodes.penalties)
         if noise is not None:
-            variance += noise * by_penalty.sum()
-        moves = f.scores @ self._moves[:, 1:].T + np.outer(f.intercept, self._moves[:, 0])
-        return np.sqrt(variance + np.einsum("ij,ij->i", moves, moves))
+            within += noise * by_penalty.sum()
+        between = f.mean(self._between[:, 0], self._between[:, 1:])
+        return np.sqrt(within + np.einsum("ji,ji->i", between, between))
 
     @cached_property
-    def _moves(self) -> np.ndarray:
+    def _between(self) -> np.ndarray:
         """(few, 1 + r + q) a root of the covariance, over the nodes, of the conditional means."""
-        level, kept = self.center
-        directions = (self._kept - kept) * self.spectrum.coordinates
-        repeats = self._levels.shape[1]
-        root = np.column_stack([self._levels.ravel() - level, directions.repeat(repeats, axis=0)])
+        (shift, shrinkage), shifts = self.center, self._intercept[0]
+        coordinates = (self._shrinkage - shrinkage) * self.spectrum.coordinates
+        root = np.column_stack([shifts.ravel() - shift, coordinates.repeat(shifts.shape[1], 0)])
         root *= np.sqrt(self.nodes.weights)[:, None]
         _, sizes, vectors = np.linalg.svd(root, full_matrices=False)
         return (sizes[:, None] * vectors)[sizes > 1e-9 * sizes[0]]
@@ -91,50 +92,82 @@ class Mixture:
         """A component's variance over its squared scale."""
         return 1 / (1 - 2 / self.nodes.dof) if self.nodes.dof > 2 else np.nan
 
-    def components(
+    def _components(
         self, f: Functionals, noise: np.ndarray | None, about: "Mixture"
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k).
-
-        With `noise` they are those of a new observation, whose noise variance is σε²·noise.
-        """
-        (level, kept), spectrum = about.center, self.spectrum
-        loc = (((self._kept - kept) * spectrum.coordinates) @ f.scores.T)[:, None]
-        spread = self._kept @ f.squares.T
-        if f.null.any():
-            spread += f.null / self.nodes.penalties[:, None]
-        level_share, own = (
-            f.intercept**2 * spectrum.intercept_variance,
-            0.0 if noise is None else noise,
-        )
-        if self.intercept is None:
-            spread += level_share + own
-            variance = spread[:, None] * self.nodes.variance[..., None]
-            loc = np.broadcast_to(loc, variance.shape)
+        """Each node's mean less `about.mean(f)`, and its squared scale: both (J·L, k)."""
+        (shift, shrinkage), (shifts, variances) = about.center, self._intercept
+        loc = f.mean(None, (self._shrinkage - shrinkage) * self.spectrum.coordinates)[:, None]
+        with np.errstate(divide="ignore"):
+            null = 1 / self.nodes.penalties
+        if self.scales.model.prior.intercept is None:
+            variance = f.variance(variances[0, 0], self._shrinkage, null)[:, None]
         else:
-            loc = loc + (self._levels - level)[..., None] * f.intercept
-            variance = (spread + own)[:, None] + (1 - self._level_lost)[..., None] * level_share
-            variance *= self.nodes.variance[..., None]
-        shape = len(self.nodes.weights), len(f.intercept)
-        return loc.reshape(shape), variance.reshape(shape)
+            loc = loc + (shifts - shift)[..., None] * f.intercept
+            variance = f.variance(0.0, self._shrinkage, null)[:, None]
+            variance = variance + variances[..., None] * f.intercept**2
+        if noise is not None:
+            variance += noise
+        variance = variance * self.nodes.variance[..., None]
+        shape = len(self.nodes.weights), len(f)
+        return np.broadcast_to(loc, variance.shape).reshape(shape), variance.reshape(shape)
 
     def describe(
-        self, loc: np.ndarray, variance: np.ndarray, probabilities: tuple[float, ...]
+        self, f: Functionals, noise: np.ndarray | None, probabilities: np.ndarray
     ) -> np.ndarray:
-        """From `components`: a row of SDs, then rows of quantiles less the mean."""
+        """A row of SDs, then rows of quantiles less the mean."""
+        rule = self._smallest_rule(f, noise, probabilities)
+        blocks = row_blocks(len(f), len(rule.nodes.weights), cells=1 << 15)
+        parts = (_some(f, noise, block) for block in blocks)
+        return np.hstack([rule._describe(*part, probabilities, self) for part in parts])
+
+    def _describe(
+        self, f: Functionals, noise: np.ndarray | None, probabilities: np.ndarray, about: "Mixture"
+    ) -> np.ndarray:
+        loc, variance = self._components(f, noise, about)
         weights, typical = self.nodes.weights, self.nodes.weights @ variance
         sd = np.sqrt(weights @ (loc * loc) + self._inflation * typical)
-        if not typical.all():  # a constant column's weight is exactly 0
-            described, varies = np.zeros((1 + len(probabilities), len(sd))), typical > 0
-            described[:, varies] = self.describe(loc[:, varies], variance[:, varies], probabilities)
-            return described
+        constant = typical == 0  # a constant column's coefficient is exactly 0
+        variance[:, constant] = 1
         quantiles = mixture_quantiles(weights, loc, variance, self.nodes.dof, probabilities)
-        return np.concatenate([sd[None], quantiles])
+        return np.where(constant, 0, np.vstack([sd, quantiles]))
+
+    def _smallest_rule(
+        self, f: Functionals, noise: np.ndarray | None, probabilities: np.ndarray
+    ) -> "Mixture":
+        """For many functions, the mixture under a Gauss rule that is as good as the full grid.
+
+        It must agree with the grid, to 5e-8 of an interval's half-width, on the functions that
+        depend most on the scales and on an even spread of the others.
+        """
+        nodes = len(self.nodes.weights)
+        if nodes == 1 or nodes * len(f) < 30_000:
+            return self
+        loc, variance = self._gauss_rule(2)._components(f, noise, self)
+        unit = variance[-1] + 1e-300
+        sensitivity = ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / unit) / unit
+        worst = np.argpartition(-sensitivity, min(15, len(f) - 1))[:16]
+        probes = _some(f, noise, np.append(worst, np.linspace(0, len(f) - 1, 16, dtype=int)))
+        truth, size = self._describe(*probes, probabilities, self), 2
+        tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0) + 1e-300
+        while size <= _MOST_GAUSS_NODES:
+            found = self._gauss_rule(size)._describe(*probes, probabilities, self)
+            if not (excess := np.nanmax(np.abs(found - truth) / tolerance)) > 1:
+                return self._gauss_rule(size)
+            # The error falls geometrically, so the digits reached so far predict the size needed.
+            digits = max(7.3 - np.log10(excess), 1)
+            size = max(size + 1, int(size * min(7.3 / digits, 3)))
+        return self
+
+    def _gauss_rule(self, size: int) -> "Mixture":
+        if size not in self._gauss:
+            self._gauss[size] = Mixture(self.scales, self.scales.gauss_nodes(size))
+        return self._gauss[size]
 
     def _standardised(
         self, f: Functionals, noise: np.ndarray, values: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        loc, variance = self.components(f, noise, self)
+        loc, variance = self._components(f, noise, self)
         scale = np.sqrt(variance, out=variance)
         return (values - self.mean(f) - loc) / scale, scale
 
@@ -147,83 +180,7 @@ class Mixture:
         return self.nodes.weights @ cdf(self._standardised(f, noise, values)[0], self.nodes.dof)
 
 
-def _roughness(loc: np.ndarray, variance: np.ndarray) -> np.ndarray:
-    """How far each function's first and last components lie apart."""
-    typical = variance[len(variance) // 2] + 1e-300
-    return ((loc[0] - loc[-1]) ** 2 + (variance[0] - variance[-1]) ** 2 / typical) / typical
-
-
-class _Rule(NamedTuple):
-    """A Gauss rule with `size` nodes for each free scale, good up to a roughness `checked_to`."""
-
-    size: int
-    mixture: Mixture
-    checked_to: float = -1.0
-
-
-class Describer:
-    """Describes many functions at once with the smallest Gauss rule that is as good as the grid.
-
-    A rule is accepted if it agrees with the full grid, to 5e-8 of an interval's half-width, on the
-    functions that depend most on the scales and on a spread of the others. It is replaced whole,
-    so threads may share a describer.
-    """
-
-    MOST_NODES = 40
-
-    def __init__(self, scales: ScalePosterior, full: Mixture, probabilities: tuple[float, ...]):
-        self._scales, self._full, self._probabilities = scales, full, probabilities
-        self._rule: _Rule | None = None
-
-    def __call__(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
-        nodes = len(self._full.nodes.weights)
-        if nodes == 1 or nodes * len(f.intercept) < 30_000:
-            return self._describe(self._full, f, noise)
-        # A first look settles the rule, and so the size of block that suits it.
-        rule = self._rule or self._checked(self._sized(2), *_part(f, noise, slice(256)))[0]
-        width = max(f.scores.shape[1] // 8, len(rule.mixture.nodes.weights))
-        blocks, parts = list(row_blocks(len(f.intercept), width, cells=1 << 18)), []
-        for block in blocks:
-            # Left whole, `f` keeps the squares of its scores for the next describer.
-            some = _part(f, noise, block) if len(blocks) > 1 else (f, noise)
-            rule, loc, variance = self._checked(rule, *some)
-            parts.append(rule.mixture.describe(loc, variance, self._probabilities))
-        self._rule = rule
-        return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
-
-    def _checked(
-        self, rule: _Rule, f: Functionals, noise: np.ndarray | None
-    ) -> tuple[_Rule, np.ndarray, np.ndarray]:
-        """`rule` or a larger one that has been shown to suit `f`, and the components under it."""
-        loc, variance = rule.mixture.components(f, noise, self._full)
-        rough = _roughness(loc, variance)
-        if rule.mixture is self._full or rough.max() <= rule.checked_to:
-            return rule, loc, variance
-        roughest = np.argpartition(-rough, min(15, len(rough) - 1))[:16]
-        probed = _part(f, noise, np.append(roughest, np.linspace(0, len(rough) - 1, 16, dtype=int)))
-        truth, size = self._describe(self._full, *probed), rule.size
-        tolerance = 5e-8 * np.nanmax(np.abs(truth), axis=0) + 1e-300
-        while rule.mixture is not self._full:
-            excess = np.nanmax(np.abs(self._describe(rule.mixture, *probed) - truth) / tolerance)
-            if not excess > 1:
-                break
-            # The error falls geometrically, so the digits reached so far foretell the size needed.
-            reached = max(7.3 - np.log10(excess), 1)
-            rule = self._sized(max(rule.size + 1, int(rule.size * min(7.3 / reached, 3))))
-        if size != rule.size:
-            loc, variance = rule.mixture.components(f, noise, self._full)
-        return rule._replace(checked_to=1.2 * float(_roughness(loc, variance).max())), loc, variance
-
-    def _describe(self, mixture: Mixture, f: Functionals, noise: np.ndarray | None) -> np.ndarray:
-        return mixture.describe(*mixture.components(f, noise, self._full), self._probabilities)
-
-    def _sized(self, size: int) -> _Rule:
-        if size > self.MOST_NODES:
-            return _Rule(size, self._full)
-        return _Rule(size, replace(self._full, nodes=self._scales.gauss_nodes(size)))
-
-
-def _part(
+def _some(
     f: Functionals, noise: np.ndarray | None, which: slice | np.ndarray
 ) -> tuple[Functionals, np.ndarray | None]:
     return f[which], None if noise is None else noise[which]

@@ -12,34 +12,18 @@ from bayesreg.engines.exact.scales import ScalePosterior
 from bayesreg.errors import listing
 from bayesreg.linear.decomposition import Decomposition
 from bayesreg.posterior import DOUBTFUL, Pointwise, waic_caution
-from bayesreg.threads import in_threads
+from bayesreg.progress import tracked
 
 
 def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[str, Pointwise]:
     """Both criteria from one pass over the rows."""
     model, design = scales.model, decomposition.design
     rule = RowRule.of(scales)
-    loo, lppd, p_waic = values = np.empty((3, design.n))
-
-    def fill(thread: int, run: slice) -> None:
-        for block in decomposition.blocks(rule.width, run):
-            values[:, block.rows] = rule.evaluate(block)
-
-    in_threads(fill, design.n, least=max((1 << 20) // rule.width, 4 * design.p))
-    for row in np.flatnonzero(np.isnan(loo)):
+    loo, lppd, p_waic = np.hstack(decomposition.map_blocks(rule.evaluate, 4 * rule.width))
+    for row in tracked(np.flatnonzero(np.isnan(loo)), "Refitting for LOO: row"):
         loo[row] = refitted_loo(decomposition, scales, int(row))
-    return as_pointwise(model, loo, lppd, p_waic, design.index[np.isnan(loo)])
-
-
-def as_pointwise(
-    model: ScaleModel,
-    loo: np.ndarray,
-    lppd: np.ndarray,
-    p_waic: np.ndarray,
-    undefined: Iterable[object],
-) -> dict[str, Pointwise]:
-    flagged = np.count_nonzero(p_waic > DOUBTFUL)
-    loo_note, waic_note = criteria_notes(model, len(loo), int(flagged), undefined)
+    flagged = int(np.count_nonzero(p_waic > DOUBTFUL))
+    loo_note, waic_note = criteria_notes(model, len(loo), flagged, design.index[np.isnan(loo)])
     if not has_waic(model):
         lppd = np.full_like(lppd, np.nan)
     return {

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -16,9 +16,9 @@ from bayesreg.engines import Engine
 from bayesreg.engines.exact.draws import draw
 from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import LOG_2PI, ScaleModel
-from bayesreg.engines.exact.mixture import Describer, Mixture
+from bayesreg.engines.exact.mixture import Mixture
 from bayesreg.engines.exact.pointwise import loo_and_waic
-from bayesreg.engines.exact.quadrature import Line
+from bayesreg.engines.exact.quadrature import Marginal
 from bayesreg.engines.exact.scales import ScalePosterior
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit
@@ -26,7 +26,7 @@ from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.directions import Functionals
 from bayesreg.posterior import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
 from bayesreg.priors import Prior
-from bayesreg.threads import MOST_THREADS, in_threads
+from bayesreg.threads import thread_map
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -43,9 +43,6 @@ class ExactPosterior:
     family: Gaussian
     engine: Engine
     seed: int
-    _describers: dict[float, list[list[Describer]]] = field(
-        default_factory=dict, init=False, repr=False
-    )
 
     discrete = False
 
@@ -76,7 +73,7 @@ class ExactPosterior:
 
     @cached_property
     def mixture(self) -> Mixture:
-        return Mixture(self.scales.nodes, self.model.spectrum, self.prior.intercept)
+        return Mixture(self.scales, self.scales.nodes)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
@@ -91,14 +88,14 @@ class ExactPosterior:
 
     def summary(self, prob: float) -> pd.DataFrame:
         levels = np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
-        describe, parts = Describer(self.scales, self.mixture, tuple(levels.tolist())), []
+        parts = []
         for terms in self.decomposition.coefficient_blocks():
             mean = self.mixture.mean(terms)
-            sd, *quantiles = describe(terms)
+            sd, *quantiles = self.mixture.describe(terms, None, levels)
             parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
         table = np.concatenate([*parts, self.scale_rows(levels)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
-        return pd.DataFrame(table, index, _SUMMARY_COLUMNS, copy=False)
+        return pd.DataFrame(table, index, list(SUMMARY_COLUMNS), copy=False)
 
     def moments(
         self, f: Functionals, noise: np.ndarray | None = None
@@ -127,10 +124,10 @@ class ExactPosterior:
         """The summary's `SCALE_ROWS`. `levels` are those of the median and the interval's ends."""
         scales, spectrum, ratio = self.scales, self.model.spectrum, self.scales.log_ratio
 
-        def row(line: Line, quantiles: np.ndarray, power: int, *of: int) -> list[float]:
-            mean, square = (scales.moment(line, k * power, *of) for k in (1, 2))
+        def row(marginal: Marginal, quantiles: np.ndarray, power: int, *of: int) -> list[float]:
+            mean, square = (scales.moment(marginal, k * power, *of) for k in (1, 2))
             sd = math.sqrt(max(square - mean * mean, 0)) if square < math.inf else math.inf
-            return [mean, sd * (len(line.nodes) > 1), *np.exp(power * quantiles)]
+            return [mean, sd * (len(marginal.nodes) > 1), *np.exp(power * quantiles)]
 
         eps, w = scales.log_scales
         rows = np.full((len(SCALE_ROWS), len(SUMMARY_COLUMNS)), np.nan)
@@ -186,42 +183,28 @@ class ExactPosterior:
         return self.scales.log_integral + self.model.constant
 
     def _by_rows(
-        self, rows: Rows, width: int, fill: Callable[[int, slice, Functionals], None]
-    ) -> None:
-        """Call `fill` with a thread's number and each block, beside `width` numbers a row."""
-        n, p = rows.basis.shape
-        if not isinstance(rows.basis, np.ndarray):
-            p = len(self.model.spectrum.coordinates)
-        width += p
+        self, rows: Rows, width: int, function: Callable[..., np.ndarray], *columns: np.ndarray
+    ) -> np.ndarray:
+        """`function(f, noise, *columns)` a block at a time, with room for `width` numbers a row."""
+        dense, noise = isinstance(rows.basis, np.ndarray), rows.variances
+        width += self.design.p if dense else len(self.model.spectrum.coordinates)
 
-        def work(thread: int, run: slice) -> None:
-            for block in row_blocks(run, width, cells=1 << 20):
-                fill(thread, block, self.decomposition.at(rows.basis[block]))
+        def work(block: slice) -> np.ndarray:
+            f = self.decomposition.at(rows.basis[block])
+            return function(f, noise[block], *(column[block] for column in columns))
 
-        in_threads(work, n, least=max(256, (1 << 19) // width))
+        blocks = list(row_blocks(len(rows), width, cells=1 << 20))
+        return np.hstack(list(thread_map(work, blocks, worthwhile=len(blocks) > 1)))
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
-        if prob not in self._describers:
-            levels = (1 - prob) / 2, (1 + prob) / 2
-            # Noise hides most of what the scales do, so a new observation needs fewer nodes.
-            self._describers[prob] = [
-                [Describer(self.scales, self.mixture, levels) for _ in range(2)]
-                for _ in range(MOST_THREADS)
-            ]
-        noise = rows.variances
-        table = np.empty((len(PREDICTION_COLUMNS), len(noise)))
+        levels = np.array([1 - prob, 1 + prob]) / 2
 
-        def fill(thread: int, block: slice, f: Functionals) -> None:
-            of_mean, of_observation = self._describers[prob][thread]
-            table[0, block] = mean = self.mixture.mean(f) + (
-                0.0 if rows.offset is None else rows.offset[block]
-            )
-            np.add(mean, of_mean(f)[1:], out=table[1:3, block])
-            described = of_observation(f, noise[block])
-            table[3, block] = described[0]
-            np.add(mean, described[1:], out=table[4:, block])
+        def describe(f: Functionals, noise: np.ndarray, offset: np.ndarray) -> np.ndarray:
+            mean = self.mixture.mean(f) + offset
+            of_mean, of_y = (self.mixture.describe(f, each, levels) for each in (None, noise))
+            return np.vstack([mean, mean + of_mean[1:], of_y[0], mean + of_y[1:]])
 
-        self._by_rows(rows, len(table), fill)
+        table = self._by_rows(rows, len(PREDICTION_COLUMNS), describe, _offset(rows))
         columns = dict(zip(PREDICTION_COLUMNS, table, strict=True))
         if not self.model.finite(lambda dt, dw: dt):
             columns["mean"][:] = np.nan
@@ -230,29 +213,16 @@ class ExactPosterior:
         return columns
 
     def predictive_mean(self, rows: Rows) -> np.ndarray:
-        blocks = row_blocks(len(rows), self.design.p, cells=1 << 20)
-        means = [self.mixture.mean(self.decomposition.at(rows.basis[each])) for each in blocks]
-        mean = np.concatenate(means) + (0.0 if rows.offset is None else rows.offset)
+        mean = self._by_rows(rows, 1, lambda f, noise: self.mixture.mean(f)) + _offset(rows)
         return np.where(self.model.finite(lambda dt, dw: dt), mean, np.nan)
 
     def log_predictive(self, rows: Rows) -> np.ndarray:
-        assert rows.y is not None
-        return self._at_values(self.mixture.log_density, rows, rows.y)
+        width = 4 * len(self.mixture.nodes.weights)
+        return self._by_rows(rows, width, self.mixture.log_density, rows.response - _offset(rows))
 
     def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
-        return self._at_values(self.mixture.cdf, rows, values)
-
-    def _at_values(
-        self, function: Callable[..., np.ndarray], rows: Rows, values: np.ndarray
-    ) -> np.ndarray:
-        noise, result = rows.variances, np.empty(len(values))
-        values = values if rows.offset is None else values - rows.offset
-
-        def fill(thread: int, block: slice, f: Functionals) -> None:
-            result[block] = function(f, noise[block], values[block])
-
-        self._by_rows(rows, 4 * len(self.mixture.nodes.weights), fill)
-        return result
+        width = 4 * len(self.mixture.nodes.weights)
+        return self._by_rows(rows, width, self.mixture.cdf, values - _offset(rows))
 
     @cached_property
     def _draws(self) -> dict[str, np.ndarray]:
@@ -276,4 +246,5 @@ class ExactPosterior:
         return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
 
 
-_SUMMARY_COLUMNS = pd.Index(SUMMARY_COLUMNS)
+def _offset(rows: Rows) -> np.ndarray:
+    return np.zeros(len(rows)) if rows.offset is None else rows.offset

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
 
 import numpy as np
 
@@ -11,6 +11,7 @@ DEPTH = 40.0
 LIMIT = 160.0
 TOLERANCE = 1e-11
 _MOST_NODES = 8193
+_STENCIL = np.arange(-3, 5)
 
 
 @dataclass(frozen=True)
@@ -119,7 +120,7 @@ def integrate(
 
 
 @dataclass(frozen=True)
-class Line:
+class Marginal:
     """A distribution, as weights that sum to 1 on even nodes. With one node it is a point."""
 
     nodes: np.ndarray
@@ -128,29 +129,47 @@ class Line:
     def quantile(self, probabilities: np.ndarray) -> np.ndarray:
         if len(self.nodes) == 1:
             return np.full(len(probabilities), self.nodes[0])
-        cdf, density = self._fine
-        cell = np.searchsorted(cdf, probabilities).clip(1, len(cdf) - 1) - 1
-        mass = np.maximum(cdf[cell + 1] - cdf[cell], 1e-300)
-        target = ((probabilities - cdf[cell]) / mass).clip(0, 1)
-        # Invert the cubic that has the CDF's values and slopes at both ends of the cell.
-        left, right = (density[cell + np.array([[0], [1]])] / mass).clip(0.5, 2) - 1
-        x = target
-        for _ in range(5):
-            x = target - x * (1 - x) * (left * (1 - x) - right * x)
-        step = (self.nodes[-1] - self.nodes[0]) / (len(self.nodes) - 1)
-        return self.nodes[0] + (cell + x) * step / 8
+        return grid_quantiles(self.nodes, self.weights[None], probabilities)[0]
 
-    @cached_property
-    def _fine(self) -> tuple[np.ndarray, np.ndarray]:
-        """CDF and density per cell, on nodes 8 times as close, by Fourier interpolation."""
-        size = 1 << len(self.nodes).bit_length()
-        transform = np.fft.rfft(self.weights, size)
-        transform[-1] /= 2
-        integral = transform / (2j * np.pi / (8 * size) * np.arange(len(transform)).clip(min=1))
-        integral[0] = 0
-        wave, density = np.fft.irfft([integral, transform], 8 * size)[:, : 8 * len(self.nodes)]
-        cdf = wave - wave[0] + np.arange(len(wave)) / (8 * size)
-        return np.maximum.accumulate(cdf), density
+
+def grid_quantiles(nodes: np.ndarray, density: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """(k, P) quantiles of k densities on the same even nodes, each summing to 1.
+
+    The CDF at the nodes comes from the density's Fourier series. Between them it is the
+    polynomial with the CDF's values and slopes at the eight nearest.
+    """
+    k, count = density.shape
+    transform = np.fft.rfft(density)
+    transform[:, 1:] *= count / (2j * np.pi * np.arange(1, transform.shape[1]))
+    transform[:, 0] = 0
+    cdf = np.fft.irfft(transform, count)
+    cdf += np.arange(count) / count - cdf[:, :1]
+    rising = np.maximum.accumulate(cdf, axis=1)
+    cell = np.array([row.searchsorted(probabilities) for row in rising]).clip(1, count - 1) - 1
+    near = np.arange(k)[:, None, None], (cell[..., None] + _STENCIL).clip(0, count - 1)
+    excess = cdf[near] - probabilities[:, None]
+    polynomial = (
+        np.concatenate([excess, density[near]], axis=-1).reshape(cell.size, -1) @ _hermite()
+    )
+    derivative = polynomial[:, 1:] * np.arange(1, len(_hermite()))
+    x = np.zeros(cell.size)
+    for _ in range(5):
+        powers = np.vander(x, len(_hermite()), increasing=True)
+        rise = np.maximum(np.vecdot(derivative, powers[:, :-1]), 1e-300)
+        x = (x - np.vecdot(polynomial, powers) / rise).clip(-0.5, 0.5)
+    return nodes[0] + (cell + 0.5 + x.reshape(cell.shape)) * (nodes[-1] - nodes[0]) / (count - 1)
+
+
+@cache
+def _hermite() -> np.ndarray:
+    """From values and slopes on the stencil to the powers of the distance from its middle."""
+    x, basis = _STENCIL - 0.5, []
+    for i, node in enumerate(x):
+        others = np.delete(x, i)
+        square = (np.polynomial.Polynomial.fromroots(others) / np.prod(node - others)) ** 2
+        for_slope = square * [-node, 1]
+        basis.append([square - for_slope * square.deriv()(node), for_slope])
+    return np.array([pair[which].coef for which in (0, 1) for pair in basis])
 
 
 def gauss_rule(nodes: np.ndarray, weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """Each row's LOO and WAIC terms, as sums over the nodes of the scales."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import polygamma
@@ -13,25 +13,19 @@ from bayesreg.engines.exact.scales import Nodes, ScalePosterior
 from bayesreg.engines.exact.student import log_density, log_peak
 from bayesreg.linear.decomposition import TrainingBlock
 
-# With fewer rows than this, a smaller rule saves less than it costs to check.
-_MANY_ROWS = 1500
-_PROBES = 16
-
 
 @dataclass(frozen=True)
 class RowRule:
-    """The scales' nodes, with sentinels far outside them.
+    """Quadrature nodes for the scales, plus some far outside them to detect mass off the grid.
 
-    Leaving a row out reweights the nodes. If that moves weight onto the `rim`, where the full
-    posterior is negligible, the nodes do not cover the row's posterior. `quick` is a Gauss rule
-    of a few nodes and the same sentinels, for the many rows that hardly depend on the scales.
+    Leaving a row out reweights the nodes. If that moves weight onto the `outer` ones, where the
+    full posterior is negligible, the nodes do not cover the posterior without that row.
     """
 
     model: ScaleModel
     nodes: Nodes
-    rim: np.ndarray
+    outer: np.ndarray
     complement: np.ndarray
-    quick: "RowRule | None" = None
 
     @classmethod
     def of(cls, scales: ScalePosterior) -> "RowRule":
@@ -42,63 +36,18 @@ class RowRule:
             across = np.arange(math.log(spectrum.s[-1]) - 2, math.log(spectrum.s[0]) + 2, 2.0)
             u = np.concatenate([u, across[(across < u[0]) | (across > u[-1])]])
         nodes = scales.nodes_at(u)
-        rim = nodes.log_weights.ravel() < nodes.log_weights.max() + 4 - DEPTH
+        outer = nodes.log_weights.ravel() < nodes.log_weights.max() + 4 - DEPTH
         complement = spectrum.complement(nodes.penalties) * (model.ridge is not None)
-        rule = cls(model, nodes, rim.astype(float), complement)
-        if spectrum.n < _MANY_ROWS or len(u) == 1 or nodes.variance.shape[1] > 1:
-            return rule
-        outer = np.flatnonzero((u <= scales.sparse_ratios[0]) | (u >= scales.sparse_ratios[-1]))
-        return replace(rule, quick=rule._smaller(scales, outer))
-
-    def _smaller(self, scales: ScalePosterior, outer: np.ndarray) -> "RowRule | None":
-        """The first Gauss rule to get the mean square of each share complement, with nodes `outer`."""
-        full, truth = self.nodes, self.nodes.weights @ self.complement**2
-        for size in (size for size in (4, 6, 9, 14) if 2 * size < len(full.weights)):
-            few = scales.gauss_nodes(size)
-            complement = self.model.spectrum.complement(few.penalties)
-            if np.abs(few.weights @ complement**2 - truth).max() < 1e-11:
-                nodes = Nodes(
-                    np.append(few.penalties, full.penalties[outer]),
-                    np.vstack([few.variance, full.variance[outer]]),
-                    np.vstack([few.log_shares, full.log_shares[outer]]),
-                    full.dof,
-                )
-                rim = np.append(np.zeros(len(complement)), np.ones(len(outer)))
-                return RowRule(
-                    self.model, nodes, rim, np.vstack([complement, self.complement[outer]])
-                )
-        return None
+        return cls(model, nodes, outer.astype(float), complement)
 
     @property
     def width(self) -> int:
-        """The nodes at which most rows are evaluated."""
-        return (self.quick or self).nodes.variance.size
-
-    def evaluate(self, block: TrainingBlock) -> np.ndarray:
-        """Rows: LOO (NaN where it needs `refitted_loo`), lppd and p_waic.
-
-        The rows that depend most on the scales get every node. `quick` stands for the rest only if
-        it was right to 1e-10 on the mildest of those.
-        """
-        if self.quick is None or len(block.one_minus_h) < 16 * _PROBES:
-            return self._terms(block, *self._residuals(block))
-        x, d = self.quick._residuals(block)
-        inner = slice(np.count_nonzero(self.quick.rim == 0))
-        rough = np.ptp(x[inner], axis=0) + np.ptp(d[inner], axis=0) / (d[0] + 1e-290)
-        values = self.quick._terms(block, x, d)
-        rough[undone := np.isnan(values[0])] = np.inf
-        count = min(int(undone.sum()) + 4 * _PROBES, len(rough))
-        hardest = np.argpartition(-rough, [count - _PROBES, count - 1])[:count]
-        truth = self._terms(block[hardest], *self._residuals(block[hardest]))
-        if not np.all(np.abs(truth - values[:, hardest])[:, -_PROBES:] < 1e-10):
-            return self._terms(block, *self._residuals(block))
-        values[:, hardest] = truth
-        return values
+        return self.nodes.variance.size
 
     def _residuals(self, block: TrainingBlock) -> tuple[np.ndarray, np.ndarray]:
         """x = e²/variance and d = 1 − H_ii, both (nodes, rows)."""
         spectrum, nodes, intercept = self.model.spectrum, self.nodes, self.model.prior.intercept
-        e, d = block.shrunk(self.complement, spectrum.coordinates)
+        e, d = block.ridge_residuals(self.complement, spectrum.coordinates)
         if (repeats := nodes.variance.shape[1]) > 1:
             e, d = e.repeat(repeats, axis=0), d.repeat(repeats, axis=0)
         variance = nodes.variance.reshape(-1, 1)
@@ -110,13 +59,15 @@ class RowRule:
         x /= variance
         return x, d
 
-    def _terms(self, block: TrainingBlock, x: np.ndarray, d: np.ndarray) -> np.ndarray:
+    def evaluate(self, block: TrainingBlock) -> np.ndarray:
+        """Rows: LOO (NaN where it needs `refitted_loo`), lppd and p_waic."""
+        x, d = self._residuals(block)
         spectrum, intercept = self.model.spectrum, self.model.prior.intercept
         base = -np.log(self.nodes.variance.reshape(-1, 1)) / 2
         lppd, p_waic = self._waic(x, 1 - d, base)
         loo = self._loo(x, np.maximum(d, 1e-290, out=d), base)
         if intercept is None:
-            loo[block.pinned(spectrum.r)] = np.nan
+            loo[block.unpredictable(spectrum.r)] = np.nan
         if self.model.ridge is None:
             loo[block.one_minus_h == 0] = np.nan
         jacobian = np.log(block.root_weights)
@@ -140,7 +91,7 @@ class RowRule:
         surprise -= top
         shares = np.exp(surprise, out=surprise)
         total = shares.sum(axis=0)
-        uncovered = cancels | (self.rim @ shares > 1e-10 * total)
+        uncovered = cancels | (self.outer @ shares > 1e-10 * total)
         return np.where(uncovered, np.nan, -top - np.log(total))
 
     def _waic(

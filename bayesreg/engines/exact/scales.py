@@ -9,7 +9,7 @@ from scipy.special import expit, logit
 
 from bayesreg.design.rows import row_blocks
 from bayesreg.engines.exact.marginal import ScaleModel
-from bayesreg.engines.exact.quadrature import DEPTH, Grid, Line, even, gauss_rule
+from bayesreg.engines.exact.quadrature import DEPTH, Grid, Marginal, even, gauss_rule
 from bayesreg.linear.peaks import peak
 
 
@@ -55,12 +55,12 @@ class ScalePosterior:
         return self.model.log_integral()
 
     @cached_property
-    def log_ratio(self) -> Line:
+    def log_ratio(self) -> Marginal:
         if self.model.fixed_ratio is not None:
-            return Line(np.array([self.model.fixed_ratio]), np.ones(1))
+            return Marginal(np.array([self.model.fixed_ratio]), np.ones(1))
         u, (low, high) = self.grid.nodes[0], self.grid.window()
         inside = (low <= u) & (u <= high)
-        return Line(u[inside], self.grid.weights[0, inside])
+        return Marginal(u[inside], self.grid.weights[0, inside])
 
     @cached_property
     def nodes(self) -> Nodes:
@@ -118,22 +118,24 @@ class ScalePosterior:
         )
 
     @cached_property
-    def log_scales(self) -> tuple[Line, Line]:
+    def log_scales(self) -> tuple[Marginal, Marginal]:
         """The marginals of log σε and of log σw."""
         model, ratio = self.model, self.log_ratio
         u = ratio.nodes
         if model.fixed_eps is not None:
-            point = Line(np.array([model.fixed_eps]), np.ones(1))
-            return point, Line(model.fixed_eps - u[::-1], ratio.weights[::-1])
+            point = Marginal(np.array([model.fixed_eps]), np.ones(1))
+            return point, Marginal(model.fixed_eps - u[::-1], ratio.weights[::-1])
         if model.fixed_w is not None:
-            point = Line(np.array([model.fixed_w]), np.ones(1))
-            return Line(u + model.fixed_w, ratio.weights), point
+            point = Marginal(np.array([model.fixed_w]), np.ones(1))
+            return Marginal(u + model.fixed_w, ratio.weights), point
         if len(u) == 1:
             grid = model.noise_grid(u, model.terms(u))
-            return Line(grid.nodes[0], grid.weights[0]), Line(grid.nodes[0] - u, grid.weights[0])
+            return Marginal(grid.nodes[0], grid.weights[0]), Marginal(
+                grid.nodes[0] - u, grid.weights[0]
+            )
         return self._on_lattice()
 
-    def _on_lattice(self) -> tuple[Line, Line]:
+    def _on_lattice(self) -> tuple[Marginal, Marginal]:
         """With one step for u and t, t − u falls on the lattice too, and marginals are sums."""
         model, coarse = self.model, self.log_ratio.nodes
         low, high, step = self._noise_windows(coarse)
@@ -151,7 +153,7 @@ class ScalePosterior:
                 cells = (start[rows, None] - start.min() + np.arange(width)).ravel()
                 mass += np.bincount(cells, density, len(mass))
         eps, w = (
-            Line((start.min() + np.arange(len(mass))) * step - shift, mass / mass.sum())
+            Marginal((start.min() + np.arange(len(mass))) * step - shift, mass / mass.sum())
             for start, mass, shift in zip(starts, masses, (0.0, u[0]), strict=True)
         )
         return eps, w
@@ -169,14 +171,14 @@ class ScalePosterior:
         left = math.log(1 + 2 * fall + 2 * math.sqrt(fall)) / 2
         return middle - left, middle + math.sqrt(fall) + fall, min(0.44 / math.sqrt(2 * m), 0.1)
 
-    def moment(self, line: Line, power: int, of_eps: int, of_ratio: int) -> float:
-        """E[x^power], where log x = of_eps·t + of_ratio·u has the marginal `line`."""
+    def moment(self, marginal: Marginal, power: int, of_eps: int, of_ratio: int) -> float:
+        """E[x^power], where log x = of_eps·t + of_ratio·u has the marginal `marginal`."""
         tilt_eps, tilt_ratio = power * of_eps, power * of_ratio
         if not self.model.finite(lambda dt, dw: tilt_eps * dt + tilt_ratio * (dt - dw)):
             return math.inf
         with np.errstate(over="ignore"):
-            terms = line.weights * np.exp(power * line.nodes)
-            (reach,) = np.nonzero(line.weights > 1e-15)
+            terms = marginal.weights * np.exp(power * marginal.nodes)
+            (reach,) = np.nonzero(marginal.weights > 1e-15)
             if len(terms) == 1 or terms[reach[-1]] < 1e-11 * terms.sum():
                 return float(terms.sum())
             # The tail counts for more in this moment than in the posterior: it needs its own grid.

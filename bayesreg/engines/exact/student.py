@@ -1,11 +1,10 @@
-"""Student's t, fast. `dof` may be infinite, for the normal."""
+"""Student's t and its mixtures, fast. `dof` may be infinite, for the normal."""
 
 import math
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
-from scipy.special import poch, stdtr
+from scipy.special import poch, stdtr, stdtrit
 
 
 @lru_cache(maxsize=64)
@@ -27,7 +26,7 @@ def log_density(squares: np.ndarray, dof: float) -> np.ndarray:
 _REACH, _PER_UNIT = 16, 256
 
 
-def density_series(t: Any, dof: float, count: int) -> list[Any]:
+def _density_series(t: np.ndarray, dof: float, count: int) -> list[np.ndarray]:
     """The first `count` Taylor coefficients of f(t + τ)/f(t), where f is the density.
 
     They follow from (1 + t²/dof)·f′ = −(1 + 1/dof)·t·f.
@@ -47,13 +46,13 @@ def _table(dof: float) -> np.ndarray:
     h = 1 / _PER_UNIT
     t = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) * h
     f = h * np.exp(log_density(t * t, dof))
-    _, first, second, third = (f * h**j * each for j, each in enumerate(density_series(t, dof, 4)))
+    _, first, second, third = (f * h**j * each for j, each in enumerate(_density_series(t, dof, 4)))
     # The trapezoid rule, with Euler and Maclaurin's end corrections.
     cdf = np.cumsum(f) - f / 2 - first / 12 + third / 120
     return np.array([cdf - cdf[0] + stdtr(dof, t[0]), f, first / 2, second / 3])
 
 
-def cdf_and_slopes(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _cdf_and_slopes(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The CDF, to 1e-12, and roughly its first two derivatives, far faster than `stdtr`."""
     x = t * _PER_UNIT
     beyond = max(t.max(), -t.min()) > _REACH
@@ -78,12 +77,79 @@ def cdf_and_slopes(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, n
     if beyond and _table(dof)[0, 0] > 1e-15:
         far = np.abs(t) > _REACH
         cdf[far], first[far] = stdtr(dof, t[far]), np.exp(log_density(t[far] ** 2, dof))
-        second[far] = first[far] * density_series(t[far], dof, 2)[1]
+        second[far] = first[far] * _density_series(t[far], dof, 2)[1]
     return cdf, first, second
 
 
 def cdf(t: np.ndarray, dof: float) -> np.ndarray:
     """To 1e-12."""
     if t.size > 1000 and np.isfinite(t).all():
-        return cdf_and_slopes(t, dof)[0].clip(0, 1)
+        return _cdf_and_slopes(t, dof)[0].clip(0, 1)
     return stdtr(dof, t)
+
+
+def mixture_quantiles(
+    weights: np.ndarray, loc: np.ndarray, variance: np.ndarray, dof: float, levels: np.ndarray
+) -> np.ndarray:
+    """(levels, N) quantiles of N mixtures, to about 1e-8 of a scale.
+
+    `loc` and `variance`, the squared scale, are (K, N).
+    """
+    # Small probabilities keep their digits and those near 1 do not, so these are mirrored.
+    signs, tails = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
+    bases, n = stdtrit(dof, tails), loc.shape[1]
+    if len(weights) == 1:
+        return loc + (signs * bases)[:, None] * np.sqrt(variance)
+    if not (matters := weights > 1e-10 * tails.min()).all():
+        weights, loc, variance = weights[matters], loc[matters], variance[matters]
+    slope = 1 / np.sqrt(variance)
+    offset = ((loc * slope)[:, None] * signs[:, None]).reshape(len(weights), -1)
+    slope = np.tile(slope, len(levels))
+    found = _solve(weights, offset, slope, dof, tails.repeat(n), bases.repeat(n))
+    return signs[:, None] * found.reshape(-1, n)
+
+
+def _solve(
+    weights: np.ndarray,
+    offset: np.ndarray,
+    slope: np.ndarray,
+    dof: float,
+    probability: np.ndarray,
+    base: np.ndarray,
+) -> np.ndarray:
+    """The roots of Σ weights·CDF(x·slope − offset) = probability = CDF(base).
+
+    Halley's method, with bisection where it leaves the bracket.
+    """
+    x = (weights @ offset + base) / (weights @ slope)
+    result, active = np.empty_like(x), np.arange(len(x))
+    low = high = None
+    tolerance = 3e-3 / (3 + np.minimum(-base, 6) ** 2 / 4)
+    for _ in range(200):
+        t = x * slope
+        t -= offset
+        below, density, bend = _cdf_and_slopes(t, dof)
+        excess = weights @ below - probability[active]
+        density *= slope
+        first = weights @ density + 1e-300
+        density *= slope
+        bend *= slope
+        bend *= slope
+        with np.errstate(over="ignore", invalid="ignore"):
+            newton = excess / first
+            step = newton / (1 - newton * (weights @ bend) / (2 * first)).clip(0.5, 2)
+            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < tolerance[active] * first))
+        result[active] = x - step
+        if not len(going):
+            break
+        active, x, step, under = active[going], x[going], step[going], excess[going] < 0
+        offset, slope = offset[:, going], slope[:, going]
+        if low is None or high is None:
+            own = (offset + base[active]) / slope
+            low, high = own.min(axis=0), own.max(axis=0)
+        else:
+            low, high = low[going], high[going]
+        low, high = np.where(under, x, low), np.where(under, high, x)
+        x = x - step
+        result[active] = x = np.where((low < x) & (x < high), x, (low + high) / 2)
+    return result

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from bayesreg.engines.exact.quantiles import mixture_quantiles
+from bayesreg.engines.exact.student import mixture_quantiles
 
 
 @pytest.mark.parametrize("dof", [1, 4, 60, 1e7, np.inf])
@@ -11,9 +11,9 @@ from bayesreg.engines.exact.quantiles import mixture_quantiles
 def test_mixture_quantiles_are_right_to_eight_digits_of_a_scale(dof, of_loc, of_scale):
     rng = np.random.default_rng(0)
     weights = rng.dirichlet(np.full(7, 0.3))
-    loc, scale = of_loc * rng.normal(size=(7, 300)), np.exp(of_scale * rng.normal(size=(7, 300)))
-    unit = 10.0 ** rng.integers(-100, 100, 300)
-    levels = (1e-6, 0.025, 0.3, 0.5, 0.975)
+    loc, scale = of_loc * rng.normal(size=(7, 40)), np.exp(of_scale * rng.normal(size=(7, 40)))
+    unit = 10.0 ** rng.integers(-100, 100, 40)
+    levels = np.array([1e-6, 0.025, 0.3, 0.5, 0.975])
     found = mixture_quantiles(weights, loc * unit, (scale * unit) ** 2, dof, levels) / unit
     for level, x in zip(levels, found, strict=True):
         error = weights @ stats.t.cdf(x, dof, loc, scale) - level

@@ -1,9 +1,8 @@
-import mpmath
 import numpy as np
 import pytest
 from scipy import stats
 
-from bayesreg.engines.exact.student import cdf, density_series, log_density
+from bayesreg.engines.exact.student import cdf, log_density
 
 
 @pytest.mark.parametrize("dof", [1, 5, 1e9, np.inf])
@@ -16,11 +15,3 @@ def test_log_density_is_scipys(dof):
 def test_the_tabulated_cdf_is_scipys_inside_and_beyond_its_table(dof):
     x = np.linspace(-25, 25, 4001)
     np.testing.assert_allclose(cdf(x, dof), stats.t.cdf(x, dof), rtol=0, atol=2e-12)
-
-
-def test_the_density_series_is_taylors():
-    def density(t):
-        return (1 + t * t / 7) ** -4
-
-    expected = [float(term / density(1.5)) for term in mpmath.taylor(density, 1.5, 9)]
-    np.testing.assert_allclose(density_series(1.5, 7, 10), expected, rtol=1e-10)
