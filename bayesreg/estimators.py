@@ -1,31 +1,35 @@
-"""A scikit-learn regressor over the exact posterior."""
+"""A regressor and a classifier for scikit-learn."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import combinations
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from bayesreg.design.design import Design
-from bayesreg.design.limits import MAX_CELLS, MAX_REPEATED_ROWS
+from bayesreg.design.limits import MAX_CELLS, MAX_REPEATED_ROWS, check_directions
 from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.engines.exact.marginal import ScaleModel
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
-from bayesreg.families import Gaussian
+from bayesreg.families import Binomial, Gaussian
 from bayesreg.linear.decomposition import decompose
-from bayesreg.priors import Prior
+from bayesreg.model.model import Model
+from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.exact_models import exact_model
 from bayesreg.workflow.fitting import fit
 from bayesreg.workflow.many import answer_all
 
 try:
-    from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+    from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
+    from sklearn.utils.multiclass import check_classification_targets
     from sklearn.utils.validation import check_is_fitted, check_non_negative, validate_data
 except ModuleNotFoundError as error:
     raise ModuleNotFoundError(
@@ -38,7 +42,33 @@ _WEIGHTINGS = ("auto", "counts", "precisions")
 _NOISE_FLOOR = 1e-8
 
 
-class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
+class _Estimator(BaseEstimator):
+    fit_intercept: bool
+    standardize: bool
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    def _design(self, X: Any, y: Any, index: Any, sample_weight: Any, weighting: str) -> Design:
+        """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
+        weights, names = (
+            _weights(sample_weight, X, weighting),
+            getattr(self, "feature_names_in_", None),
+        )
+        if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
+            X = pd.DataFrame(X, index, names, copy=False)
+        with quietly():
+            design = Design.from_arrays(
+                X, y, intercept=self.fit_intercept, standardize=self.standardize, **weights
+            )
+        if weights.keys() == {"counts", "weights"}:
+            return replace(design, size=float(weights["counts"] @ weights["weights"]))
+        return design
+
+
+class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
     """Ridge regression that averages over the penalty, so that there is nothing to tune.
 
     Parameters
@@ -95,13 +125,7 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
             self, X, y, accept_sparse="csr", y_numeric=True, multi_output=True, ensure_min_samples=2
         )
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
-        weights = self._weights(sample_weight, X)
-        names = getattr(self, "feature_names_in_", None)
-        if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
-            X = pd.DataFrame(X, index, names, copy=False)
-        design = _quiet_design(X, y, self.fit_intercept, self.standardize, **weights)
-        if weights.keys() == {"counts", "weights"}:
-            design = replace(design, size=float(weights["counts"] @ weights["weights"]))
+        design = self._design(X, y, index, sample_weight, self.weighting)
         self._outputs = _Outputs(design, prior, family, listed=y.ndim == 2)
         means = self._outputs.shaped(self._outputs.means())
         self.coef_ = means[..., int(design.intercept) :]
@@ -148,11 +172,6 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
     def df_(self) -> Any:
         return self._scalar("df")
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
-
     def _fitted(self) -> "_Outputs":
         check_is_fitted(self, "coef_")
         return self._outputs
@@ -161,34 +180,130 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, BaseEstimator):
         outputs = self._fitted()
         return outputs.shaped(outputs.scalars[:, SCALARS.index(name)])
 
-    def _weights(self, sample_weight: Any, X: Any) -> dict[str, np.ndarray]:
-        if self.weighting not in _WEIGHTINGS:
-            raise InputError(f"weighting={self.weighting!r}: give one of {', '.join(_WEIGHTINGS)}.")
-        if sample_weight is None:
-            return {}
-        n, weights = X.shape[0], np.asarray(sample_weight, dtype=float)
-        weights = np.full(n, weights) if weights.ndim == 0 else weights
-        if weights.shape != (n,):
-            raise InputError(
-                f"sample_weight has shape {weights.shape}. Give one for each of {n:,} rows."
+
+class BayesianLogisticClassifier(ClassifierMixin, _Estimator):
+    """Logistic regression that averages over the penalty, so that there is nothing to tune.
+
+    It uses a Gaussian approximation of the posterior, with no draws, so it is fast and repeatable
+    even on separable data. With over two classes, each pair is fitted, as by `SVC`.
+
+    Parameters
+    ----------
+    prior : `priors.Ridge` or `priors.Flat`, default=None
+        As for `bayesreg.fit`. `priors.Ridge(penalty=2)` fixes scikit-learn's `C` at 1/2.
+    fit_intercept, standardize : bool, default=True
+        As for `BayesianRidgeRegressor`, whose `weighting="auto"` applies to `sample_weight`.
+
+    Attributes
+    ----------
+    coef_, coef_sd_ : ndarray of shape (n_pairs, n_features)
+        Posterior means and SDs of the weights, as log odds of the later class of each pair. The
+        pairs are (0, 1), (0, 2), ..., (1, 2), ..., so two classes give one row.
+    intercept_ : ndarray of shape (n_pairs,)
+    classes_ : ndarray of shape (n_classes,)
+    """
+
+    def __init__(
+        self, *, prior: Prior | None = None, fit_intercept: bool = True, standardize: bool = True
+    ) -> None:
+        self.prior = prior
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Find the posterior. Rows of weight 0 are left out."""
+        from bayesreg.engines.laplace.moments import posterior_moments
+
+        if not isinstance(prior := self.prior or Ridge(), Ridge | Flat):
+            raise InputError(f"prior={prior!r}: give Ridge or Flat. For others, use br.fit.")
+        X, y = validate_data(self, X, y, accept_sparse="csr")
+        check_classification_targets(y)
+        labels, codes = np.unique(y, return_inverse=True)
+        design = self._design(X, codes, None, sample_weight, "auto")
+        present = np.unique(design.y).astype(int)
+        if len(present) < 2:
+            raise InputError(f"y has only one class, {labels[present[0]]}. Add rows of another.")
+        check_directions(design.p, design.p)
+        self.classes_, self._posteriors = labels[present], []
+        for pair in combinations(present, 2):
+            # A row of weight w is w trials with one outcome.
+            own = design.with_response((design.y == pair[1]) / design.rows.variances)
+            model = Model(own, prior.resolved(own, Binomial()), Binomial())
+            others = np.flatnonzero(~np.isin(design.y, pair))
+            self._posteriors.append(
+                posterior_moments(model.without(others) if len(others) else model)
             )
-        check_non_negative(weights, "sample_weight")
-        if not np.isfinite(weights).all() or not weights.any():
-            raise InputError("sample_weight must be finite, with at least one non-zero weight.")
-        if self.weighting == "precisions":
-            return {"weights": weights / weights[weights > 0].mean()}
-        if self.weighting == "auto":
-            weights = weights * max(1, weights.sum() / (weights @ weights))
-        most = min(MAX_REPEATED_ROWS, MAX_CELLS * n // max(X.size, 1))
-        if weights.sum() > most:
-            raise InputError(
-                f"As counts, sample_weight must add up to at most {most:,}, not "
-                f'{weights.sum():,.10g}. Use weighting="precisions".'
-            )
-        counts = np.maximum(weights.round(), weights > 0)
-        if (counts == weights).all():
-            return {"counts": counts}
-        return {"counts": counts, "weights": weights / np.maximum(counts, 1)}
+        self._model = replace(model)  # without the matrix that it has cached
+        means, roots = map(np.array, zip(*self._posteriors, strict=True))
+        means, first = model.mean.coefficients(means).T, int(design.intercept)
+        self.coef_, self.intercept_ = means[:, first:], means[:, 0] * first
+        self.coef_sd_ = np.linalg.norm(model.mean.coefficients(roots), axis=-1).T[:, first:]
+        return self
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """A class's probability is 1/(1 + Σ the odds of each other against it), normalised."""
+        check_is_fitted(self)
+        X, parts = validate_data(self, X, accept_sparse="csr", reset=False), []
+        with quietly():
+            for rows in self._model.design.new_rows(X):
+                columns = self._model.mean.matrix(rows).dense
+                parts.append([_log_odds(columns, *each) for each in self._posteriors])
+        count, odds = len(self.classes_), np.hstack(parts)
+        logs = np.zeros((count, X.shape[0]))
+        for (i, j), own in zip(combinations(range(count), 2), odds, strict=True):
+            logs[[i, j]] = np.logaddexp(logs[[i, j]], [own, -own])
+        return special.log_softmax(-logs.T, axis=1)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """The log odds of the second class, or with over two classes the log probabilities."""
+        logs = self.predict_log_proba(X)
+        return logs[:, 1] - logs[:, 0] if len(self.classes_) == 2 else logs
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Averaged over the posterior, so they are less extreme where the data say little."""
+        return np.exp(self.predict_log_proba(X))
+
+    def predict(self, X: Any) -> np.ndarray:
+        likeliest = self.predict_log_proba(X).argmax(axis=1)
+        return self.classes_[likeliest]
+
+
+def _log_odds(columns: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
+    """Of the probability's mean, by Gauss's rule, for coefficients of covariance rootᵀ·root."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    center, sd = columns @ mean, np.linalg.norm(columns @ root.T, axis=1)
+    rarer = special.expit(np.outer(sd, nodes) - np.abs(center)[:, None]) @ weights / weights.sum()
+    return -np.sign(center) * special.logit(np.maximum(rarer, 1e-300))
+
+
+def _weights(sample_weight: Any, X: Any, weighting: str) -> dict[str, np.ndarray]:
+    if weighting not in _WEIGHTINGS:
+        raise InputError(f"weighting={weighting!r}: give one of {', '.join(_WEIGHTINGS)}.")
+    if sample_weight is None:
+        return {}
+    n, weights = X.shape[0], np.asarray(sample_weight, dtype=float)
+    weights = np.full(n, weights) if weights.ndim == 0 else weights
+    if weights.shape != (n,):
+        raise InputError(
+            f"sample_weight has shape {weights.shape}. Give one for each of {n:,} rows."
+        )
+    check_non_negative(weights, "sample_weight")
+    if not np.isfinite(weights).all() or not weights.any():
+        raise InputError("sample_weight must be finite, with at least one non-zero weight.")
+    if weighting == "precisions":
+        return {"weights": weights / weights[weights > 0].mean()}
+    if weighting == "auto":
+        weights = weights * max(1, weights.sum() / (weights @ weights))
+    most = min(MAX_REPEATED_ROWS, MAX_CELLS * n // max(X.size, 1))
+    if weights.sum() > most:
+        raise InputError(
+            f"As counts, sample_weight must add up to at most {most:,}, not "
+            f'{weights.sum():,.10g}. Scale it down, or for regression use weighting="precisions".'
+        )
+    counts = np.maximum(weights.round(), weights > 0)
+    if (counts == weights).all():
+        return {"counts": counts}
+    return {"counts": counts, "weights": weights / np.maximum(counts, 1)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -257,12 +372,6 @@ class _Outputs:
                 design = design.with_response(design.y[:, i])
             self._own[i] = _fit_anyway(design, self.prior, self.family)
         return self._own[i]
-
-
-def _quiet_design(X: Any, y: np.ndarray, intercept: bool, standardize: bool, **rows: Any) -> Design:
-    """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
-    with quietly():
-        return Design.from_arrays(X, y, intercept=intercept, standardize=standardize, **rows)
 
 
 def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:

@@ -5,16 +5,16 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import sparse
+from scipy import sparse, special
 from sklearn.datasets import load_diabetes
-from sklearn.linear_model import Ridge, RidgeCV
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 from sklearn.utils import estimator_checks
 
 import bayesreg as br
-from bayesreg.estimators import BayesianRidgeRegressor
+from bayesreg.estimators import BayesianLogisticClassifier, BayesianRidgeRegressor
 
 
 @pytest.fixture(scope="module")
@@ -24,14 +24,15 @@ def diabetes():
 
 # Some checks copy a column of X into y, or pass three rows.
 @pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
-@estimator_checks.parametrize_with_checks([BayesianRidgeRegressor()])
+@estimator_checks.parametrize_with_checks([BayesianRidgeRegressor(), BayesianLogisticClassifier()])
 def test_it_passes_scikit_learns_check(estimator, check, monkeypatch):
     monkeypatch.setenv("SCIPY_ARRAY_API", "1")
     check(estimator)
 
 
-def test_column_names_are_checked_as_scikit_learn_checks_them():
-    estimator_checks.check_dataframe_column_names_consistency("it", BayesianRidgeRegressor())
+@pytest.mark.parametrize("kind", [BayesianRidgeRegressor, BayesianLogisticClassifier])
+def test_column_names_are_checked_as_scikit_learn_checks_them(kind):
+    estimator_checks.check_dataframe_column_names_consistency("it", kind())
 
 
 def test_it_gives_what_fit_gives(diabetes):
@@ -204,3 +205,56 @@ def test_without_scikit_learn_the_import_says_what_to_install():
     code = "import sys; sys.modules['sklearn'] = None; import bayesreg.estimators"
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "pip install '.[sklearn]'" in run.stderr.splitlines()[-1]
+
+
+def test_the_classifier_gives_nearly_what_fit_gives(diabetes):
+    X, y = diabetes
+    labels = np.where(y > 140, "worse", "better")
+    model = BayesianLogisticClassifier().fit(X, labels)
+    fit = br.fit("y ~ .", X.assign(y=labels), seed=1)
+    expected = fit.summary().loc[X.columns]
+    np.testing.assert_allclose((model.coef_[0] - expected["mean"]) / expected["sd"], 0, atol=0.1)
+    np.testing.assert_allclose(model.coef_sd_[0], expected["sd"], rtol=0.1)
+    np.testing.assert_allclose(model.predict_proba(X)[:, 1], fit.predict(X)["mean"], atol=0.01)
+    assert model.intercept_[0] == pytest.approx(fit.coef["Intercept"], abs=0.1)
+
+
+def test_the_classifiers_penalty_and_weights_are_scikit_learns(diabetes):
+    X, y = diabetes[0], diabetes[1] > 140
+    weights = np.random.default_rng(0).uniform(2, 30, len(y))
+    ours = BayesianLogisticClassifier(prior=br.priors.Ridge(penalty=50), standardize=False)
+    theirs = LogisticRegression(solver="newton-cholesky", tol=1e-10).fit(X, y, weights / 50)
+    gaps = ours.fit(X, y, weights).coef_ - theirs.coef_
+    np.testing.assert_allclose(gaps / ours.coef_sd_, 0, atol=0.1)  # the mean is not quite the mode
+
+
+def test_separable_rows_get_modest_probabilities_and_no_sampler(monkeypatch):
+    monkeypatch.setattr(br.NUTS, "fit", None)
+    model = BayesianLogisticClassifier().fit([[0], [1], [2], [3]], list("aabb"))
+    low, middle, high = model.predict_proba([[0], [1.5], [3]])[:, 1]
+    np.testing.assert_allclose([low + high, middle], [1, 0.5])
+    assert 0.6 < high < 0.95
+
+
+def test_three_classes_get_the_probabilities_that_made_them():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(6000, 2))
+    scores = X @ [[-2, 0, 2], [0, 0.5, 0]] + [0, 1, 0]
+    y = (scores + rng.gumbel(size=scores.shape)).argmax(axis=1)
+    model = BayesianLogisticClassifier().fit(X, y)
+    gaps = model.coef_ - [[2, 0.5], [4, 0], [2, -0.5]]
+    np.testing.assert_allclose(gaps / model.coef_sd_, 0, atol=4)
+    assert np.abs(model.predict_proba(X) - special.softmax(scores, axis=1)).mean() < 0.015
+
+
+@pytest.mark.parametrize(
+    ("prior", "y", "message"),
+    [
+        (br.priors.Lasso(), "abab", "Ridge or Flat"),
+        (None, "aaaa", "only one class"),
+        (br.priors.Flat(), "aabb", "priors.Ridge"),
+    ],
+)
+def test_the_classifier_refuses_what_it_cannot_fit(prior, y, message):
+    with pytest.raises(br.InputError, match=message):
+        BayesianLogisticClassifier(prior=prior).fit([[0], [1], [2], [3]], list(y))
