@@ -1,11 +1,12 @@
-"""Simulation-based calibration: `python -m benchmarks.calibration [EXACT_RUNS [NUTS_RUNS]]`.
+"""Simulation-based calibration: `python -m benchmarks.calibration [EXACT [NUTS [LAPLACE]]]`.
 
-Parameters are drawn from the prior and a response from them. If an engine is right, the rank of
+The arguments are numbers of runs. Parameters are drawn from the prior and a response from them. If an engine is right, the rank of
 each true value among its posterior draws is uniform. The script fails if one is not.
 """
 
 import sys
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,8 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg import priors as P
+from bayesreg.engines.responses import linear_blocks
+from bayesreg.model.model import describe_model
 
 DRAWS = 99
 # The chance that a right engine fails one call of `calibrated`.
@@ -95,6 +98,46 @@ def ranks(shape, model, engine, runs, seed=0):
     return pd.DataFrame(rows)
 
 
+_SCALES = {"intercept": P.Normal(0, 1), "sigma_w": P.HalfNormal(0.5), "term_sd": P.HalfNormal(0.7)}
+_NOISE = P.LogNormal(0, 0.4)
+# For the Laplace engine: a formula, a family and any model for the noise.
+TERMS = {
+    "smooth and groups": ("y ~ z + s(x, k=6) + (z | g)", br.families.Gaussian(_NOISE), None),
+    "varying noise": ("y ~ z + s(x, k=5)", br.families.Gaussian(_NOISE), "~ x"),
+    "logistic": ("y ~ x + z + (1 | g)", br.families.Bernoulli(), None),
+    "Poisson": ("y ~ z + s(x, k=5) + (1 | g)", br.families.Poisson(), None),
+}
+
+
+def laplace_ranks(formula, family, noise, runs, seed=0):
+    """As `ranks`, from the package's own prior draws, and for the fits that the engine accepts.
+
+    That choice depends on the data alone, so it leaves the ranks uniform.
+    """
+    rng, rows, n = np.random.default_rng(seed), [], 80
+    table = {
+        "x": rng.random(n),
+        "z": rng.normal(size=n),
+        "g": np.arange(n) % 8,
+        "y": np.arange(n) % 2,
+    }
+    design = br.Design.from_formula(formula, table, noise=noise)
+    model = describe_model(design, P.Ridge(**_SCALES), family)
+    for run in range(runs):
+        truth = model.prior_draws(1, rng)
+        ((_, at),) = linear_blocks(design, family, truth, design.rows)
+        y = at.simulate(rng)[:, 0]
+        with suppress(br.InputError):
+            own = describe_model(design.with_response(y), model.prior, family)
+            draws = br.Laplace(draws=DRAWS, chains=1).fit(own, run).flat
+            both = {k: np.concatenate([it, draws[k]]) for k, it in truth.items()}
+            ((_, at),) = linear_blocks(design, family, both, design.rows)
+            both["log-likelihood"] = at.log_density(y[:, None]).sum(axis=0)
+            firsts = {k: it.reshape(DRAWS + 1, -1)[:, -1] for k, it in both.items()}
+            rows.append({k: np.sum(it[1:] < it[0]) for k, it in firsts.items()})
+    return pd.DataFrame(rows)
+
+
 def p_values(table):
     """For each quantity, a χ² test that its ranks are uniform."""
     bins = 5 if len(table) < 100 else 10
@@ -106,7 +149,7 @@ def calibrated(table):
     return bool(p_values(table).min() > LEVEL / table.shape[1])
 
 
-def main(exact_runs=2000, nuts_runs=200):
+def main(exact_runs=2000, nuts_runs=200, laplace_runs=500):
     first = next(iter(MODELS))
     cases = [("exact", EXACT, exact_runs, name) for name in MODELS]
     passed = True
@@ -116,6 +159,10 @@ def main(exact_runs=2000, nuts_runs=200):
             passed &= calibrated(table)
             least = p_values(table).min()
             print(f"| {label} | {name} | {n}×{p} | {runs:,} | {least:.2g} |", flush=True)
+    for name, described in TERMS.items() if laplace_runs else ():
+        table = laplace_ranks(*described, laplace_runs)
+        passed &= calibrated(table)
+        print(f"| Laplace | {name} | 80 rows | {len(table):,} | {p_values(table).min():.2g} |")
     sys.exit(0 if passed else "Some ranks are not uniform.")
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import bayesreg as br
-from benchmarks.calibration import EXACT, MODELS, NUTS, SHAPES, calibrated, ranks
+from benchmarks.calibration import EXACT, MODELS, NUTS, SHAPES, TERMS, calibrated, laplace_ranks, ranks
 
 FIRST = next(iter(MODELS.values()))
 
@@ -16,6 +16,13 @@ def test_the_exact_engine_is_calibrated(shape, model):
 
 def test_the_nuts_engine_is_calibrated():
     assert calibrated(ranks(SHAPES["tall"], FIRST, NUTS, 25))
+
+
+@pytest.mark.parametrize("name", ["smooth and groups", "logistic"])
+def test_the_laplace_engine_is_calibrated(name):
+    table = laplace_ranks(*TERMS[name], 40)
+    assert len(table) > 35
+    assert calibrated(table)
 
 
 def test_a_wrong_prior_is_caught():

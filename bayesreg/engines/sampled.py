@@ -134,11 +134,11 @@ class SampledPosterior:
             return expansion.given(expansion.anchor.values)
         return self.known.get("approximation") or approximation(self.model)
 
-    def leave_out(self, times: float = 1) -> LeaveOut:
+    def leave_out(self, times: float = 1, rows: int = 0) -> LeaveOut:
         """What the approximation says of rows left out, in `times` the usual time."""
         expansion = self.approximation.expansion
         logs = expansion.model.to_point(self.flat, (math.prod(self.shape),))
-        return LeaveOut.within_budget(expansion, logs, times)
+        return LeaveOut.within_budget(expansion, logs, times, rows)
 
     @cached_property
     def _coefficients(self) -> np.ndarray:
@@ -220,9 +220,11 @@ class SampledPosterior:
 
     @cached_property
     def _cavity_terms(self) -> np.ndarray:
-        leave_out = self.leave_out()
-        elpd, share, lppd, p_waic = leave_out.terms(leave_out.expansion.model.data)
-        error = np.sqrt(np.abs(1 / share - 1) / len(leave_out.logs))
+        data = self.approximation.expansion.model.data
+        elpd, error, lppd, p_waic = terms = self.leave_out().terms(data)
+        # A second look at the doubtful rows alone, with more draws, saves most refits.
+        if len(rows := np.flatnonzero(error > MOST_ERROR)):
+            terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
         return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
 
     @cached_property

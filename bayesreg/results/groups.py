@@ -63,8 +63,7 @@ def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
         best = approximation(model)
         full = LeaveOut.within_budget(best.expansion, rng.permutation(logs), 4)
         given = np.array([full.together(model.data[rows], rng) for rows in members])
-        elpd, share = harmonic_mean(given)
-        error = np.nan_to_num(np.sqrt(np.abs(1 / share - 1) / len(full.logs)))
+        elpd, error = harmonic_mean(given)
         # A group moves the scales far more than a row does. Where too far, they are drawn again.
         for j in np.argsort(-error)[: min(np.sum(error > MOST_ERROR), Laplace.refits)]:
             with suppress(InputError):

@@ -15,11 +15,10 @@ from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
 from bayesreg.engines.laplace.expansion import Approximation
 from bayesreg.engines.laplace.modes import REACH, approximate, coefficient_mode, marginal_mode
-from bayesreg.engines.laplace.search import Search
+from bayesreg.engines.laplace.search import Search, blas_for
 from bayesreg.engines.responses import linear_blocks
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
-from bayesreg.threads import serial_blas
 
 # Beyond this, ν and φ make the likelihood Gaussian and Poisson to within rounding.
 _MOST_SHAPE = 1e8
@@ -171,7 +170,7 @@ def estimate_at(best: Approximation) -> MapEstimate:
 def mode_estimate(model: Model) -> MapEstimate:
     """The mode of the coefficients, at the marginal mode of any scales that are learned."""
     if not model.is_plain:
-        with serial_blas():
+        with blas_for(model):
             return estimate_at(Search(model).run())
     if not model.learned:
         return _plain_estimate(model, *model.first_guess())

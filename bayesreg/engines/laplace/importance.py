@@ -122,7 +122,9 @@ class _Round:
 
     @cached_property
     def weights(self) -> np.ndarray:
-        return special.softmax(self.log_weights)
+        """Cut at √draws times their mean, so that no one draw can swamp the rest."""
+        weights = np.minimum(special.softmax(self.log_weights), len(self.log_weights) ** -0.5)
+        return weights / weights.sum()
 
     @property
     def point_weights(self) -> np.ndarray:
@@ -165,7 +167,7 @@ class Sampler:
             if enough and more == proposals and attempt:
                 break
             count, proposals = count if enough or count == 1 else 2 * count, more
-        uneven = effective < len(latest.weights) / 2
+        uneven = effective_size(special.softmax(latest.log_weights)) < len(latest.weights) / 2
         k = smoothed(latest.log_weights)[1] if uneven else math.nan
         accuracy = Accuracy(count, points, len(latest.weights), effective, k)
         if effective < LEAST_DRAWS or k > MOST_K or (points < LEAST_POINTS and count > 1):

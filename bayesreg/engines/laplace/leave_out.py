@@ -44,13 +44,15 @@ class LeaveOut:
     logs: np.ndarray
 
     @classmethod
-    def within_budget(cls, expansion: Expansion, logs: np.ndarray, times: float = 1) -> "LeaveOut":
-        """With as many of the draws as `times` the usual time allows."""
+    def within_budget(
+        cls, expansion: Expansion, logs: np.ndarray, times: float = 1, rows: int = 0
+    ) -> "LeaveOut":
+        """With as many of the draws as `times` the usual time allows, for all or so many rows."""
         (parts,), model = expansion.parts, expansion.model
         width = len(parts.rest) + len(parts.rotation)
         each = 200 + 1000 * (not model.family.quadratic) + width * (5 + width / 15)
         count = np.clip(
-            times * _BUDGET / (parts.work + model.design.n * each), _FEWEST, times * _MOST
+            times * _BUDGET / (parts.work + (rows or model.design.n) * each), _FEWEST, times * _MOST
         )
         return cls(expansion, logs[: int(count) if model.learned else 1])
 
@@ -80,7 +82,7 @@ class LeaveOut:
             return at.log_density(data.y[:, None, None])
 
     def terms(self, data: Observations) -> np.ndarray:
-        """Rows: LOO, the share of the scales' draws that count toward it, lppd, and p_waic."""
+        """Rows: LOO, its Monte Carlo error, lppd, and p_waic."""
         blocks = list(row_blocks(len(data), len(_NODES) * len(self.logs), cells=1 << 16, least=32))
         _ = self._batches
         parts = thread_map(lambda rows: self._terms(data[rows]), blocks, worthwhile=len(blocks) > 8)
@@ -100,8 +102,8 @@ class LeaveOut:
         # A row that alone determines an unpenalised coefficient has no cavity.
         d[d < 1e-9] = np.nan
         given = np.log(_WEIGHTS @ np.exp(density - top[:, None])) + top
-        loo, share = harmonic_mean(given + (np.log(d) - at.slope**2 * variance / d) / 2)
-        return np.array([loo + peak, share, lppd + peak, p_waic])
+        loo, error = harmonic_mean(given + (np.log(d) - at.slope**2 * variance / d) / 2)
+        return np.array([loo + peak, error, lppd + peak, p_waic])
 
     def together(self, data: Observations, rng: np.random.Generator) -> np.ndarray:
         """(J,) the log density of all these rows, given the others and each value of the scales."""
@@ -143,8 +145,8 @@ class LeaveOut:
 
 
 def harmonic_mean(log_densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Its log along the last axis, and the effective share of the terms."""
+    """Its log along the last axis, and the Monte Carlo error of that."""
     least = log_densities.min(axis=-1, keepdims=True)
     ratios = np.exp(least - log_densities)
     mean = ratios.mean(axis=-1)
-    return least[..., 0] - np.log(mean), mean**2 / (ratios**2).mean(axis=-1)
+    return least[..., 0] - np.log(mean), ratios.std(axis=-1) / mean / ratios.shape[-1] ** 0.5

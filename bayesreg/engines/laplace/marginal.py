@@ -11,10 +11,9 @@ from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.elimination import Elimination
 from bayesreg.engines.laplace.estimates import MapEstimate, estimate_at
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
-from bayesreg.engines.laplace.search import Search, length
+from bayesreg.engines.laplace.search import Search, blas_for, length
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
-from bayesreg.threads import serial_blas
 
 _STEP = 1e-4
 # How many times its own curvature holds an unshrunk coefficient in place.
@@ -46,7 +45,7 @@ class RemlEstimate(MapEstimate):
 
 def reml_estimate(model: Model) -> RemlEstimate:
     search = Search(model, hyperprior=False)
-    with serial_blas():
+    with blas_for(model):
         best, bounded = search.at_boundaries(search.run())
     notes = tuple(
         f"REML puts a scale of {name} on its boundary, such as an SD of 0. "
@@ -73,7 +72,7 @@ class MarginalEstimate(MapEstimate):
 def marginal_estimate(model: Model) -> MarginalEstimate:
     """Maximise over the unshrunk coefficients and the scales, as `glmer` and `lmer(REML=FALSE)`."""
     k, d = model.mean.n_flat, model.n_scales
-    with serial_blas():
+    with blas_for(model):
         search = Search(model, tolerance=0.01, hyperprior=False)
         latest = first = search.run()
         root = np.linalg.cholesky(first.posteriors[0].covariance(np.arange(k))[:, :k])

@@ -143,13 +143,12 @@ def test_loo_with_varying_noise_is_that_of_refits():
         refit = br.fit("dist ~ speed", table.drop(i), **options)
         ((_, at),) = refit.posterior.blocks(fit.design.held_out(refit.design, [i]))
         densities = np.exp(at.log_density(table["dist"][i]))
-        error = (
-            densities.std() / densities.mean() / refit.posterior.diagnostics.effective_draws**0.5
+        ratios = np.exp(-fit.idata["log_likelihood"]["y"].values[..., i])
+        pairs = (refit, densities), (fit, ratios)
+        error = np.hypot(
+            *(x.std() / x.mean() / it.posterior.diagnostics.effective_draws**0.5 for it, x in pairs)
         )
-        # The refit also learns its prior's scale without the row, which moves it a little.
-        assert fit.pointwise("loo")[i] == pytest.approx(
-            np.log(densities.mean()), abs=4 * error + 0.02
-        )
+        assert fit.pointwise("loo")[i] == pytest.approx(np.log(densities.mean()), abs=4 * error)
     assert fit.summary().loc["noise: speed", "mean"] > 0
 
 
