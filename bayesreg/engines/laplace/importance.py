@@ -23,7 +23,7 @@ from bayesreg.threads import in_threads
 # The fewest effective values of the scales, and effective draws, with which the engine answers.
 LEAST_POINTS, LEAST_DRAWS = 50, 1500
 MOST_K = 0.7
-_DOF = 8.0
+_DOF, _FLOOR = 8.0, 0.5
 # Nanoseconds of algebra that a round may take, unless that leaves it under `_FEWEST_POINTS`.
 _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 6e7, 96, 1024
 _MOST_DRAWS, _MOST_CELLS = 64_000, 4e7
@@ -149,7 +149,7 @@ class Sampler:
             proposal = proposal.refitted(x, self._log_marginal(proposal, x)[0] - density)
         count, proposals = self.count, wanted
         for attempt in range(4):
-            latest = self._round(proposal, count, proposals)
+            latest = self._round(proposal, count, proposals, _FLOOR * self.weighs * (attempt > 0))
             points, effective = map(effective_size, (latest.point_weights, latest.weights))
             enough = points >= min(max(count / 5, LEAST_POINTS), 300) or not self.model.learned
             if (enough and effective >= 0.6 * wanted) or attempt == 3:
@@ -211,14 +211,19 @@ class Sampler:
                 heights[batch] += sum(h.improper_part(values) for h in self.model.learned)
         return np.where(np.isfinite(heights), heights, -np.inf), at
 
-    def _round(self, proposal: Proposal, count: int, proposals: int) -> _Round:
-        """Each point gets pairs of opposite draws in proportion to its weight."""
+    def _round(self, proposal: Proposal, count: int, proposals: int, floor: float) -> _Round:
+        """Each point gets pairs of opposite draws by its weight, or `floor` times the usual number.
+
+        The true posterior of the scales has longer tails than the expansion's, and only draws
+        that go there can show it.
+        """
         (x, density), usual = proposal.points(count, self.rng), proposals / (2 * count)
         owners, means, deviations, log_weights, carried = [], [], [], [], self.rng.random()
         for batch in self.expansion.batches(count):
             heights, at = self._log_marginal(proposal, x[batch])
             log_shares = heights - density[batch] - proposal.log_mass
-            expected = usual * np.exp(np.minimum(log_shares, math.log(6)))
+            shares = np.exp(np.minimum(log_shares, math.log(6))).clip(floor) * np.isfinite(heights)
+            expected = usual * shares
             ends = carried + np.append(0, expected.cumsum())
             pairs, carried = np.diff(np.floor(ends)).astype(int), ends[-1] % 1
             if pairs.any():
@@ -227,7 +232,7 @@ class Sampler:
                 deviations.append(at.deviations(self.rng, used))
                 owners.append(batch.start + own)
                 means.append(at.mean[own])
-                log_weights.append(np.maximum(log_shares[own] - math.log(6), 0))
+                log_weights.append(log_shares[own] - np.log(shares[own]))
         if not owners:
             raise Inaccurate("The posterior of the scales lies far from their mode.")
         theta = np.concatenate(means + means)
