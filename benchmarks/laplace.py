@@ -85,8 +85,8 @@ def measures(posterior):
     """Each statistic with its Monte Carlo error, by row of the summary."""
     names, draws = posterior._table(per_column=False)
     table = pd.DataFrame(index=names)
-    # The penalty and λ have too few moments for a mean and an SD.
-    kept = ~table.index.isin(["penalty", "sigma_ratio"]) & (np.ptp(draws, axis=1) > 0)
+    # The penalty and λ have too few moments, and df depends on where the curvature is taken.
+    kept = ~table.index.isin(["penalty", "sigma_ratio", "df"]) & (np.ptp(draws, axis=1) > 0)
     if posterior.accuracy:
         size = min(posterior.accuracy.effective_draws, draws.shape[1])
         size = np.where(table.index.isin(posterior.design.coef_names), size, min(size, 1000))[kept]

@@ -20,7 +20,7 @@ from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
 from bayesreg.engines.laplace.expansion import Approximation, Expansion
 from bayesreg.engines.laplace.importance import Accuracy
-from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut
+from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut, harmonic_mean
 from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
@@ -47,6 +47,7 @@ _COEFFICIENTS = ("intercept_std", "w_std")
 _PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
 # The variables of smooth and group terms that a summary shows through others, or not at all.
 _INNER = ("b(", "sd_std(", "cor_std(", "noise_w_std")
+_MOST_BY_DRAWS = 2500
 
 
 def join_chains(draws: Arrays) -> Arrays:
@@ -225,6 +226,10 @@ class SampledPosterior:
         # A second look at the doubtful rows alone, with more draws, saves most refits.
         if len(rows := np.flatnonzero(error > MOST_ERROR)):
             terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
+        # Where the Gaussian is rough, the draws do better on each row that they can measure.
+        if self.accuracy and self.accuracy.rough and len(data) <= _MOST_BY_DRAWS:
+            own = self._by_row(lambda it: np.vstack([*harmonic_mean(it), log_mean_exp(it), it.var(axis=1)]))
+            terms[:] = np.where(own[1] < MOST_ERROR / 2, own, terms)
         return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
 
     @cached_property

@@ -148,7 +148,9 @@ def _distances(reference: Fit, summary: pd.DataFrame, sampled: Fit) -> pd.DataFr
     # Not a fixed scale, nor the weight of a constant column, whose interval has no width.
     varies = summary["upper"] - summary["lower"] > 1e-12 * summary["median"].abs()
     # The penalty is λ², whose quantiles would only repeat those of λ.
-    compared = summary[varies & summary.index.isin(draws.keys() - {"penalty"})]
+    # Without an exact posterior, df depends on where each engine takes the curvature.
+    skipped = {"penalty"} if reference.posterior.exact else {"penalty", "df"}
+    compared = summary[varies & summary.index.isin(draws.keys() - skipped)]
     theirs = None
     if not isinstance(reference.posterior, ExactPosterior):
         named = draws_by_name(reference)

@@ -263,11 +263,11 @@ class Approximation:
             (it.tangent(values, f) for it, f in pairs), self.expansion.base(values, precision)
         )
 
-    def deviations(self, rng: np.random.Generator, used: np.ndarray) -> np.ndarray:
-        """Draws less the mean, one for each True in `used`, which has a row for each posterior."""
+    def deviations(self, white: np.ndarray, used: np.ndarray) -> np.ndarray:
+        """Draws less the mean, from a row of `white` for each True in `used`, (posteriors, draws)."""
         parts = []
-        for posterior in self.posteriors:
-            white = np.zeros((*used.shape, posterior.mean.shape[1]))
-            white[used] = rng.standard_normal((np.count_nonzero(used), white.shape[2]))
-            parts.append(posterior.deviations(white)[used])
+        for posterior, own in zip(self.posteriors, self.expansion.model.split(white), strict=True):
+            padded = np.zeros((*used.shape, own.shape[1]))
+            padded[used] = own
+            parts.append(posterior.deviations(padded)[used])
         return np.hstack(parts) if len(parts) > 1 else parts[0]

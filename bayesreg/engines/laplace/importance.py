@@ -5,6 +5,7 @@ Gaussian of an `Expansion`, and weights by the true likelihood both remove its e
 """
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +15,15 @@ from scipy import special
 from bayesreg.blocks import Values
 from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import Beta
-from bayesreg.engines.laplace.expansion import Approximation, differences, stencil
+from bayesreg.engines.laplace import given_noise
+from bayesreg.engines.laplace.expansion import (
+    Anchor,
+    Approximation,
+    Expansion,
+    differences,
+    stencil,
+)
+from bayesreg.engines.laplace.proposal import Proposal, effective_size
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
@@ -23,10 +32,12 @@ from bayesreg.threads import in_threads
 # The fewest effective values of the scales, and effective draws, with which the engine answers.
 LEAST_POINTS, LEAST_DRAWS = 50, 1500
 MOST_K = 0.7
-_DOF, _FLOOR = 8.0, 0.5
+# The true posterior of a scale may be this many times as wide as the expansions make it. Beyond
+# the first figure, each of `_REGIONS` regions of the scales gets an expansion of its own.
+_WIDE, _TOO_WIDE, _REGIONS, _FLOOR = 1.04, 1.055, 12, 0.5
 # Nanoseconds of algebra that a round may take, unless that leaves it under `_FEWEST_POINTS`.
 _BUDGET, _FEWEST_POINTS, _MOST_POINTS = 6e7, 96, 1024
-_MOST_DRAWS, _MOST_CELLS = 64_000, 4e7
+_ROUNDS, _MOST_DRAWS, _MOST_CELLS = 5, 64_000, 4e7
 # Beyond this many rows times draws, a few draws test whether the weights are all but equal.
 _LONG, _PROBES, _NEGLIGIBLE = 3e7, 48, 0.1
 # The most rows times draws that one pass over a stream may weigh.
@@ -40,6 +51,7 @@ class Accuracy:
     points, effective_points: the values of the scales.
     proposals, effective_draws: the draws of the coefficients, before they were resampled.
     pareto_k: of the weights' tail. NaN if they are too even for that to matter.
+    rough: whether the first round of draws was not enough.
     """
 
     points: int
@@ -47,6 +59,7 @@ class Accuracy:
     proposals: int
     effective_draws: float
     pareto_k: float
+    rough: bool
 
     problems = ()
 
@@ -58,67 +71,19 @@ class Accuracy:
         )
 
 
-def effective_size(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A multivariate t for the scales, as distances x from the logs `mode`.
-
-    A scale that may be 0 has a long tail in its log, so where `rooted` it is e^mode·(1 + x/2)².
-    `log_mass` is a guess at the log of the mean weight.
-    """
-
-    mode: np.ndarray
-    rooted: np.ndarray
-    center: np.ndarray
-    root: np.ndarray
-    log_mass: float
-
-    def logs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log scales, and the log of their Jacobian, which is −∞ where x is out of range."""
-        half = np.log(np.maximum(1 + x / 2, 1e-6))
-        possible = ((x > -2) | ~self.rooted).all(axis=-1) & (np.abs(x) < 200).all(axis=-1)
-        logs = self.mode + np.where(self.rooted, 2 * half, x.clip(-40, 40))
-        return logs, np.where(possible, -half @ self.rooted, -np.inf)
-
-    def points(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """x at a shifted Kronecker sequence, and the log density there."""
-        d, golden = len(self.mode), 2.0
-        for _ in range(40):
-            golden = (1 + golden) ** (1 / (d + 2))
-        steps = np.sqrt(_PRIMES[: d + 1]) if d > 2 else golden ** -np.arange(1.0, d + 2)
-        u = (np.outer(np.arange(count), steps) + rng.random(d + 1)) % 1
-        z = special.ndtri(u[:, :d]) * np.sqrt(_DOF / 2 / special.gammaincinv(_DOF / 2, u[:, d:]))
-        peak = (
-            math.lgamma((_DOF + d) / 2) - math.lgamma(_DOF / 2) - d / 2 * math.log(_DOF * math.pi)
-        )
-        density = peak - (_DOF + d) / 2 * np.log1p(np.vecdot(z, z) / _DOF)
-        return self.center + z @ self.root.T, density - np.linalg.slogdet(self.root)[1]
-
-    def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> "Proposal":
-        """To weighted points, as far as they are many enough to be trusted."""
-        weights, log_mass = special.softmax(log_weights), special.logsumexp(log_weights)
-        share = (size := effective_size(weights)) / (size + 2 * len(self.mode) + 2)
-        center = share * (weights @ x) + (1 - share) * self.center
-        covariance = share * ((x - center).T * weights) @ (x - center)
-        root = np.linalg.cholesky(covariance + (1 - share) * self.root @ self.root.T)
-        return replace(self, center=center, root=root, log_mass=log_mass - math.log(len(x)))
-
-
-_PRIMES = np.array([n for n in range(2, 200) if all(n % k for k in range(2, n))])
-
-
 @dataclass(frozen=True)
 class _Round:
-    """Draws of θ, each at the point `owners` of `x`, with the log of its weight."""
+    """Draws of θ, each at the point `owners` of `x`, with the log of its weight.
+
+    `log_shares` are the points' log weights under the expansions alone.
+    """
 
     x: np.ndarray
     logs: np.ndarray
     owners: np.ndarray
     theta: np.ndarray
     log_weights: np.ndarray
+    log_shares: np.ndarray
 
     @cached_property
     def weights(self) -> np.ndarray:
@@ -130,11 +95,24 @@ class _Round:
     def point_weights(self) -> np.ndarray:
         return np.bincount(self.owners, self.weights, len(self.x))
 
+    @cached_property
+    def pareto_k(self) -> float:
+        even = effective_size(special.softmax(self.log_weights)) > len(self.log_weights) / 2
+        return math.nan if even else smoothed(self.log_weights)[1]
+
+    @property
+    def widening(self) -> float:
+        """The largest ratio of a scale's SD under the weights to that under the expansions, or back."""
+        pair = self.point_weights, special.softmax(self.log_shares)
+        true, rough = (it @ (self.x - it @ self.x) ** 2 for it in pair)
+        return math.exp(np.abs(np.log((true + 1e-300) / (rough + 1e-300))).max(initial=0) / 2)
+
 
 class Sampler:
     def __init__(self, best: Approximation, rng: np.random.Generator) -> None:
         self.best, self.rng = best, rng
         self.expansion, self.model = best.expansion, best.expansion.model
+        self.expansions, self.centers = [best.expansion], np.zeros((1, self.model.n_scales))
         self.weighs = not self.model.is_gaussian
         affordable = _BUDGET / sum(it.work for it in self.expansion.parts)
         self.count = (
@@ -146,37 +124,69 @@ class Sampler:
         proposal, wanted, size = self._first_proposal(), max(draws, 4000), self.best.mean.size
         if self.count >= 2 * _FEWEST_POINTS:
             x, density = proposal.points(self.count // 4, self.rng)
-            proposal = proposal.refitted(x, self._log_marginal(proposal, x)[0] - density)
+            proposal = proposal.refitted(
+                x, self._log_marginal(proposal, x, self.expansion)[0] - density
+            )
         count, proposals = self.count, wanted
-        for attempt in range(4):
+        most = max(min(_MOST_DRAWS, _MOST_CELLS / size), wanted)
+        for attempt in range(_ROUNDS):
             latest = self._round(proposal, count, proposals, _FLOOR * self.weighs * (attempt > 0))
             points, effective = map(effective_size, (latest.point_weights, latest.weights))
             enough = points >= min(max(count / 5, LEAST_POINTS), 300) or not self.model.learned
-            if (enough and effective >= 0.6 * wanted) or attempt == 3:
+            local, widening = len(self.expansions) > 1, latest.widening if self.weighs else 1.0
+            needed, wide = (
+                wanted * (1 if local else 0.6),
+                widening > (_TOO_WIDE if local else _WIDE),
+            )
+            if enough and effective >= needed and not wide and not latest.pareto_k > MOST_K:
                 break
             hopeless = effective / proposals < LEAST_DRAWS / _MOST_DRAWS / 2
-            if hopeless and attempt:
+            if attempt and (hopeless or (enough and proposals >= most)):
                 break
             with np.errstate(divide="ignore"):
-                shares = np.log(latest.point_weights)
-            refitted = proposal.refitted(latest.x, shares)
+                refitted = proposal.refitted(latest.x, np.log(latest.point_weights))
             # The mass of the expansion, by which draws are shared out, is still the same.
             proposal = replace(refitted, log_mass=proposal.log_mass)
-            most = max(min(_MOST_DRAWS, _MOST_CELLS / size), wanted)
-            more = int(min(proposals * max(0.8 * wanted / effective, 1), most))
-            if enough and more == proposals and attempt:
-                break
-            count, proposals = count if enough or count == 1 else 2 * count, more
-        uneven = effective_size(special.softmax(latest.log_weights)) < len(latest.weights) / 2
-        k = smoothed(latest.log_weights)[1] if uneven else math.nan
-        accuracy = Accuracy(count, points, len(latest.weights), effective, k)
-        if effective < LEAST_DRAWS or k > MOST_K or (points < LEAST_POINTS and count > 1):
+            if wide and not local and not hopeless:
+                proposal = self._localised(proposal)
+            else:
+                proposals = int(
+                    min(proposals * max(1.3 * needed / effective, 1 + attempt / 2), most)
+                )
+                count *= 1 if enough else 2
+        accuracy = Accuracy(
+            len(latest.x), points, len(latest.weights), effective, latest.pareto_k, attempt > 0
+        )
+        if widening > _TOO_WIDE:
+            raise Inaccurate("Laplace's approximation misses the tails of the scales here.")
+        if (
+            effective < LEAST_DRAWS
+            or latest.pareto_k > MOST_K
+            or (points < LEAST_POINTS and count > 1)
+        ):
             raise Inaccurate(f"Laplace's approximation is too rough here, with {accuracy!r}.")
         # Systematic resampling keeps each pair of opposite draws, if their weights are equal.
         marks = (np.arange(draws) + self.rng.random()) / draws
         chosen = np.searchsorted(latest.weights.cumsum()[:-1], self.rng.permutation(marks))
         values = self.model.from_point(latest.logs[latest.owners[chosen]])
         return latest.theta[chosen], values, accuracy
+
+    def _localised(self, proposal: Proposal) -> Proposal:
+        """Add expansions at values of the scales all over the proposal, and widen that."""
+        proposal = replace(proposal, root=1.15 * proposal.root)
+        x = proposal.center + 1.3 * (proposal.points(_REGIONS, self.rng)[0] - proposal.center)
+        for center, logs, jacobian in zip(x, *proposal.logs(x), strict=True):
+            at = self.expansion.given(values := self.model.from_point(logs))
+            for _ in range(3):
+                if sound := np.isfinite(at.log_evidence + jacobian).all():
+                    at = Expansion(self.model, Anchor(at.mean[0], values, at.posteriors)).given(
+                        values
+                    )
+            # One that has run away from the first expansion has not converged.
+            if sound and abs(at.log_evidence - self.expansion.given(values).log_evidence) < 10:
+                self.expansions.append(at.expansion)
+                self.centers = np.vstack([self.centers, center])
+        return proposal
 
     def _first_proposal(self) -> Proposal:
         """From the curvature at the mode."""
@@ -188,7 +198,7 @@ class Sampler:
         ]
         d = len(mode)
         proposal = Proposal(mode, np.hstack([[], *rooted]) > 0, np.zeros(d), np.eye(d), 0.0)
-        heights = self._log_marginal(proposal, step * stencil(d))[0]
+        heights = self._log_marginal(proposal, step * stencil(d), self.expansion)[0]
         if not np.isfinite(heights).all():
             raise Inaccurate("The posterior of the scales has no clear mode.")
         gradient, hessian = differences(heights, d, step)
@@ -200,12 +210,14 @@ class Sampler:
             proposal, center=root @ white, root=root, log_mass=log_mass + np.linalg.slogdet(root)[1]
         )
 
-    def _log_marginal(self, proposal: Proposal, x: np.ndarray) -> tuple[np.ndarray, Approximation]:
+    def _log_marginal(
+        self, proposal: Proposal, x: np.ndarray, expansion: Expansion
+    ) -> tuple[np.ndarray, Approximation]:
         """The log density of x under the expansion, and the last batch's approximation."""
         logs, heights = proposal.logs(x)
-        for batch in self.expansion.batches(len(x)):
+        for batch in expansion.batches(len(x)):
             values = self.model.from_point(logs[batch])
-            at = self.expansion.given(values, len(logs[batch]))
+            at = expansion.given(values, len(logs[batch]))
             with np.errstate(all="ignore"):
                 heights[batch] += at.log_evidence + self.model.log_hyperprior(values)
                 heights[batch] += sum(h.improper_part(values) for h in self.model.learned)
@@ -218,51 +230,84 @@ class Sampler:
         that go there can show it.
         """
         (x, density), usual = proposal.points(count, self.rng), proposals / (2 * count)
-        owners, means, deviations, log_weights, carried = [], [], [], [], self.rng.random()
-        for batch in self.expansion.batches(count):
-            heights, at = self._log_marginal(proposal, x[batch])
-            log_shares = heights - density[batch] - proposal.log_mass
-            shares = np.exp(np.minimum(log_shares, math.log(6))).clip(floor) * np.isfinite(heights)
-            expected = usual * shares
-            ends = carried + np.append(0, expected.cumsum())
-            pairs, carried = np.diff(np.floor(ends)).astype(int), ends[-1] % 1
-            if pairs.any():
-                own = np.repeat(np.arange(len(pairs)), pairs)
-                used = np.arange(pairs.max()) < pairs[:, None]
-                deviations.append(at.deviations(self.rng, used))
-                owners.append(batch.start + own)
-                means.append(at.mean[own])
-                log_weights.append(log_shares[own] - np.log(shares[own]))
-        if not owners:
+        logs, log_shares, carried = proposal.logs(x)[0], np.empty(count), self.rng.random()
+        gaps = (x[:, None] - self.centers) @ np.linalg.inv(proposal.root).T
+        nearest, parts = np.vecdot(gaps, gaps).argmin(axis=1), []
+        for k, expansion in enumerate(self.expansions):
+            points = np.flatnonzero(nearest == k)
+            for batch in (points[run] for run in expansion.batches(len(points))):
+                heights, at = self._log_marginal(proposal, x[batch], expansion)
+                log_shares[batch] = heights - density[batch] - proposal.log_mass
+                shares = np.exp(log_shares[batch].clip(max=2)).clip(floor) * np.isfinite(heights)
+                ends = carried + np.append(0, usual * shares.cumsum())
+                pairs, carried = np.diff(np.floor(ends)).astype(int), ends[-1] % 1
+                if pairs.any():
+                    logs_and_weights = logs[batch], log_shares[batch] - np.log(shares + 1e-300)
+                    for own, *rest in self._pairs(at, pairs, *logs_and_weights, heavy=floor > 0):
+                        parts.append((batch[own], *rest))
+        if not parts:
             raise Inaccurate("The posterior of the scales lies far from their mode.")
-        theta = np.concatenate(means + means)
-        half, spread = len(theta) // 2, np.concatenate(deviations)
-        theta[:half] += spread
-        theta[half:] -= spread
-        at_point, logs = np.concatenate(owners + owners), proposal.logs(x)[0]
-        weights = np.concatenate(log_weights + log_weights)
+        at_point, theta, weights, rough = map(np.concatenate, zip(*parts, strict=True))
         if self.weighs:
-            weights += self._log_ratios(theta, logs[at_point])
-        return _Round(x, logs, at_point, theta, weights)
+            weights += self._log_ratios(theta, logs[at_point], rough)
+        return _Round(x, logs, at_point, theta, weights, log_shares)
 
-    def _log_ratios(self, theta: np.ndarray, logs: np.ndarray) -> np.ndarray | float:
-        """The log of the true likelihood over the expansion's."""
+    def _pairs(
+        self,
+        at: Approximation,
+        pairs: np.ndarray,
+        logs: np.ndarray,
+        log_weights: np.ndarray,
+        *,
+        heavy: bool,
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """For each sign: the draws' points, θ, log weights, and what stands in for the likelihood."""
+        model, own = self.model, np.repeat(np.arange(len(pairs)), pairs)
+        white, log_ratios = _white(self.rng, len(own), at.mean.shape[1], heavy)
+        spread = at.deviations(white, np.arange(pairs.max()) < pairs[:, None])
+        values, k = model.from_point(logs[own]), model.mean.size
+        for sign in (1, -1):
+            theta, rough = at.mean[own] + sign * spread, np.zeros(len(own))
+            if again := given_noise.applies(model):
+                theta[:, :k] = at.expansion.anchor.theta[:k]
+            if self.weighs:
+                rough += at.expansion.log_likelihood(theta, values)
+            if again:
+                with np.errstate(all="ignore"):
+                    rough += at.posteriors[0].log_evidence[own] - given_noise.redraw(
+                        model, theta, values, sign * white
+                    )
+            yield own, theta, log_weights[own] + log_ratios, rough
+
+    def _log_ratios(
+        self, theta: np.ndarray, logs: np.ndarray, rough: np.ndarray
+    ) -> np.ndarray | float:
+        """The log of the true likelihood over the `rough` one of the expansions."""
 
         def at(draws: np.ndarray | slice) -> np.ndarray:
             values = self.model.from_point(logs[draws])
-            true = self.model.total(_log_likelihood, (theta[draws], values))
-            ratios = true - self.expansion.log_likelihood(theta[draws], values)
+            ratios = self.model.total(_log_likelihood, (theta[draws], values)) - rough[draws]
             return np.where(np.isfinite(ratios), ratios, -1e300)
 
         long = self.model.design.n * len(theta) > _LONG
-        if (
-            long
-            and at(self.rng.choice(len(theta) // 2, _PROBES, replace=False)).std() < _NEGLIGIBLE
-        ):
+        if long and at(self.rng.choice(len(theta), _PROBES, replace=False)).std() < _NEGLIGIBLE:
             return 0.0
         if self.model.stream and self.model.design.n * len(theta) > _MOST_STREAMED:
             raise Inaccurate("Laplace's approximation needs a correction that would take too long.")
         return at(slice(None))
+
+
+def _white(
+    rng: np.random.Generator, count: int, size: int, heavy: bool
+) -> tuple[np.ndarray, np.ndarray | float]:
+    """Standard normal vectors, or if `heavy` multivariate t ones with their log weights."""
+    white, dof = rng.standard_normal((count, size)), 5.0 + 3 * size
+    if not heavy:
+        return white, 0.0
+    white *= np.sqrt(dof / rng.chisquare(dof, (count, 1)))
+    squares = np.vecdot(white, white)
+    peak = math.lgamma((dof + size) / 2) - math.lgamma(dof / 2) - size / 2 * math.log(dof / 2)
+    return white, (dof + size) / 2 * np.log1p(squares / dof) - squares / 2 - peak
 
 
 def _log_likelihood(

@@ -47,7 +47,7 @@ class Grid:
 def fit(request):
     X, y, offset = sample(request.param, n=50, p=1, seed=3)
     table = pd.DataFrame({"x": X[:, 0], "y": y, "base": offset})
-    return br.fit("y ~ x", table, offset="base", family=request.param, seed=1)
+    return br.fit("y ~ x", table, offset="base", family=request.param, engine=br.NUTS(), seed=1)
 
 
 @pytest.fixture(scope="module")
@@ -96,7 +96,7 @@ def test_a_saved_fit_gives_the_same_answers(fit, tmp_path):
 def test_separated_classes_give_a_finite_posterior():
     x = np.linspace(-1, 1, 20)
     table = {"x": x, "y": np.where(x > 0, "yes", "no")}
-    fit = br.fit("y ~ x", table, family=families.Bernoulli(), seed=1)
+    fit = br.fit("y ~ x", table, family=families.Bernoulli(), engine=br.NUTS(), seed=1)
     assert_converged(fit)
     assert 0 < fit.summary().loc["x", "lower"] < fit.summary().loc["x", "upper"] < 50
     assert fit.predict({"x": [-1, 1]})["mean"].tolist() == pytest.approx([0, 1], abs=0.03)
@@ -114,6 +114,12 @@ def test_separated_classes_give_a_finite_posterior():
     ),
 )
 def test_default_settings_converge_on_the_reference_data(reference, name, formula, family):
-    fit = br.fit(formula, br.read_table(reference / "data" / f"{name}.csv"), family=family, seed=1)
+    fit = br.fit(
+        formula,
+        br.read_table(reference / "data" / f"{name}.csv"),
+        family=family,
+        engine=br.NUTS(),
+        seed=1,
+    )
     assert_converged(fit)
     assert not fit.criterion("loo").note
