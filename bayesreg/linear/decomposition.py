@@ -209,7 +209,7 @@ class Decomposition(Directions):
             residuals = (y[rows] - U @ z) * ((d > 0) & (spectrum.rss0 > 0))
             return function(TrainingBlock(rows, self.root_weights[rows], U, residuals, d))
 
-        blocks = list(row_blocks(self.design.n, max(p, width), cells=max(1 << 17, p * p)))
+        blocks = list(row_blocks(self.design.n, max(p, width), cells=max(1 << 16, p * p)))
         # With many columns the time goes into products, which BLAS spreads over the cores itself.
         return list(thread_map(work, blocks, worthwhile=len(blocks) > 4 and p < 500))
 

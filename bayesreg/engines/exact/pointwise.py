@@ -19,7 +19,7 @@ def loo_and_waic(decomposition: Decomposition, scales: ScalePosterior) -> dict[s
     """Both criteria from one pass over the rows."""
     model, design = scales.model, decomposition.design
     rule = RowRule.of(scales)
-    loo, lppd, p_waic = np.hstack(decomposition.map_blocks(rule.evaluate, 4 * rule.width))
+    loo, lppd, p_waic = np.hstack(decomposition.map_blocks(rule.evaluate, rule.width))
     for row in tracked(np.flatnonzero(np.isnan(loo)), "Refitting for LOO: row"):
         loo[row] = refitted_loo(decomposition, scales, int(row))
     flagged = int(np.count_nonzero(p_waic > DOUBTFUL))

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import polygamma
+from scipy.special import zeta
 
 from bayesreg.engines.exact.marginal import LOG_2PI, ScaleModel
 from bayesreg.engines.exact.mixture import intercept_prior_share
@@ -107,7 +107,8 @@ class RowRule:
 
         within = weights @ (H * (H / 2 + x))
         if math.isfinite(k):
-            within += polygamma(1, k) / 4 + weights @ (x * (x - 2)) / (4 * k)
+            # zeta(2, k) is the trigamma function: the variance of log σε² given the penalty.
+            within += zeta(2, k) / 4 + weights @ (x * (x - 2)) / (4 * k)
         means = x + H
         means -= 2 * base
         means -= weights @ means

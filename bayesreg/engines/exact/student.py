@@ -121,7 +121,12 @@ def _solve(
 
     Halley's method, with bisection where it leaves the bracket.
     """
-    x = (weights @ offset + base) / (weights @ slope)
+    mean_slope = weights @ slope
+    x = (weights @ offset + base) / mean_slope
+    # Each component is `gap` from its own quantile. Start from the second order in that.
+    gap = x * slope - offset - base
+    curvature = _density_series(base, dof, 2)[1]
+    x -= (curvature / 2 * (weights @ (gap * gap))).clip(-0.1, 0.1) / mean_slope
     result, active = np.empty_like(x), np.arange(len(x))
     low = high = None
     tolerance = 3e-3 / (3 + np.minimum(-base, 6) ** 2 / 4)
