@@ -1,6 +1,6 @@
 """The response's distribution under each posterior draw, and the predictions that follow."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any, Protocol
 
@@ -97,9 +97,17 @@ def _count_quantiles(at: Given, levels: np.ndarray) -> np.ndarray:
     mean, odds = few.mean(), levels[:, None] / (1 - levels[:, None])
     reach = np.sqrt(odds * (few.variance().mean(axis=1) + mean.var(axis=1)))
     high = np.minimum(np.ceil(mean.mean(axis=1) + reach), 2.0**52)
-    low = np.full_like(high, -1)
+    return count_quantile(
+        lambda y: few.cdf(y[..., None]).mean(axis=-1), levels[:, None], np.full_like(high, -1), high
+    )
+
+
+def count_quantile(
+    cdf: Callable[[np.ndarray], np.ndarray], level: Any, low: np.ndarray, high: np.ndarray
+) -> np.ndarray:
+    """The least whole number above `low` and up to `high` at which `cdf` reaches `level`."""
     while (high - low > 1).any():
         middle = np.ceil((low + high) / 2)
-        reached = few.cdf(middle[..., None]).mean(axis=-1) >= levels[:, None]
+        reached = cdf(middle) >= level
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high

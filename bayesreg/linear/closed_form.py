@@ -166,12 +166,12 @@ class RidgeFit(Displayed):
     @cached_property
     def se(self) -> pd.Series:
         """SD of `coef` over repeated samples, at this penalty. It leaves out the shrinkage bias."""
-        return self._spread(2, np.nan if self.penalty == 0 else 0.0, "se")
+        return self._sds(2, np.nan if self.penalty == 0 else 0.0, "se")
 
     @cached_property
     def posterior_sd(self) -> pd.Series:
         """SD of the coefficients under the posterior whose scales are fixed at these values."""
-        return self._spread(1, 1 / self.penalty if self.penalty else np.inf, "posterior_sd")
+        return self._sds(1, 1 / self.penalty if self.penalty else np.inf, "posterior_sd")
 
     @property
     def residuals(self) -> pd.Series:
@@ -274,11 +274,12 @@ class RidgeFit(Displayed):
     def _by_term(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, pd.Index(self.design.coef_names, name="term"), name=name)
 
-    def _spread(self, power: int, unseen: float, name: str) -> pd.Series:
+    def _sds(self, power: int, null: float, name: str) -> pd.Series:
+        """SDs where each direction has the variance σε²·shrinkage^power."""
         spectrum, parts = self.decomposition.spectrum, [np.zeros(0)]
         factors = spectrum.shrinkage(self._at)[0] ** power
         for terms in self.decomposition.coefficient_blocks():
-            parts.append(terms.variance(spectrum.intercept_variance, factors, unseen))
+            parts.append(terms.variance(spectrum.intercept_variance, factors, null))
         return self._by_term(self.sigma_eps * np.sqrt(np.concatenate(parts)), name)
 
     def _parts(self) -> list[Part]:

@@ -14,15 +14,16 @@ from bayesreg.linear.factors import EPS, factorize
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.threads import thread_map
 
-# A difference below this share of its terms is computed by another route.
+# A difference smaller than this share of its terms has lost digits, and is computed directly.
 CANCELS = 1e-4
 
 
 @dataclass(frozen=True)
 class TrainingBlock:
-    """Training rows, each multiplied by the root of its weight, as least squares leaves them.
+    """k training rows, each multiplied by the root of its weight.
 
-    U: (k, r + q). `residuals` are r₀, and `one_minus_h` is d₀ = 1 − leverage.
+    U: (k, r + q) their left singular vectors.
+    residuals, one_minus_h: r₀ and d₀ = 1 − leverage, under least squares.
     """
 
     rows: slice
@@ -80,8 +81,8 @@ class Decomposition(Directions):
     def m(self) -> int:
         return self.design.n - self.design.intercept - self.q
 
-    def seen(self, w: np.ndarray) -> np.ndarray:
-        """(r, K) the coordinates of penalised weights (p, K): s·Vᵀ·w."""
+    def coordinates_of(self, w: np.ndarray) -> np.ndarray:
+        """(r, K) the coordinates of penalised coefficients (p, K): s·Vᵀ·w."""
         if self.factors.W is not None:
             return self.s[:, None] * (self.V.T @ w)
         fitted = self.design.scaling.product(self.design.basis, w) * self.root_weights[:, None]

@@ -1,4 +1,4 @@
-"""Weights, coefficients and new rows, in terms of a design's principal directions."""
+"""Coefficients and new rows, in terms of a design's principal directions."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -17,7 +17,7 @@ class Functionals:
 
     intercept: (k,) multiple of the intercept of `Design.X`.
     scores: (k, r + q) multiples of each direction's coordinate.
-    null: (k,) squared length in the directions that the data never see.
+    null: (k,) squared length in the null space: the directions of which the data say nothing.
     """
 
     intercept: np.ndarray
@@ -59,7 +59,7 @@ class Functionals:
 
 @dataclass(frozen=True, eq=False)
 class Directions:
-    """Maps between the weights and the r + q coordinates of `Factors`."""
+    """Maps between the coefficients of `Design.X` and the r + q coordinates of `Factors`."""
 
     design: Design
     factors: Factors
@@ -84,7 +84,7 @@ class Directions:
 
     @property
     def deficient(self) -> bool:
-        """Whether some directions of the weights are never seen by the data."""
+        """Whether the penalised columns have a null space."""
         return len(self.s) < int(self.shrinkable.sum())
 
     @cached_property
@@ -107,14 +107,14 @@ class Directions:
         return self._dual(coordinates) if W is None else W @ coordinates
 
     @cached_property
-    def _row_weights(self) -> np.ndarray:
+    def _row_multiples(self) -> np.ndarray:
         """(n, r + q) the multiples of the prepared rows that make up W's penalised rows."""
         assert self.factors.U is not None
         inverse = np.concatenate([self.s**-2, np.zeros(self.q)])
         return self.factors.U * np.outer(self.root_weights, inverse)
 
     def _dual(self, coordinates: np.ndarray | None) -> np.ndarray:
-        dual = self._row_weights if coordinates is None else self._row_weights @ coordinates
+        dual = self._row_multiples if coordinates is None else self._row_multiples @ coordinates
         w = self.design.scaling.transposed_product(self.design.basis, dual)
         if self.q:
             own = np.eye(dual.shape[1]) if coordinates is None else coordinates
@@ -148,12 +148,12 @@ class Directions:
             yield self._functionals(intercept[rows], scaled[rows])
 
     def complete(self, w: np.ndarray) -> np.ndarray:
-        """Penalised weights (p, K), with the unpenalised ones set to undo what they can of them."""
+        """Fill in the unpenalised rows of w (p, K), so that X·w is orthogonal to those columns."""
         w[self._flat] = -self.factors.on_flat @ w
         return w
 
     def _functionals(self, intercept: np.ndarray, scaled: Matrix) -> Functionals:
-        """Of `scaled` less `intercept` times the column means. Left uncentred, it may be sparse."""
+        """For the rows `scaled` − `intercept`·(column means). Uncentred, `scaled` may be sparse."""
         scores = self._scores(scaled)
         if intercept.any():
             (which,) = np.nonzero(intercept)
@@ -174,7 +174,7 @@ class Directions:
 
     @cached_property
     def _removed(self) -> tuple[np.ndarray, np.ndarray]:
-        """(p, 1 + q) what the intercept and each unpenalised column take up, and its products."""
+        """(p, 1 + q) regression of the penalised columns on the others, and its cross-product."""
         vectors = np.column_stack(
             [self.design.scaling.mean * self.shrinkable, self.factors.on_flat.T]
         )
@@ -191,9 +191,9 @@ class Directions:
         if isinstance(basis := self.design.basis, np.ndarray):
             if self.q or not isinstance(scaled, np.ndarray) or 4 * len(scaled) > len(self.s):
                 return scaled @ self.W
-            return self.design.scaling.product(basis, scaled.T).T @ self._row_weights
+            return self.design.scaling.product(basis, scaled.T).T @ self._row_multiples
         columns, flat_rows = self._sparse_parts
-        scores = (scaled @ columns) @ self._row_weights
+        scores = (scaled @ columns) @ self._row_multiples
         if self.q:
             scores += scaled[:, self._flat] @ flat_rows
         return scores
@@ -202,9 +202,9 @@ class Directions:
     def _sparse_parts(self) -> tuple[Matrix, np.ndarray]:
         """The penalised columns, scaled and transposed, and W's unpenalised rows.
 
-        The columns need no centring, because `_row_weights` sum to 0.
+        The columns need no centring, because `_row_multiples` sum to 0.
         """
         columns = (self.design.basis * (self.design.scaling.factor * self.shrinkable)).T.tocsr()
-        flat_rows = -(self.factors.on_flat @ columns) @ self._row_weights
+        flat_rows = -(self.factors.on_flat @ columns) @ self._row_multiples
         flat_rows[:, len(self.s) :] = self.factors.to_flat
         return columns, flat_rows

@@ -39,7 +39,7 @@ class Factors:
     W: (p, r + q), or None where its penalised rows are Aᵀ·U/s².
     U: (n, r + q), or None where it is A·W.
     on_flat: (q, p) regression of each penalised column on the unpenalised ones.
-    to_flat: (q, q) weights of the unpenalised columns that produce the last q columns of U.
+    to_flat: (q, q) coefficients of the unpenalised columns that produce the last q columns of U.
     accuracy: the relative error to expect in U and W.
     """
 
@@ -152,12 +152,12 @@ def _by_rows(design: Design, live: np.ndarray) -> Factors | None:
         np.hstack([frame[:, q:] @ U[:, ::-1], frame[:, :q]]) if q else U[:, ::-1]
     )
     if small:
-        doubtful = U[:, len(s) : len(values)]
-        tiny, turn = _small_singular_values(design, shrunk, doubtful * root[:, None])
+        unresolved = U[:, len(s) : len(values)]
+        tiny, turn = _small_singular_values(design, shrunk, unresolved * root[:, None])
         error = EPS * top / s[-1]
-        kept = tiny > 64 * error
-        U = np.hstack([U[:, : len(s)], doubtful @ turn[kept].T, U[:, len(values) :]])
-        s = np.concatenate([s, tiny[kept]])
+        in_rank = tiny > 64 * error
+        U = np.hstack([U[:, : len(s)], unresolved @ turn[in_rank].T, U[:, len(values) :]])
+        s = np.concatenate([s, tiny[in_rank]])
         accuracy = max(accuracy, error / s[-1])
     on_flat = np.zeros((0, design.p))
     if q:
@@ -225,7 +225,7 @@ def _whitened_root(design: Design, live: np.ndarray) -> np.ndarray:
 def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None = None) -> Factors:
     """The factors from any (k, p) matrix with rootᵀ·root = AᵀA.
 
-    With `reflection`, `root` is A itself in those coordinates, and U is kept.
+    With `reflection`, `root` is A itself in those coordinates, and U is in_rank.
     """
     scaling = design.scaling
     live = np.flatnonzero(~scaling.constant)
@@ -235,9 +235,9 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     # Each column is known only to the rounding of its own entries, offset included.
     offsets = np.abs(scaling.mean[live]) * design.moments.total_weight**0.5
     rounding = EPS * np.sqrt(right**2 @ (offsets / norms) ** 2)
-    kept = values > 4 * rounding + 64 * EPS * values[0]
-    accuracy = EPS * values[0] / values[kept][-1]
-    reduced = values[kept, None] * right[kept] * norms
+    in_rank = values > 4 * rounding + 64 * EPS * values[0]
+    accuracy = EPS * values[0] / values[in_rank][-1]
+    reduced = values[in_rank, None] * right[in_rank] * norms
 
     q = int(flat.sum())
     on_flat, to_flat = np.zeros((q, design.p)), np.zeros((0, 0))
@@ -249,7 +249,7 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
         reduced = frame.T @ reduced[:, ~flat]
         on_flat[:, live[~flat]] = to_flat @ reduced[:q]
     if design.standardize and not q:
-        inner, s, V = frame, values[kept] * norms[0], right[kept].T
+        inner, s, V = frame, values[in_rank] * norms[0], right[in_rank].T
     else:
         inner, s, V = _graded_svd(reduced[q:], norms[~flat])
 
@@ -259,7 +259,7 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     W[live[flat]] = np.hstack([-on_flat @ W[:, :r], to_flat])
     U = None
     if reflection is not None:
-        U = reflection.restore(left[:, kept] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]]))
+        U = reflection.restore(left[:, in_rank] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]]))
     return Factors(s, W, U, on_flat, to_flat, accuracy)
 
 

@@ -8,7 +8,7 @@ from bayesreg.linear.factors import EPS, SMALL
 
 
 def least_squares(decomposition: Decomposition) -> np.ndarray:
-    """Intercept and weights of `Design.basis`, shape (1 + p,), that minimise the RSS.
+    """Intercept and slopes of `Design.basis`, shape (1 + p,), that minimise the RSS.
 
     Residuals and gradients come from the user's own numbers, so the rounding of centring and
     scaling only slows the iteration and does not reach the answer.

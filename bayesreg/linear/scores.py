@@ -34,7 +34,7 @@ def gcv(spectrum: Spectrum, penalties: np.ndarray) -> np.ndarray:
 
 
 def reml(spectrum: Spectrum, penalties: np.ndarray, sigma_eps: float | None = None) -> np.ndarray:
-    """−2 log p(y | penalty), at the known or the best σε, with the weights integrated out."""
+    """−2 log p(y | penalty), at the known or the best σε, with the coefficients integrated out."""
     half_log_det, shrinkage = spectrum.evidence_terms(penalties)
     Q = spectrum.rss0 + shrinkage
     variance = np.where(Q > 0, Q, np.nan) / spectrum.m if sigma_eps is None else sigma_eps**2

@@ -50,12 +50,12 @@ class Spectrum:
         return float(self.s @ self.s) / self.m if self.r else 0.0
 
     def complement(self, penalties: np.ndarray) -> np.ndarray:
-        """g = a/(s² + a), the share that each penalty takes from each direction: (K, r + q)."""
+        """g = a/(s² + a), which is 1 − `shrinkage`, by penalty a and direction: (K, r + q)."""
         a = self.finite_penalties(penalties)[:, None]
         return a / (self.squares + a)
 
     def shrinkage(self, penalties: np.ndarray) -> np.ndarray:
-        """1 − g, without the subtraction: (K, r + q)."""
+        """The shrinkage factor s²/(s² + a), by penalty a and direction: (K, r + q)."""
         shrinkage = np.ones((len(penalties), len(self.squares)))
         squares = self.squares[: self.r]
         np.divide(squares, squares + np.asarray(penalties)[:, None], out=shrinkage[:, : self.r])
@@ -78,6 +78,6 @@ class Spectrum:
         return 0.5 * np.log(g).sum(axis=1), g @ self.z**2
 
     def finite_penalties(self, penalties: np.ndarray) -> np.ndarray:
-        """0 and infinity, moved in far enough that ratios of g take their limits."""
+        """With 0 and infinity replaced by numbers so extreme that ratios of g take their limits."""
         a = np.asarray(penalties, dtype=float)
         return np.where(a == 0, self.s[-1] ** 2 * 1e-40 if self.r else 1.0, np.minimum(a, 1e280))

@@ -128,7 +128,11 @@ class Comparison(Displayed):
 
     @cached_property
     def _evidence(self) -> tuple[pd.DataFrame, list[str]]:
-        return evidence_table({name: self.fits[name] for name in self.table.index}, self.alignment)
+        return evidence_table(self._best_first, self.alignment)
+
+    @property
+    def _best_first(self) -> dict[str, Fit]:
+        return {name: self.fits[name] for name in self.table.index}
 
     @property
     def best(self) -> str | None:
@@ -151,7 +155,10 @@ class Comparison(Displayed):
     @property
     def verdict(self) -> str:
         """Which model wins, whether that is clear, and where the criteria disagree and why."""
-        return verdicts.verdict(self)
+        winners = dict(self.winners)
+        if self.best is not None and np.isnan(self.evidence.loc[self.best, "log_evidence"]):
+            winners.pop("evidence", None)
+        return verdicts.verdict(self.table, winners, self.terms, self.alignment.index)
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -159,7 +166,7 @@ class Comparison(Displayed):
         return (
             *self.data_notes,
             *self.alignment.notes,
-            *verdicts.cautions(self),
+            *verdicts.cautions(self._best_first, self.n),
             *self._evidence[1],
         )
 

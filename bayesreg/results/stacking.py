@@ -10,6 +10,7 @@ from scipy.special import ndtri
 
 from bayesreg.design.columns import Columns
 from bayesreg.design.rows import Rows
+from bayesreg.engines.responses import count_quantile
 from bayesreg.results import prediction
 from bayesreg.results.fit import Fit
 
@@ -89,14 +90,13 @@ def mixture_predictions(
         return np.array([table[column].to_numpy() for table in tables])
 
     def cdf(values: np.ndarray) -> np.ndarray:
-        return shares @ np.array([part.cdf(values) for part in parts])
+        return shares @ np.array([part.cdf(np.nan_to_num(values)) for part in parts])
 
     columns = {}
     if not undo:
         means = stacked(outer, "mean")
         columns["mean"] = mean = shares @ means
         columns["sd"] = np.sqrt(shares @ (stacked(outer, "sd") ** 2 + (means - mean) ** 2))
-    solve = _whole_quantile if discrete else _quantile
     for name, level, own in (
         ("median", 0.5, stacked(middle, "lower")),
         ("lower", (1 - prob) / 2, stacked(outer, "lower")),
@@ -104,7 +104,10 @@ def mixture_predictions(
     ):
         # A mixture's quantile lies between the least and the greatest of its parts' quantiles.
         low, high = own.min(axis=0), own.max(axis=0)
-        columns[name] = solve(cdf, level, low, high) if (low < high).any() else low
+        if discrete:
+            columns[name] = count_quantile(cdf, level, low - 1, high)
+        else:
+            columns[name] = _quantile(cdf, level, low, high) if (low < high).any() else low
     return pd.DataFrame(columns, outer[0].index)
 
 
@@ -126,17 +129,3 @@ def _quantile(
     found = find_root(excess, tuple(ends), args=(np.arange(len(low)),), tolerances={"fatol": 1e-8})
     at_an_end = np.where(found.f_bracket[0] >= 0, low, high)
     return np.where(found.success & (low < high), found.x, at_an_end)
-
-
-def _whole_quantile(
-    cdf: Callable[[np.ndarray], np.ndarray], level: float, low: np.ndarray, high: np.ndarray
-) -> np.ndarray:
-    """The least whole number at which the CDF reaches `level`, by bisection."""
-    for _ in range(int(np.log2(np.nanmax(high - low))) + 1):
-        middle = np.floor((low + high) / 2)
-        reached = cdf(np.nan_to_num(middle)) >= level
-        low, high = (
-            np.where(reached, low, np.minimum(middle + 1, high)),
-            np.where(reached, middle, high),
-        )
-    return high

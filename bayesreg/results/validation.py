@@ -32,14 +32,14 @@ class RowScores:
 class Validation(Displayed):
     """Made by `cross_validate`.
 
-    losses: for the rows that were tested, each averaged over the folds that tested it.
+    scores: for the rows that were tested, each averaged over the folds that tested it.
     units: for each of those rows, the group or time with whose other rows it is correlated.
     fold_scores: `n`, `mse`, `elpd` and `penalty`, by fold and model.
     by: the score that decides `best`.
     """
 
     names: tuple[str, ...]
-    losses: RowScores
+    scores: RowScores
     index: pd.Index
     units: np.ndarray
     fold_scores: pd.DataFrame
@@ -57,15 +57,15 @@ class Validation(Displayed):
         """
         columns: dict[str, np.ndarray] = {}
         for score, terms, names in (
-            ("mse", self.losses.squares / len(self.index), ("mse_se", "mse_diff", "mse_dse")),
-            ("elpd", self.losses.densities, ("se", "elpd_diff", "dse")),
+            ("mse", self.scores.squares / len(self.index), ("mse_se", "mse_diff", "mse_dse")),
+            ("elpd", self.scores.densities, ("se", "elpd_diff", "dse")),
         ):
             terms = np.where(np.isfinite(terms).all(axis=1, keepdims=True), terms, np.nan)
             gaps = terms - terms[self.names.index(self.winners.get(score, self.names[0]))]
             values = terms.sum(axis=1), self._error(terms), gaps.sum(axis=1), self._error(gaps)
             columns |= dict(zip((score, *names), values, strict=True))
-        if not np.isnan(self.losses.penalties).all():
-            columns["penalty"] = self.losses.penalties
+        if not np.isnan(self.scores.penalties).all():
+            columns["penalty"] = self.scores.penalties
         return pd.DataFrame(columns, pd.Index(self.names, name="model"))
 
     def _error(self, terms: np.ndarray) -> np.ndarray:
@@ -83,7 +83,7 @@ class Validation(Displayed):
         """The best model by "mse" and by "elpd", where any has that score."""
         found = {}
         for score, sign in zip(SCORES, (1, -1), strict=True):
-            loss = sign * self.losses.mean(score)
+            loss = sign * self.scores.mean(score)
             if (defined := np.isfinite(loss)).any():
                 found[score] = self.names[np.where(defined, loss, np.inf).argmin()]
         return found
@@ -96,7 +96,7 @@ class Validation(Displayed):
 
     def pointwise(self, score: str = "elpd") -> pd.DataFrame:
         """Each tested row's log predictive density, or for "mse" its squared error, by model."""
-        values = self.losses.squares if checked_score(score) == "mse" else self.losses.densities
+        values = self.scores.squares if checked_score(score) == "mse" else self.scores.densities
         return pd.DataFrame(values.T, self.index, list(self.names), copy=True)
 
     @property

@@ -1,18 +1,18 @@
 """A comparison in words: who wins, how surely, and why the criteria disagree."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 
 from bayesreg.design.columns import quoted
-from bayesreg.posterior import DOUBTFUL
+from bayesreg.posterior import DOUBTFUL, Pointwise
 from bayesreg.results.criteria import KINDS
 from bayesreg.results.fit import Fit
 
-if TYPE_CHECKING:
-    from bayesreg.results.comparison import Comparison
+# From a criterion's name to each model's terms of it.
+type Terms = Callable[[str], Mapping[str, Pointwise]]
 
 LABELS = {
     "loo": "LOO",
@@ -49,36 +49,35 @@ def lead(best: str, other: str, by: str, gap: str, doubt: str) -> str:
 def doubt_about(difference: float, error: float) -> str:
     if np.isnan(error):
         return "rests on one group or time, which gives no standard error"
-    return "is within two standard errors" * bool(abs(difference) <= 2 * error)
+    return "is within two standard errors" if abs(difference) <= 2 * error else ""
 
 
 def elpd_lead(best: str, other: str, by: str, difference: float, error: float) -> str:
-    small = "is too small to matter" * (not is_decisive(difference, error))
+    small = "" if is_decisive(difference, error) else "is too small to matter"
     gap = f"{abs(difference):.1f} ± {error:.1f} in elpd".replace(" ± nan", "")
     return lead(best, other, by, gap, doubt_about(difference, error) or small)
 
 
-def verdict(comparison: "Comparison") -> str:
-    table, best = comparison.table, comparison.best
-    if best is None:
+def verdict(table: pd.DataFrame, winners: Mapping[str, str], terms: Terms, index: pd.Index) -> str:
+    """From a comparison's table, each criterion's choice, and the terms of the rows `index`."""
+    if (best := winners.get("loo")) is None:
         return "No model wins: LOO is undefined for all of them. Use proper priors, or more rows."
-    difference, error = table[["elpd_diff", "dse"]].iloc[1]
+    runner_up = table.index[1]
+    difference, error = table.loc[runner_up, ["elpd_diff", "dse"]]
     if np.isnan(difference):
         return f"{best!r} is the only model whose LOO is defined, so it has no rival."
     dissent = defaultdict(list)
-    for kind, name in comparison.winners.items():
-        judged = kind != "evidence" or np.isfinite(comparison.evidence["log_evidence"][best])
-        if name != best and judged:
+    for kind, name in winners.items():
+        if name != best:
             dissent[name, kind in KINDS].append(kind)
-    sentences = [
-        f"{_joined(kinds)} {'prefer' if kinds[1:] else 'prefers'} {name!r}: "
-        + ("; ".join(_reasons(comparison, best, name, kinds)) if predictive else _OTHER_AIM)
-        + "."
-        for (name, predictive), kinds in dissent.items()
-    ]
-    opening = elpd_lead(best, table.index[1], "LOO", difference, error)
-    rest = [text[0].upper() + text[1:] for text in sentences] or [_AGREED]
-    return " ".join([opening, *rest])
+    sentences = []
+    for (name, predictive), kinds in dissent.items():
+        why = _reasons(table.loc[[best, name]], kinds, terms, index) if predictive else [_OTHER_AIM]
+        text = f"{_joined(kinds)} {'prefer' if kinds[1:] else 'prefers'} {name!r}: {'; '.join(why)}"
+        sentences.append(f"{text[0].upper()}{text[1:]}.")
+    return " ".join(
+        [elpd_lead(best, runner_up, "LOO", difference, error), *(sentences or [_AGREED])]
+    )
 
 
 _SHAKY_WAIC = f"Some p_waic terms exceed {DOUBTFUL}, which makes WAIC unreliable. Prefer LOO."
@@ -91,32 +90,32 @@ def _joined(kinds: Sequence[str]) -> str:
     return f"{', '.join(rest)} and {last}" if rest else last
 
 
-def _reasons(comparison: "Comparison", best: str, rival: str, kinds: Sequence[str]) -> list[str]:
-    """Why criteria that estimate the same thing as LOO might put `rival` first."""
-    pair, n = comparison.table.loc[[best, rival]], comparison.n
-    if np.isnan(pair["elpd_loo"].iloc[1]):
+def _reasons(pair: pd.DataFrame, kinds: Sequence[str], terms: Terms, index: pd.Index) -> list[str]:
+    """Why criteria that estimate the same thing as LOO might prefer the second of `pair`."""
+    (best, rival), n = pair.index, len(index)
+    if np.isnan(pair.loc[rival, "elpd_loo"]):
         return ["its LOO is undefined"]
-    if lacking := [kind for kind in kinds if np.isnan(pair[f"elpd_{kind}"].iloc[0])]:
+    if lacking := [kind for kind in kinds if np.isnan(pair.loc[best, f"elpd_{kind}"])]:
         return [f"{best!r} has no {_joined(lacking)}"]
     reasons = []
     if kinds != ["waic"] and n < ROWS_PER_PARAMETER * (count := pair["p_aic"].max()):
         reasons.append(f"{n:,} rows are few for {count:.1f} effective parameters")
-    waic = comparison.terms("waic")
+    waic = terms("waic")
     flagged = np.count_nonzero(np.fmax(waic[best].p_eff, waic[rival].p_eff) > DOUBTFUL)
     if "waic" in kinds and flagged:
         reasons.append(
             f"p_waic exceeds {DOUBTFUL} in {flagged:,} of the rows, where WAIC is unreliable"
         )
-    loo, other = (comparison.pointwise(kind) for kind in ("loo", kinds[0]))
-    missed = ((loo[best] - loo[rival]) - (other[best] - other[rival])).to_numpy()
+    loo, other = terms("loo"), terms(kinds[0])
+    missed = (loo[best].elpd - loo[rival].elpd) - (other[best].elpd - other[rival].elpd)
     rows = np.argsort(-missed)[:3]
     rows = rows[missed[rows] > max(0.5, missed.sum() / 5)]
     if len(rows):
         subject = "rows {} are" if len(rows) > 1 else "row {} is"
         reasons.append(
-            f"{subject.format(quoted(loo.index[rows]))} influential, which only LOO sees in full"
+            f"{subject.format(quoted(index[rows]))} influential, which only LOO sees in full"
         )
-    difference, error = pair[["elpd_diff", "dse"]].iloc[1]
+    difference, error = pair.loc[rival, ["elpd_diff", "dse"]]
     if not is_decisive(difference, error):
         reasons.append("the two are so close that either order can come up")
     return reasons or ["it rests on an approximation that LOO does not need"]
@@ -144,8 +143,7 @@ def criterion_notes(fit: Fit, kinds: Sequence[str]) -> list[str]:
     return found
 
 
-def cautions(comparison: "Comparison") -> list[str]:
-    fits, kinds = comparison.fits, KINDS[::-1]
-    notes = gathered({name: criterion_notes(fits[name], kinds) for name in comparison.table.index})
+def cautions(fits: Mapping[str, Fit], n: int) -> list[str]:
+    notes = gathered({name: criterion_notes(fit, KINDS[::-1]) for name, fit in fits.items()})
     few = f"With under {FEW_ROWS} rows, the standard errors tend to be too small."
-    return notes + [few] * (comparison.n < FEW_ROWS)
+    return [*notes, few] if n < FEW_ROWS else notes

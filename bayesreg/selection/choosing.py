@@ -135,9 +135,9 @@ def select_model(
     else:
         chunks = [validator.held_out(validation.best, fitted, held)]
         index, units = validator.alignment.index[held], splitter.units(validator.locator)[held]
-    losses = validator.score(fitted, chunks)
+    scores = validator.score(fitted, chunks)
     tested = Validation(
-        ("",), losses, index, units, pd.DataFrame(), validator.by, "", validator.seed
+        ("",), scores, index, units, pd.DataFrame(), validator.by, "", validator.seed
     )
     return Selection(validation, fitted, _score_of(tested), index)
 
@@ -169,7 +169,7 @@ def nested_cv(
     def choose(train: np.ndarray, test: np.ndarray) -> tuple[str, float, Fit | RidgeFit, Rows]:
         validation = validator.validate(choosing, train)
         best = validation.best
-        own = validation.losses.mean(validator.by)[validator.names.index(best)]
+        own = validation.scores.mean(validator.by)[validator.names.index(best)]
         fitted = validator.fit(best, train)
         return best, own, fitted, validator.held_out(best, fitted, test)
 
@@ -187,9 +187,9 @@ def in_outer_folds(validator: CrossValidator, splitter: Splitter, choose: Choose
             chosen, own, fitted, rows = choose(train, test)
         if isinstance(fitted, Fit) and fitted.posterior.notes:
             remarks.setdefault(name, []).append(" ".join(fitted.posterior.notes))
-        losses = validator.score(fitted, [rows])
-        records.append((chosen, own, losses.mean(validator.by)[0]))
-        return losses
+        scores = validator.score(fitted, [rows])
+        records.append((chosen, own, scores.mean(validator.by)[0]))
+        return scores
 
     validation = validator.warned(validator.over_folds([name], splitter, validator.rows, score))
     folds = pd.DataFrame(records, columns=["chosen", "inner", "outer"]).rename_axis("fold")

@@ -90,7 +90,7 @@ def forward_select(
     """Add the term that raises LOO most, until none does or `most` have been added.
 
     The candidates are the terms of a design, or of a formula on a table. Smooth and group
-    terms count too, and `noise=` applies throughout. An interaction waits for its lower-order ones.
+    terms count too, and `noise=` applies throughout. An interaction waits for its parts.
 
     keep: the terms to start from.
     folds: the outer folds in which the search is repeated, to measure its optimism; None for none.

@@ -90,17 +90,17 @@ def sweep(
         raise InputError("The models of a sweep need one response. Use compare for transforms.")
 
     keys = {name: key for key, each in validator.candidates.items() for name in each.names}
-    points = {}
+    swept = {}
     for name in tracked(keys, "Model"):
         with blaming(show(name)), quietly():
-            points[name] = _Point.of(validator.fit(name, validator.rows))
-    scores, gaps = _scores(points, validator.alignment.renamed(keys))
+            swept[name] = _SweptModel.of(validator.fit(name, validator.rows))
+    scores, gaps = _scores(swept, validator.alignment.renamed(keys))
     notes = [
         *validator.notes,
-        *gathered({name: each.notes for name, each in points.items()}),
+        *gathered({name: each.notes for name, each in swept.items()}),
         *gaps,
     ]
-    if any(point.learned for point in points.values()):
+    if any(each.learned for each in swept.values()):
         notes.append(
             "The penalty is learned from the data, which flatters loo_mse, gcv, cp and AIC. "
             "Cross-validation allows for that, and so does elpd_loo unless a rule chose it."
@@ -158,7 +158,7 @@ def _models(models: Any, values: Any) -> tuple[str, list[Any], dict[str, Any]]:
 
 
 @dataclass(frozen=True)
-class _Point:
+class _SweptModel:
     """One model: in closed form if it has one, and its posterior or the reason why it has none."""
 
     closed: RidgeFit | None
@@ -167,7 +167,7 @@ class _Point:
     refusal: str = ""
 
     @classmethod
-    def of(cls, fitted: Fit | RidgeFit) -> "_Point":
+    def of(cls, fitted: Fit | RidgeFit) -> "_SweptModel":
         if isinstance(fitted, Fit):
             if not isinstance(exact := fitted.posterior, ExactPosterior):
                 return cls(None, fitted, False)
@@ -220,15 +220,15 @@ class _Point:
         if self.fit:
             found += criterion_notes(self.fit, ("loo", "waic"))
         exact = "AIC and BIC are left out, because the columns can fit y exactly."
-        return found + [exact] * self.interpolates
+        return [*found, exact] if self.interpolates else found
 
 
-def _scores(points: dict[str, _Point], alignment: Alignment) -> tuple[pd.DataFrame, list[str]]:
+def _scores(swept: dict[str, _SweptModel], alignment: Alignment) -> tuple[pd.DataFrame, list[str]]:
     """The table, and notes on the gaps in its evidence."""
-    scores = pd.DataFrame([point.scores for point in points.values()], list(points))
-    fits = {name: point.fit for name, point in points.items() if point.fit}
+    scores = pd.DataFrame([each.scores for each in swept.values()], list(swept))
+    fits = {name: each.fit for name, each in swept.items() if each.fit}
     for kind in ("waic", "loo"):
-        terms = np.full((len(points), len(alignment.index)), np.nan)
+        terms = np.full((len(swept), len(alignment.index)), np.nan)
         for name, each in fits.items():
             terms[scores.index.get_loc(name)] = alignment.densities(name, each.criterion(kind).elpd)
         scores[f"elpd_{kind}"] = terms.sum(axis=1)

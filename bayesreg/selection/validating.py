@@ -112,18 +112,18 @@ class CrossValidator:
         rows: np.ndarray,
         score: Callable[[np.ndarray, np.ndarray, dict[str, list[str]]], RowScores],
     ) -> Validation:
-        """Gather `score(train, test, remarks)` over the folds."""
+        """Gather `score(train, test, remarks)` over the folds. It adds its notes to `remarks`."""
         design = self.locator.design
         squares, densities = np.zeros((2, len(names), design.n))
         counts, by_fold = np.zeros(design.n), []
         remarks: dict[str, list[str]] = {}
         for train, test in splitter.splits(self.locator, rows, self.rng):
-            losses = score(train, test, remarks)
-            squares[:, test] += losses.squares
-            densities[:, test] += losses.densities
+            scores = score(train, test, remarks)
+            squares[:, test] += scores.squares
+            densities[:, test] += scores.densities
             counts[test] += 1
-            n, elpd = np.full(len(names), len(test)), losses.densities.sum(axis=1)
-            by_fold.append(np.array([n, losses.mean("mse"), elpd, losses.penalties]).T)
+            n, elpd = np.full(len(names), len(test)), scores.densities.sum(axis=1)
+            by_fold.append(np.array([n, scores.mean("mse"), elpd, scores.penalties]).T)
         if not by_fold:
             raise InputError("No fold has both training and test rows. Check the folds.")
         if not (tested := counts > 0).all():
@@ -208,7 +208,7 @@ class CrossValidator:
         return candidate.design.held_out(fitted.design, order[test])
 
     def score(self, fitted: Fit | RidgeFit, chunks: Iterable[Rows]) -> RowScores:
-        """One fit's losses on labelled rows, on the scale that all the candidates share."""
+        """One fit's scores on labelled rows, on the scale that all the candidates share."""
         parts = []
         for rows in chunks:
             assert rows.y is not None
@@ -223,7 +223,7 @@ class CrossValidator:
 
 
 def _joined(parts: Sequence[RowScores], axis: int) -> RowScores:
-    """The losses of more models (axis 0), or of the same ones on more rows (axis 1)."""
+    """The scores of more models (axis 0), or of the same ones on more rows (axis 1)."""
     return RowScores(
         np.concatenate([part.squares for part in parts], axis),
         np.concatenate([part.densities for part in parts], axis),

@@ -114,15 +114,15 @@ class ResponseBatch:
     @cached_property
     def _stretch(self) -> Stretch:
         signal = self.squares[:, : self.model.spectrum.r].sum(axis=1)
-        cleanest = (self.rss0 / (self.rss0 + signal)).argmin()
-        own = self.coordinates[cleanest]
-        spectrum = replace(self.model.spectrum, coordinates=own, rss0=self.rss0[cleanest])
+        least_noisy = (self.rss0 / (self.rss0 + signal)).argmin()
+        own = self.coordinates[least_noisy]
+        spectrum = replace(self.model.spectrum, coordinates=own, rss0=self.rss0[least_noisy])
         return Stretch(penalty_range(spectrum)[0] / 2 + 1, math.log(np.linalg.norm(spectrum.s)) + 1)
 
     def _scan(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The range of v that holds each response's mass, and the step that its peak suggests.
 
-        The scan is close enough that no mode can slip through.
+        The scan is fine enough that no mode falls between its nodes.
         """
         curvature, reach = 2.0 * self.model.likelihood.r + 8, math.log(LIMIT)
         step = min(math.sqrt(DEPTH / 2 / curvature), 0.4)

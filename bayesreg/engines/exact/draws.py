@@ -1,4 +1,4 @@
-"""Independent draws from the exact posterior: the scales, and then the weights given them."""
+"""Independent draws from the exact posterior: the scales, and then the coefficients."""
 
 import numpy as np
 
@@ -29,16 +29,16 @@ def draw(
     coordinates = rng.standard_normal(shrinkage.shape)
     coordinates *= np.sqrt(shrinkage) * sigma_eps[:, None]
     coordinates += shrinkage * spectrum.coordinates
-    unseen: np.ndarray | float = 0.0
+    null: np.ndarray | float = 0.0
     if decomposition.deficient:
-        # Directions that the data never see keep their prior: draw all, and remove the seen.
+        # The null space keeps its prior: draw from the prior, and remove the part outside it.
         noise = rng.standard_normal((design.p, count))
         noise *= np.exp(t - u)
         noise[~decomposition.shrinkable] = 0
-        coordinates[:, : spectrum.r] -= decomposition.seen(noise).T
-        unseen = decomposition.complete(noise)
+        coordinates[:, : spectrum.r] -= decomposition.coordinates_of(noise).T
+        null = decomposition.complete(noise)
     w = decomposition.slopes(coordinates.T)
-    w += unseen
+    w += null
 
     share = intercept_prior_share(spectrum, prior, sigma_eps**2)
     intercept = spectrum.intercept + share * (prior.mu - spectrum.intercept if prior else 0.0)

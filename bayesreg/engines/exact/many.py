@@ -142,8 +142,8 @@ class SharedModel:
         # These responses agree in all that decides whether a posterior exists.
         check_posterior(self.decomposition, model)
         # A grid that covers the posterior covers its variances too, if fourth moments exist.
-        unseen = self.decomposition.deficient
-        if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * unseen))):
+        null = self.decomposition.deficient
+        if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * null))):
             return
         own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].intercept) for i in usual)
         coordinates, rss0, intercepts = map(np.array, zip(*own, strict=True))
@@ -238,9 +238,9 @@ def _covariance_roots(
 ) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
     """The covariance of `values` (J, r) under each row of `weights`, by pivoted Cholesky steps.
 
-    Each step yields the rows still in play and a vector for each, whose outer products add up to
-    the covariance. The values are smooth in u, so a few steps leave `importance` times the
-    remaining variances negligible.
+    Each step yields the rows that have not converged and a vector for each, whose outer products
+    add up to the covariance. The values are smooth in u, so a few steps leave `importance` times
+    the remaining variances negligible.
     """
     left = weights @ values**2
     left -= mean**2

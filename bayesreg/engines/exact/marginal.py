@@ -1,4 +1,4 @@
-"""The joint density of y and the two scales, with the weights and the intercept integrated out.
+"""The joint density of y and the two scales, with the coefficients integrated out.
 
 Throughout, u = log λ and t = log σε, so that log σw = t − u.
 """
@@ -37,7 +37,7 @@ class Terms(NamedTuple):
 
 @dataclass(frozen=True)
 class MarginalLikelihood:
-    """The marginal likelihood of some rows: m free directions, of which the weights reach r."""
+    """The marginal likelihood of some rows: m degrees of freedom, r of them penalised."""
 
     m: float
     r: int
@@ -103,7 +103,7 @@ class ScaleModel:
 
     @property
     def determined(self) -> bool:
-        """Whether u settles t."""
+        """Whether u determines t, because σε or σw is fixed."""
         return self.fixed_eps is not None or self.fixed_w is not None
 
     @property
@@ -114,7 +114,7 @@ class ScaleModel:
 
     @property
     def constant(self) -> float:
-        """The part of the log density kept out of `log_joint`, whose digits it could swamp."""
+        """A term of the log density that `log_joint` omits, since its size would cost digits."""
         fixed = self.fixed_eps
         return 0.0 if fixed is None else -self.likelihood.rss0 * math.exp(-2 * fixed) / 2
 
@@ -144,14 +144,14 @@ class ScaleModel:
         return r2.log_density(u - math.log(self.spectrum.total_variance) / 2) if r2 else 0.0
 
     def noise_at(self, u: np.ndarray) -> np.ndarray:
-        """t, where u settles it."""
+        """t, where u determines it."""
         return u + self.fixed_w if self.fixed_eps is None else np.full(len(u), self.fixed_eps)
 
     def noise_grid(self, u: np.ndarray, terms: Terms, tilt: float = 0.0) -> Grid:
         """For each u, the joint density over t, times σε^tilt."""
         Q = self.likelihood.rss0 + terms.shrinkage
         middle = (np.log(np.where(Q > 0, Q, 1) / max(self.likelihood.m, 1)) / 2).clip(-100, 100)
-        # Only a Normal intercept that fights the data can give t a second mode.
+        # Only a Normal intercept that conflicts with the data can give t a second mode.
         curvature = 2.0 * self.likelihood.m * (self.prior.intercept is not None)
         return integrate(
             lambda t: self.log_joint(u, terms, t) + tilt * t, middle - 10, middle + 22, curvature

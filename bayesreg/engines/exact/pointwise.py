@@ -61,7 +61,7 @@ def refitted_loo(decomposition: Decomposition, scales: ScalePosterior, row: int)
 
 
 def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> MarginalLikelihood | None:
-    """The likelihood of the other rows, or None if they leave an unpenalised weight free.
+    """The likelihood of the other rows, or None if they leave an unpenalised coefficient free.
 
     It cannot depend on this row's y. Putting the others' least-squares prediction in its place
     removes every cancellation that an outlier would cause.

@@ -1,4 +1,4 @@
-"""The exact engine's answers, in the form that `Fit` takes from either engine."""
+"""The exact engine's answers, in the form that `Fit` takes from every engine."""
 
 import math
 from collections.abc import Callable
@@ -111,7 +111,7 @@ class ExactPosterior:
         return np.where(first, mean, np.nan), np.where(second, sd, np.inf)
 
     def _has_moment(self, f: Functionals, power: int, noisy: bool) -> np.ndarray | bool:
-        """A function's spread goes with σε, σw or the smaller of them, by what it depends on."""
+        """Whether the moment exists. A function's SD grows like σε, σw or the smaller of them."""
         finite, spectrum = self.model.finite, self.model.spectrum
         of_eps, of_w = finite(lambda dt, dw: power * dt), finite(lambda dt, dw: power * dw)
         if of_eps and of_w:
@@ -176,7 +176,7 @@ class ExactPosterior:
         return PlugIn((np.log(precision) - LOG_2PI - squares) / 2, closed.df, n_parameters, note)
 
     def log_evidence(self) -> float:
-        """NaN under an improper prior on the weights or σw: no other model shares its constant."""
+        """NaN under an improper prior on w or σw, since no other model shares its constant."""
         ridge = self.model.ridge
         if self.model.spectrum.r and (ridge is None or not getattr(ridge.sigma_w, "proper", True)):
             return math.nan

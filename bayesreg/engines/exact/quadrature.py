@@ -51,9 +51,9 @@ class Grid:
         """(B,) the relative error below which sums cannot be trusted or need not be."""
         return TOLERANCE + 4e-16 * np.abs(self.top)
 
-    def window(self, slack: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-        """The nodes on either side of all that are within DEPTH + slack of the top."""
-        high = self.log_density >= (self.top - DEPTH - slack)[:, None]
+    def window(self, margin: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
+        """The nodes on either side of all that are within DEPTH + margin of the top."""
+        high = self.log_density >= (self.top - DEPTH - margin)[:, None]
         last, rows = high.shape[1] - 1, np.arange(len(high))
         left = np.maximum(high.argmax(axis=1) - 1, 0)
         right = np.minimum(last - high[:, ::-1].argmax(axis=1) + 1, last)
@@ -66,9 +66,9 @@ class Grid:
         """
         size = 4 * self.nodes.shape[1]
         amplitude = np.abs(np.fft.rfft(self.weights, size))
-        loud = amplitude > 10 * self.noise[:, None]
-        loud[:, 0] = True
-        cycles = (loud.shape[1] - loud[:, ::-1].argmax(axis=1)) / (size * self.step)
+        significant = amplitude > 10 * self.noise[:, None]
+        significant[:, 0] = True
+        cycles = (significant.shape[1] - significant[:, ::-1].argmax(axis=1)) / (size * self.step)
         low, high = self.window()
         return even(low, high, int(np.max(((high - low) * cycles)[self.matters])) + 3)
 
@@ -90,7 +90,7 @@ def integrate(
     high: np.ndarray,
     curvature: float,
 ) -> Grid:
-    """Close in on the mass of B densities, and refine until half the nodes give the same integral.
+    """Grids over the mass of B densities, refined until half the nodes give the same integral.
 
     `low` and `high` (B,) are first guesses, widened as needed. `curvature` bounds how sharp a
     second mode can be, so that none is dropped for having fallen between nodes.
@@ -99,15 +99,15 @@ def integrate(
     for _ in range(40):
         nodes = even(low, high, count)
         grid = Grid(nodes, np.maximum(log_density(nodes), -1e300))
-        slack = curvature * grid.step**2 / 8
+        margin = curvature * grid.step**2 / 8
         ends = grid.log_density[:, [0, -1]] > (grid.top - DEPTH + 1)[:, None]
         open_left, open_right = ends[:, 0] & (low > -LIMIT), ends[:, 1] & (high < LIMIT)
         error = np.abs(2 * grid.weights[:, ::2].sum(axis=1) - 1)
-        unsettled = (error > grid.noise) | (slack > DEPTH / 4) | open_left | open_right
+        unsettled = (error > grid.noise) | (margin > DEPTH / 4) | open_left | open_right
         if not np.any(unsettled & grid.matters):
             break
         width = high - low
-        left, right = grid.window(slack)
+        left, right = grid.window(margin)
         if np.any((right - left > 0.7 * width) & unsettled & grid.matters):
             if count == _MOST_NODES:
                 break

@@ -80,16 +80,16 @@ class RowRule:
             return np.full(x.shape[1], np.nan)
         x /= d
         if math.isinf(m):
-            surprise, cancels, constant = x / 2, np.zeros(x.shape[1], bool), -LOG_2PI / 2
+            log_ratios, cancels, constant = x / 2, np.zeros(x.shape[1], bool), -LOG_2PI / 2
         else:
             cancels = x.max(axis=0) > 0.999 * m
-            surprise = np.log1p(np.minimum(x, 0.999 * m) / -m) * (-(m - 1) / 2)
+            log_ratios = np.log1p(np.minimum(x, 0.999 * m) / -m) * (-(m - 1) / 2)
             constant = log_peak(m - 1) + math.log1p(-1 / m) / 2
-        surprise -= np.log(d) / 2
-        surprise += self.nodes.log_shares - base - constant
-        top = surprise.max(axis=0)
-        surprise -= top
-        shares = np.exp(surprise, out=surprise)
+        log_ratios -= np.log(d) / 2
+        log_ratios += self.nodes.log_shares - base - constant
+        top = log_ratios.max(axis=0)
+        log_ratios -= top
+        shares = np.exp(log_ratios, out=log_ratios)
         total = shares.sum(axis=0)
         uncovered = cancels | (self.outer @ shares > 1e-10 * total)
         return np.where(uncovered, np.nan, -top - np.log(total))

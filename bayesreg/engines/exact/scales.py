@@ -96,11 +96,13 @@ class ScalePosterior:
         """`size` nodes for each free scale, placed to match the posterior's moments."""
         u, weights = self.log_ratio.nodes, self.log_ratio.weights
         if len(u) > 1:
-            # Means go with the share that is kept of a direction in play, and SDs with its root.
-            # A power a little under that needs the fewest nodes, from strong signals to none.
+            # Means are linear in the shrinkage factors, and SDs in their roots. A rule for the
+            # 0.4th power of a typical factor needs the fewest nodes, from strong signals to none.
             spectrum, typical = self.model.spectrum, np.exp(2 * u[[weights.argmax()]])
-            in_play = (spectrum.complement(typical) * spectrum.shrinkage(typical))[0, : spectrum.r]
-            log_s = np.average(np.log(spectrum.s), weights=in_play)
+            sensitivity = (spectrum.complement(typical) * spectrum.shrinkage(typical))[
+                0, : spectrum.r
+            ]
+            log_s = np.average(np.log(spectrum.s), weights=sensitivity)
             root, weights = gauss_rule(expit(2 * (log_s - u)) ** 0.4, weights, size)
             u = (log_s - logit(root**2.5) / 2).clip(u[0], u[-1])
         nodes = self.nodes_at(u)
