@@ -145,7 +145,7 @@ def formula_fields(
     of_noise = [predictor(own, None, "noise_") for own in others]
     shared = _row_fields(sample, table.index, notes) | {"y": y, "table": columns.table}
     shared["response"] = replace(response, trials=formula.trials)
-    made |= {"sources": sources, "formula": text}
+    made |= {"sources": sources, "formula": text, "whole_table": table.copy(deep=False)}
     made["offset"] = sources.total_offset(sample.offset, columns, learn=True)
     unweighted = {"sources": Sources(), "weights": None, "notes": ()}
     return [shared | made] + [

@@ -219,7 +219,7 @@ class Design(Encoded):
         return assembly.learned_fields(terms, sources, Columns(table), weights, levels, *settings)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields() | {"cache": {}}
+        return self._fields() | {"cache": {}, "whole_table": None}
 
     def _facts(self) -> list[tuple[str, str]]:
         free = [name for name, columns in self.terms.items() if not self.penalized[columns].all()]

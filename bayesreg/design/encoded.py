@@ -38,6 +38,8 @@ class Encoded:
     to_coef: (1 + p, 1 + p) map from the intercept and weights of `basis` to the reported
         coefficients, dense or sparse. None for the identity.
     table: the rows and columns in use of the user's table, if there was one.
+    whole_table: the user's table itself, for columns that only a later question names. It is
+        neither saved nor pickled.
     index, positions: the label of each row, and its position in the user's table.
     dropped: the labels of the rows left out for a gap or a weight of 0.
     aliased: features that are held at 0, since the columns before them span them.
@@ -65,6 +67,7 @@ class Encoded:
     to_coef: Matrix | None = None
     formula: str | None = None
     table: pd.DataFrame | None = None
+    whole_table: pd.DataFrame | None = None
     notes: tuple[str, ...] = ()
     aliased: tuple[str, ...] = ()
     size: float | None = None

@@ -212,7 +212,7 @@ class SampledPosterior:
         return np.hstack([terms(at.log_density(y[block, None])) for block, at in blocks])
 
     @property
-    def _has_cavities(self) -> bool:
+    def has_cavities(self) -> bool:
         """Whether LOO and WAIC come from the approximation, with the coefficients integrated."""
         if self.model is None or self.design.noise is not None:
             return False
@@ -236,7 +236,7 @@ class SampledPosterior:
     def _waic(self) -> np.ndarray:
         if "waic" in self.known:
             return self.known["waic"]
-        return self._cavity_terms[2:] if self._has_cavities else self._by_row(waic_terms)
+        return self._cavity_terms[2:] if self.has_cavities else self._by_row(waic_terms)
 
     @cached_property
     def _efficiency(self) -> float:
@@ -264,7 +264,7 @@ class SampledPosterior:
     @cached_property
     def _loo(self) -> Pointwise:
         lppd, index = self._waic.sum(axis=0), self.design.index
-        if self._has_cavities:
+        if self.has_cavities:
             found = repaired_loo(self._cavity_terms[:2], lppd, MOST_ERROR, index, self.refitter)
             return replace(found, pareto_k=None)
         terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None

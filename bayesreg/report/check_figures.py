@@ -8,10 +8,11 @@ from bayesreg.engines.psis import reliable_k
 from bayesreg.posterior import Pointwise
 from bayesreg.report import arviz_panels
 from bayesreg.report.findings import Findings
-from bayesreg.report.held_out import HeldOut, replicates, some_rows
 from bayesreg.report.page import Picture
 from bayesreg.report.style import BLUE, GREY, INK, RED, SKY, figure, label
 from bayesreg.results.alignment import is_discrete
+from bayesreg.results.held_out import HeldOut, replicates
+from bayesreg.results.inputs import some_rows
 
 _COPIES, _COUNT_COPIES = 20, 200
 _MOST_POINTS = 1000

@@ -17,18 +17,12 @@ from bayesreg.errors import InputError
 from bayesreg.families import Bernoulli, Gaussian
 from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Lasso, Prior, Ridge
-from bayesreg.report.held_out import (
-    HeldOut,
-    can_simulate,
-    family_of,
-    held_out,
-    rows_at_hand,
-    some_rows,
-)
 from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.alignment import is_discrete
 from bayesreg.results.criteria import plug_in_terms
 from bayesreg.results.fit import Fit
+from bayesreg.results.held_out import HeldOut, can_simulate, family_of
+from bayesreg.results.inputs import rows_at_hand, some_rows
 from bayesreg.results.verdicts import is_decisive
 
 if TYPE_CHECKING:
@@ -158,7 +152,7 @@ class Findings:
 
     @cached_property
     def held_out(self) -> HeldOut:
-        return held_out(self.fit)
+        return self.fit.held_out
 
     @property
     def interval(self) -> str:

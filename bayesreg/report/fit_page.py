@@ -19,12 +19,12 @@ from bayesreg.report.estimate_figures import (
     overview_figure,
 )
 from bayesreg.report.findings import Findings, circumstances, subject_of
-from bayesreg.report.held_out import can_simulate
 from bayesreg.report.page import Banner, Block, Cards, Page, Picture, Section, Table
 from bayesreg.report.shrinkage_figures import RATIO, SYMBOLS, scales_figure, shrinkage_figure
 from bayesreg.report.style import figure, label, styled
 from bayesreg.results.agreement import CRITERION_NAMES, HEADINGS, Crosscheck
 from bayesreg.results.fit import Fit
+from bayesreg.results.held_out import can_simulate
 from bayesreg.results.verdicts import LABELS
 from bayesreg.workflow.monte_carlo import draws_by_name
 from bayesreg.workflow.sensitivity import penalty_choices, prior_sensitivity

@@ -12,7 +12,6 @@ from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.scores import gcv, loo_mse
 from bayesreg.report.findings import Findings, rounded
-from bayesreg.report.held_out import some_rows
 from bayesreg.report.style import (
     BLUE,
     COLORS,
@@ -25,6 +24,7 @@ from bayesreg.report.style import (
     figure,
     label,
 )
+from bayesreg.results.inputs import some_rows
 
 RATIO = "λ = σε/σw"
 SYMBOLS = {

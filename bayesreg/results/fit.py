@@ -23,6 +23,10 @@ from bayesreg.results.streamed import Totals
 if TYPE_CHECKING:
     import xarray as xr
 
+    from bayesreg.results.held_out import HeldOut
+    from bayesreg.results.unshrunk import Unshrunk
+
+_NOT_PICKLED = ("idata", "model", "unshrunk", "held_out", "fitted")
 _NO_AIC = "AIC and BIC need a penalised estimate, which your own model lacks. It has DIC instead."
 
 
@@ -43,7 +47,7 @@ class Fit(Displayed):
     totals: Totals | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name not in ("idata", "model")}
+        return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -189,6 +193,86 @@ class Fit(Displayed):
     def score(self, test: Any, **options: Any) -> pd.Series:
         """The totals of `score_rows`: n, elpd, se, mean_log_density, mse, rmse, mae, coverage."""
         return prediction.total_scores(self.score_rows(test, **options))
+
+    def effect(
+        self,
+        column: str | int,
+        *,
+        at: Any = None,
+        by: Any = None,
+        cluster: Any = None,
+        scale: str = "response",
+        prob: float = 0.95,
+    ) -> pd.DataFrame:
+        """What a column does to the mean response, on average over the rows: a row a contrast.
+
+        That is a number's slope, or each level of a category against the first. `estimate`, `se`,
+        `lower` and `upper` have the plain columns unshrunk, and are robust to unequal variance.
+        Where they do not exist they are NaN, and a `note` says so. The posterior's follow.
+
+        at: values to compare, each against the first.
+        by: a column, within each of whose values to average.
+        cluster: a column that names groups of rows whose errors may be dependent.
+        scale: "response" or "link" for a difference, or "ratio" for a ratio of means.
+        """
+        from bayesreg.results.effects import effect
+
+        return effect(self, column, at, by, cluster, scale, prediction.checked_prob(prob))
+
+    def curve(
+        self,
+        column: str | int,
+        *,
+        by: str | None = None,
+        at: Any = None,
+        prob: float = 0.95,
+        original_scale: bool = False,
+    ) -> pd.DataFrame:
+        """Values of a column, any `by`, and what `predict` gives there for the population.
+
+        Other columns are at their medians or commonest labels, which are in `attrs["held"]`.
+        at: the values. By default they are the levels, or 100 points across the range.
+        """
+        from bayesreg.results.curves import curve
+
+        return curve(self, column, by, at, prediction.checked_prob(prob), original_scale)
+
+    def checks(self) -> pd.DataFrame:
+        """Whether the model suits the data: `passed`, `p_value` and `message` for seven checks.
+
+        A check fails if its departure is beyond chance and large enough to matter. One that does
+        not apply has passed, with a p-value of NaN.
+        """
+        return self._checks.copy()
+
+    @cached_property
+    def _checks(self) -> pd.DataFrame:
+        from bayesreg.results.checks import checks
+
+        return checks(self)
+
+    @property
+    def failed_checks(self) -> tuple[str, ...]:
+        """The message of each check that failed. Empty if they cannot be run."""
+        from bayesreg.results.held_out import can_simulate
+
+        if not can_simulate(self):
+            return ()
+        return tuple(self._checks["message"][~self._checks["passed"]])
+
+    @cached_property
+    def held_out(self) -> "HeldOut":
+        """Each training row as the other rows predict it."""
+        from bayesreg.results.held_out import held_out
+
+        return held_out(self)
+
+    @cached_property
+    def unshrunk(self) -> "Unshrunk | str":
+        """The estimate behind `effect`, or the reason why there is none."""
+        from bayesreg.results.unshrunk import unshrunk
+
+        return unshrunk(self.design, self.prior, self.family or self.posterior.family)
 
     @cached_property
     def idata(self) -> "xr.DataTree":

@@ -5,7 +5,7 @@ from scipy import stats
 
 import bayesreg as br
 from bayesreg.report.findings import Findings
-from bayesreg.report.held_out import replicates
+from bayesreg.results.held_out import replicates
 
 
 @pytest.fixture(scope="module")

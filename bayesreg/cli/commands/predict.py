@@ -99,7 +99,7 @@ def _chunks(
 ) -> Iterator["pd.DataFrame"]:
     """The new rows. Columns that are only copied stay as written, so that 007 does not become 7."""
     from bayesreg.io.reading import read_chunks
-    from bayesreg.report.held_out import rows_at_hand
+    from bayesreg.results.inputs import rows_at_hand
 
     table = rows_at_hand(fit).table
     used = {*(() if table is None else table), *fit.design.encoder.columns, *numeric}

@@ -1,0 +1,131 @@
+"""The user's own columns at a fit's rows, whether they came by a formula or as arrays."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesreg.design.columns import Columns, pick, quoted, show, suggestion
+from bayesreg.design.design import Design
+from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.expressions import quote
+from bayesreg.design.rows import Rows
+from bayesreg.errors import InputError
+
+if TYPE_CHECKING:
+    from bayesreg.results.fit import Fit
+
+
+def rows_at_hand(fit: "Fit") -> Design:
+    """The design, or the sample of rows that a streamed fit keeps."""
+    return getattr(fit.design, "sample", fit.design)
+
+
+def some_rows(count: int, most: int = 2000) -> np.ndarray:
+    """All the positions, or the same random ones every time."""
+    return np.sort(np.random.default_rng(0).choice(count, min(count, most), replace=False))
+
+
+def input_names(design: Design, *, groups: bool = False) -> list[str]:
+    """The columns that the model reads."""
+    formula = isinstance(design.encoder, FormulaEncoder)
+    return design.inputs(groups=groups) if formula else [*design.features]
+
+
+def checked_input(design: Design, name: Any) -> str:
+    """The name of a column that the model reads, outside its group terms. It may be a position."""
+    names = input_names(design)
+    if isinstance(name, int) and design.formula is None and 0 <= name < len(names):
+        return names[name]
+    if isinstance(name, str) and name in names:
+        return name
+    if isinstance(name, str) and name in input_names(design, groups=True):
+        raise InputError(f"{show(name)} is only in a group term. Use group_effects for that.")
+    hint = suggestion(str(name), names, "columns")
+    raise InputError(f"The model reads no column {show(name)}. {hint}")
+
+
+def input_table(design: Design, rows: slice | np.ndarray = slice(None)) -> pd.DataFrame:
+    """The columns in use at these rows."""
+    if design.table is not None:
+        return design.table.iloc[rows]
+    values = design.basis[rows]
+    values = values if isinstance(values, np.ndarray) else values.toarray()
+    table = pd.DataFrame(values, design.index[rows], [*design.features])
+    return table.assign(**{name: table[name] + it for name, it in design.encoder.origins})
+
+
+def column_at(design: Design, name: str) -> pd.Series:
+    """Any column of the user's table, at the design's rows."""
+    if design.table is None and name in design.features:
+        values = design.basis[:, [design.features.index(name)]]
+        values = values if isinstance(values, np.ndarray) else values.toarray()
+        origin = dict(design.encoder.origins).get(name, 0.0)
+        return pd.Series(values[:, 0] + origin, design.index, name=name)
+    if design.table is not None and name in design.table:
+        return design.table[name]
+    if design.whole_table is None:
+        raise InputError(
+            f"This fit keeps only the columns that its model reads, and {show(name)} is not among "
+            f"{quoted(input_names(design, groups=True))}. Give the column itself, not its name."
+        )
+    return pick(design.whole_table, [name])[name].iloc[design.positions]
+
+
+def labels_at(design: Design, given: Any, option: str) -> pd.Series:
+    """A column by name, or values for each row of the fit or of the table that it was made from."""
+    if isinstance(given, str):
+        values = column_at(design, given)
+    elif np.ndim(given) != 1 or design.n != len(given) <= design.positions.max():
+        raise InputError(f"{option}= takes one column's name, or a label for each row.")
+    else:
+        design.require_same_order(given, option)
+        values = pd.Series(given, name=getattr(given, "name", None) or option)
+        whole = len(values) > design.positions.max()
+        values = values.iloc[design.positions] if whole else values
+    if missing := int(values.isna().sum()):
+        raise InputError(
+            f"{option}= needs a label in every row, and {show(values.name)} lacks {missing:,}. "
+            "Fill them, or fit without those rows."
+        )
+    return values
+
+
+def is_coded(design: Design, name: str) -> bool:
+    """Whether the model takes a column's values for labels, even if they are numbers."""
+    coded = [*getattr(design.encoder, "levels", ()), *(it.by for it in design.smooths if it.levels)]
+    return any(_codes(str(factor), name) for factor in coded)
+
+
+def _codes(factor: str, name: str) -> bool:
+    return factor == name or factor.startswith((f"C({quote(name)})", f"C({quote(name)},"))
+
+
+def is_category(design: Design, values: pd.Series) -> bool:
+    """Whether a column holds labels, or only two values."""
+    if values.dtype.kind not in "fiumM" or is_coded(design, str(values.name)):
+        return True
+    return bool(((values == values.min()) | (values == values.max())).all())
+
+
+def levels_of(design: Design, values: pd.Series) -> pd.Series:
+    """The distinct values, in the order of the model's levels if it has them."""
+    distinct = values.drop_duplicates().sort_values(ignore_index=True)
+    for name, levels in getattr(design.encoder, "levels", {}).items():
+        if _codes(name, str(values.name)):
+            rank = {str(level): k for k, level in enumerate(levels)}
+            order = [rank.get(str(it).removesuffix(".0"), len(rank)) for it in distinct]
+            return distinct.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
+    return distinct
+
+
+def encoded(design: Design, table: pd.DataFrame, like: Any, *, groups: bool = False) -> Rows:
+    """The rows of `table`, with the weights and any given offset of the training rows `like`."""
+    columns, sources = Columns(table), design.sources
+    offset = None if design.offset is None else design.offset[like]
+    if sources.offset_terms:
+        before = sources.total_offset(None, Columns(input_table(design, like)))
+        offset = sources.total_offset(offset - before, columns)  # type: ignore[operator]
+    weights = None if design.weights is None or design.response.trials else design.weights[like]
+    return replace(design.encode(columns, groups=groups), offset=offset, weights=weights)

@@ -1,0 +1,152 @@
+"""Shrunk and unshrunk estimates in one table, and the sentence on which columns matter."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesreg.design.columns import quoted
+from bayesreg.design.design import Design
+from bayesreg.results.unshrunk import Unshrunk, population_coefficients
+
+if TYPE_CHECKING:
+    from bayesreg.results.fit import Fit
+
+POSTERIOR = ["posterior_mean", "posterior_lower", "posterior_upper"]
+UNSHRUNK = ["estimate", "se", "lower", "upper"]
+# A term with more columns than this gets one line.
+MOST_LINES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class SideBySide:
+    """What the printed fit, the command line and the report all say about the columns.
+
+    table: a row for each coefficient, and one for each smooth or many-columned term. It has
+        `POSTERIOR` and `UNSHRUNK` as `Fit.effect` does; `columns`, the number that the row stands
+        for; and `p_value`, of no effect, adjusted for all the rows by Holm's method.
+    clear: the rows whose p-value is below 1 − prob, the clearest first.
+    scales: the other rows of the summary.
+    """
+
+    table: pd.DataFrame
+    clear: tuple[str, ...]
+    sentence: str
+    scales: pd.DataFrame
+
+
+def side_by_side(fit: "Fit", prob: float = 0.95) -> SideBySide:
+    design, summary, free = fit.design, fit.summary(prob), fit.unshrunk
+    names, first = design.coef_names, int(design.intercept)
+    count = len(names) * (tuple(summary.index[: len(names)]) == names)
+    values = np.full((len(names), 9), np.nan)
+    values[:count, :3], values[:, 7] = summary[["mean", "lower", "upper"]].iloc[:count], 1
+    joined = {
+        name: np.arange(first + own.start, first + own.stop)
+        for name, own in design.terms.items()
+        if own.stop - own.start > MOST_LINES
+    }
+    single = np.delete(np.arange(len(names)), np.concatenate([np.arange(0), *joined.values()]))
+    sizes = {name: len(own) for name, own in joined.items()}
+    sizes |= {term.name: len(term.kept) for term in design.smooths}
+    lines = {names[j]: values[j] for j in single}
+    lines |= {name: np.array([np.nan] * 7 + [size, np.nan]) for name, size in sizes.items()}
+    table = pd.DataFrame(
+        np.reshape([*lines.values()], (-1, 9)),
+        pd.Index([*lines], name="term", dtype=str),
+        [*POSTERIOR, *UNSHRUNK, "columns", "p_value"],
+    ).astype({"columns": int})
+    if isinstance(free, Unshrunk):
+        reported = _reported(design, free)
+        estimates, p_values = _coefficients(free, reported[single], prob)
+        table.iloc[: len(single), 3:7] = estimates
+        p_values[:first] = np.nan
+        together = [_whole_term(free, reported[own]) for own in joined.values()]
+        table["p_value"] = _holm(np.concatenate([p_values, together, _smooths(design, free)]))
+    p_values = table["p_value"].dropna().sort_values(kind="stable")
+    clear = tuple(p_values.index[p_values < 1 - prob])
+    unknown = table.index[first:][table["p_value"].isna().to_numpy()[first:]]
+    sentence = _sentence(free, clear, len(p_values), [*unknown], prob)
+    return SideBySide(table, clear, sentence, summary.iloc[count:].dropna(how="all"))
+
+
+def _reported(design: Design, free: Unshrunk) -> np.ndarray:
+    """The reported coefficients, as functionals."""
+    functionals = np.eye(1 + design.p, len(free.aliases))
+    functionals[0, 1 : 1 + design.p] = -design.scaling.center
+    if design.to_coef is not None:
+        functionals = design.to_coef @ functionals
+    return functionals[1 - design.intercept :]
+
+
+def _estimates(free: Unshrunk, functionals: np.ndarray) -> np.ndarray:
+    return functionals @ population_coefficients(free.model.design, free.variables, 1)[0]
+
+
+def _coefficients(
+    free: Unshrunk, functionals: np.ndarray, prob: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """`UNSHRUNK` for each, and its p-value."""
+    known = np.where(free.estimable(functionals), 1, np.nan)
+    estimate, spread = _estimates(free, functionals) * known, free.by_rows(functionals)
+    se, half = np.sqrt(spread.variance) * known, spread.half_width(prob)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_values = 2 * special.stdtr(spread.df, -np.abs(estimate) / se)
+    return np.column_stack([estimate, se, estimate - half, estimate + half]), p_values
+
+
+def _whole_term(free: Unshrunk, functionals: np.ndarray) -> float:
+    return _all_zero(free, free.whitened(functionals[free.estimable(functionals)]))
+
+
+def _smooths(design: Design, free: Unshrunk) -> list[float]:
+    """Each smooth is measured by its sum of squares over the rows."""
+    start, p_values = 1 + design.p, []
+    for term in design.smooths:
+        columns = design.term_rows[term.name].values
+        sizes, axes = np.linalg.eigh(columns.T @ columns)
+        own = np.eye(len(sizes), len(free.aliases), start)
+        p_values.append(_all_zero(free, (axes * np.sqrt(sizes.clip(0))).T @ own))
+        start += len(sizes)
+    return p_values
+
+
+def _all_zero(free: Unshrunk, functionals: np.ndarray) -> float:
+    """Their sum of squares over its expectation is about F-distributed (Box's approximation)."""
+    if not len(functionals):
+        return np.nan
+    estimates, (covariance, df) = (
+        _estimates(free, functionals),
+        free.by_rows(functionals, pooled=True),
+    )
+    total = np.trace(covariance)
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return special.fdtrc(total**2 / np.sum(covariance**2), df[0], estimates @ estimates / total)
+
+
+def _holm(p_values: np.ndarray) -> np.ndarray:
+    count = np.count_nonzero(~np.isnan(p_values))
+    order, adjusted = np.argsort(p_values)[:count], p_values.copy()
+    adjusted[order] = np.maximum.accumulate(p_values[order] * np.arange(count, 0, -1)).clip(max=1)
+    return adjusted
+
+
+def _sentence(
+    free: Unshrunk | str, clear: tuple[str, ...], tested: int, unknown: list[str], prob: float
+) -> str:
+    sentences = []
+    if tested:
+        allowing = f", allowing for the {tested:,} that were looked at" if tested > 1 else ""
+        level = f"at the {100 - 100 * prob:g}% level{allowing}"
+        sentences.append(
+            f"With no shrinkage, there is a clear effect of {quoted(clear)} ({level})."
+            if clear
+            else f"With no shrinkage, no column has a clear effect ({level})."
+        )
+    if unknown:
+        reason = free if isinstance(free, str) else "the data alone do not determine it"
+        which = quoted(unknown, 3) if tested else "any one column"
+        sentences.append(f"What is said of {which} rests on the prior: {reason}.")
+    return " ".join(sentences)

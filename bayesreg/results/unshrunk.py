@@ -1,0 +1,279 @@
+"""A fit's model with no prior on its plain columns, and the sandwich variance of that estimate.
+
+Smooth and group terms keep their priors. With H = CᵀWC + P, the error of gᵀθ is
+Σ aᵢ·scoreᵢ − vᵀPθ, where v = H⁻¹g and a = Cv. The residuals estimate the variance of the first
+part, and the prior gives that of the second.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg, special
+
+from bayesreg.blocks import Block, Values
+from bayesreg.design.columns import show
+from bayesreg.design.design import Design
+from bayesreg.design.rows import Rows, row_blocks
+from bayesreg.design.scaling import CONSTANT_TOLERANCE
+from bayesreg.engines.laplace.elimination import Conditional, Elimination
+from bayesreg.engines.laplace.gram import Gram
+from bayesreg.engines.laplace.search import Search
+from bayesreg.errors import Inaccurate, InputError
+from bayesreg.families import Family
+from bayesreg.model.model import Model
+from bayesreg.priors import Flat, Prior
+from bayesreg.threads import serial_blas
+
+_MOST_CELLS, _MOST_WORK = 3e8, 3e11
+# A row or cluster with less of 1 − leverage than this has no residual.
+_PINNED = 1e-7
+
+
+def population_columns(design: Design, rows: Rows) -> np.ndarray:
+    """A column of ones, the centred basis and the smooths' columns. Functionals are rows of it."""
+    basis = rows.basis if isinstance(rows.basis, np.ndarray) else rows.basis.toarray()
+    smooths = [rows.terms[term.name].values for term in design.smooths]
+    result = np.hstack([np.full((len(rows), 1), float(design.intercept)), basis, *smooths])
+    result[:, 1 : 1 + design.p] -= design.scaling.center
+    return result
+
+
+def population_coefficients(design: Design, variables: Values, count: int) -> np.ndarray:
+    """(count, columns) those of `population_columns`, from draws along the first axis."""
+    intercept = variables["intercept_std"] if design.intercept else np.zeros(count)
+    w = variables["w_std"] * design.scaling.factor if design.p else np.zeros((count, 0))
+    return np.column_stack([intercept, w, *(variables[term.variable] for term in design.smooths)])
+
+
+class Variance(NamedTuple):
+    """Of some functionals, with Satterthwaite's degrees of freedom for each."""
+
+    variance: np.ndarray
+    df: np.ndarray
+
+    def half_width(self, prob: float) -> np.ndarray:
+        return np.sqrt(self.variance) * special.stdtrit(self.df, (1 + prob) / 2)
+
+
+@dataclass(frozen=True, eq=False)
+class Unshrunk:
+    """The estimate θ, and `posterior`, whose covariance is H⁻¹ at the expected information.
+
+    aliases: (columns, d) directions among the `population_columns` that the data do not see.
+    separated: the rows whose predictor runs off to infinity.
+    """
+
+    model: Model
+    theta: np.ndarray
+    posterior: Conditional
+    scores: np.ndarray
+    information: np.ndarray
+    aliases: np.ndarray
+    separated: np.ndarray
+
+    @cached_property
+    def variables(self) -> dict[str, np.ndarray]:
+        """θ as one draw."""
+        return self.model.mean.unpack(self.theta[None])
+
+    @cached_property
+    def _to_population(self) -> np.ndarray:
+        """(dense coefficients, columns)."""
+        predictor = self.model.mean
+        units = predictor.unpack(np.eye(predictor.n_dense, predictor.size))
+        return population_coefficients(self.model.design, units, predictor.n_dense)
+
+    @cached_property
+    def _covariance(self) -> np.ndarray:
+        """The dense coefficients' rows of H⁻¹."""
+        return self.posterior.covariance(np.arange(self.model.mean.n_dense))
+
+    def _solved(self, functionals: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each one's v, and their covariance under the model."""
+        g = functionals @ self._to_population.T
+        v = g @ self._covariance
+        return v, v[:, : g.shape[1]] @ g.T
+
+    def estimable(self, functionals: np.ndarray) -> np.ndarray:
+        """Which ones the data determine, with no help from a prior on the plain columns."""
+        loads = np.abs(functionals @ self.aliases)
+        sizes = np.abs(functionals * self._spreads**-1).max(axis=1, keepdims=True)
+        v, covariance = self._solved(functionals)
+        a = self.model.data.matrices[0][self.separated] @ v.T
+        unbounded = self.information[self.separated] @ a**2 > 0.5 * np.diagonal(covariance)
+        return (loads <= 1e-6 * sizes).all(axis=1) & ~unbounded
+
+    @cached_property
+    def _spreads(self) -> np.ndarray:
+        spreads = np.ones(self._to_population.shape[1])
+        spreads[1 : 1 + self.model.design.p] = _column_spreads(self.model.design)[0]
+        return spreads
+
+    def whitened(self, functionals: np.ndarray) -> np.ndarray:
+        """Combinations of estimable ones that are independent, of variance 1 under the model."""
+        sizes, axes = np.linalg.eigh(self._solved(functionals)[1])
+        kept = sizes > 1e-12 * sizes.max(initial=0)
+        return (axes[:, kept] / np.sqrt(sizes[kept])).T @ functionals
+
+    @cached_property
+    def _slack(self) -> np.ndarray:
+        """1 − leverage, or 0 for a row that has no residual."""
+        slack = 1 - self.information * self.posterior.variance(self.model.data.matrices[0])[0]
+        return np.where((slack > _PINNED) & ~self.separated, slack, 0.0)
+
+    def by_rows(self, functionals: np.ndarray, *, pooled: bool = False) -> Variance:
+        """HC2, with Bell and McCaffrey's df if the hat matrix is even off its diagonal.
+
+        With `pooled` it is of their sum of squares, and the `variance` is their covariance.
+        """
+        (v, covariance), matrix = self._solved(functionals), self.model.data.matrices[0]
+        slack = self._slack
+        inverse = np.divide(1, slack, out=np.zeros(len(slack)), where=slack > 0)
+        robust, model_based = self.scores**2 * inverse, self.information * (slack > 0)
+        change, sums = np.zeros_like(covariance), np.zeros((3, 1 if pooled else len(v)))
+        for rows in row_blocks(len(slack), len(v)):
+            a = matrix[rows] @ v.T
+            excess = robust[rows] - model_based[rows]
+            change += (a.T * excess) @ a if pooled else np.diag(excess @ (a * a))
+            b = a * a * model_based[rows, None]
+            b = b.sum(axis=1, keepdims=True) if pooled else b
+            sums += [b.sum(axis=0), (b * b).sum(axis=0), (1 - slack[rows]) @ b]
+        squares = sums[1] + sums[2] ** 2 / max(slack @ (1 - slack), 1e-300)
+        covariance += change
+        df = self._df(v, sums[0], squares, pooled=pooled)
+        return Variance(covariance if pooled else np.diagonal(covariance).clip(0), df)
+
+    def by_clusters(self, functionals: np.ndarray, codes: np.ndarray) -> Variance:
+        """CR2 with Bell and McCaffrey's df, once the group effects are integrated out.
+
+        The variance is NaN where most of it lies in a comparison that one cluster decides.
+        """
+        predictor, matrix = self.model.mean, self.model.data.matrices[0]
+        _require_nested(self.model.design, codes)
+        k = predictor.n_dense
+        root = np.linalg.cholesky(self._covariance[:, :k])
+        white = linalg.solve_triangular(root, self._covariance, lower=True).T
+        g, weights = (functionals @ self._to_population.T @ root).T, np.sqrt(self.information)
+        terms, owns, pulls = [], [], []
+        for rows in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
+            some = matrix[rows]
+            columns = some.dense @ root
+            axes, upper = np.linalg.qr((columns * weights[rows, None]).T)
+            # The cluster's share of the information, on the few axes that its rows span.
+            shares, turn = np.linalg.eigh(upper @ (some @ (white @ axes) * weights[rows, None]))
+            axes = axes @ turn
+            u = axes.T @ g * np.where(shares < 1 - _PINNED, 1 - shares, np.inf)[:, None] ** -0.5
+            terms.append(self.scores[rows] @ columns @ axes @ u)
+            owns.append([shares @ u**2, (shares * (1 - shares)) @ u**2])
+            pulls.append(axes @ (shares[:, None] * u))
+        (own, expected), pull = np.moveaxis(owns, 1, 0), np.transpose(pulls)
+        overlap = ((pull @ pull.mT) ** 2).sum(axis=(1, 2))
+        squares = (expected**2 - (own - expected) ** 2).sum(axis=0) + overlap
+        total, seen = (g * g).sum(axis=0), expected.sum(axis=0)
+        v = self._solved(functionals)[0]
+        smooth = sum(self._prior_part(v, block) for block in predictor.blocks)
+        variance = np.square(terms).sum(axis=0) + (total - seen).clip(0)
+        df = self._df(v, seen, squares, groups=False)
+        return Variance(np.where(seen + smooth >= 0.6 * total, variance, np.nan), df)
+
+    def _prior_part(self, v: np.ndarray, block: Block) -> np.ndarray:
+        """vᵀPv within one block."""
+        part, values = v[:, self.model.mean.places[block]], self.posterior.values
+        return 2 * (block.log_prior(0 * part, values) - block.log_prior(part, values)).sum(axis=-1)
+
+    def _df(
+        self,
+        v: np.ndarray,
+        total: np.ndarray,
+        squares: np.ndarray,
+        *,
+        pooled: bool = False,
+        groups: bool = True,
+    ) -> np.ndarray:
+        """With the residuals' part joined by each block's, whose scale rests on its own df."""
+        predictor = self.model.mean
+        for block in predictor.places if groups else predictor.blocks:
+            part = self._prior_part(v, block)
+            part = part.sum(keepdims=True) if pooled else part
+            df = self.posterior.learning[block][1].sum()
+            if block in predictor.groups:
+                df /= block.term.shape[1]  # type: ignore[attr-defined]
+            total, squares = total + part, squares + part**2 / max(df, 1)
+        return np.divide(total**2, squares, out=np.ones(len(total)), where=squares > 0).clip(1)
+
+
+def unshrunk(design: Design, prior: Prior | None, family: Family | None) -> Unshrunk | str:
+    """The estimate, or the reason why there is none."""
+    width = 1 + design.p + sum(len(term.kept) for term in design.smooths)
+    if design.streamed:
+        return "a streamed fit does not keep its rows"
+    if family is None:
+        return "the likelihood is none of the built-in families"
+    if design.p + design.intercept >= design.n:
+        return f"{design.n:,} rows cannot determine {design.p:,} columns"
+    if design.n * width > _MOST_CELLS or design.n * width**2 > _MOST_WORK:
+        return "the table is too large for an estimate without it"
+    aliased, aliases = _aliases(design, width)
+    design = replace(design, aliased=aliased) if aliased != design.aliased else design
+    model = Model(design, Flat(term_sd=prior and prior.term_sd).resolved(design, family), family)
+    try:
+        with serial_blas(), np.errstate(all="ignore"):
+            return _estimate(model, aliases)
+    except Inaccurate:
+        return "without it the likelihood has no maximum"
+
+
+def _estimate(model: Model, aliases: np.ndarray) -> Unshrunk:
+    best = Search(model, tolerance=1e-4 if model.design.noise is None else 0.01).run()
+    data, theta = model.data, best.mean[0]
+    at, own = model.likelihood(theta, best.values), model.split(theta)[0]
+    scores, information, posterior = at.score(data.y), at.information(), best.posteriors[0]
+    separated = np.zeros(len(data), dtype=bool)
+    if not model.is_gaussian:
+        gram = Gram.of(data.matrices[0], scores, information)
+        posterior = Elimination(model.mean, gram, own).given(best.values, np.ones(1))
+    if model.family.discrete:
+        # Toward infinity, Newton's steps never grow short.
+        separated = np.abs(data.matrices[0] @ (posterior.mean[0] - own)) > 0.1
+    if not np.isfinite(posterior.mean).all() or not np.isfinite(scores @ scores):
+        raise Inaccurate
+    return Unshrunk(model, own, posterior, scores, information, aliases, separated)
+
+
+def _column_spreads(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """The basis's SDs, with 1 for a constant column, and which ones vary."""
+    moments = design.moments
+    spreads = np.sqrt(moments.squares / moments.total_weight)
+    varies = spreads > CONSTANT_TOLERANCE * np.abs(moments.center)
+    return np.where(varies, spreads, 1.0), varies
+
+
+def _aliases(design: Design, width: int) -> tuple[tuple[str, ...], np.ndarray]:
+    """The columns that others span, and for each the combination that is constant."""
+    if not design.p:
+        return (), np.zeros((width, 0))
+    spreads, varies = _column_spreads(design)
+    scale = varies / spreads
+    products = design.moments.products * np.outer(scale, scale) / design.moments.total_weight
+    upper, order, rank, _ = linalg.lapack.dpstrf(products, tol=1e-11)
+    kept, spanned = np.split(order - 1, [rank])
+    aliases = np.zeros((width, len(spanned)))
+    aliases[1 + spanned, np.arange(len(spanned))] = 1
+    aliases[1 + kept] = -linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
+    aliases[1 : 1 + design.p] /= spreads[:, None]
+    return tuple(design.features[j] for j in np.sort(spanned)), aliases
+
+
+def _require_nested(design: Design, codes: np.ndarray) -> None:
+    for term in design.groups:
+        own = design.term_rows[term.name].codes
+        assert own is not None
+        home = np.zeros(len(term.levels), dtype=int)
+        home[own] = codes
+        if (home[own] != codes).any():
+            raise InputError(
+                f"Some levels of {show(term.group)} lie in several clusters. Leave cluster= out, "
+                "and give the clusters a group term of their own in the formula."
+            )
