@@ -173,7 +173,8 @@ def _variance(at: _Residuals) -> Findings:
             return (
                 f"The noise varies with {name}: its SD differs {spread.ratio:.1f}-fold, and where "
                 f"it is largest the 95% intervals hold {covered:.0%} of values. Do not trust the "
-                f"prediction intervals or the posterior's. {_either(at.log_advice * bool(grows), noise)}"
+                "prediction intervals or the posterior's. "
+                + _either(at.log_advice if grows else "", noise)
             )
 
         return Finding(spread.p_value * count, spread.ratio > 1.5, message)
@@ -224,7 +225,7 @@ def _tails(at: _Residuals) -> Findings:
     if at.fit.posterior.discrete:
         return "for a discrete response, see dispersion"
     skewness, p_skew, kurtosis, p_heavy = tests.l_moments(at.z)
-    family, right = family_of(at.fit), skewness > 0
+    family, right = family_of(at.fit), bool(skewness > 0)
     robust = 'family="student"'
     if not isinstance(family, Gaussian):
         robust = "family=StudentT(nu=priors.LogNormal(1, 1))"

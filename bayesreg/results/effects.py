@@ -270,7 +270,7 @@ def _posteriors(
 
 def _exactly(posterior: ExactPosterior, direction: np.ndarray, prob: float) -> list[float]:
     f = posterior.decomposition.at((posterior.design.scaling.center + direction[1:])[None])
-    f = replace(f, level=0 * f.level)
+    f = replace(f, intercept=0 * f.intercept)
     ends = Describer(posterior.scales, posterior.mixture, ((1 - prob) / 2, (1 + prob) / 2))(f)
     mean = posterior.mixture.mean(f)[0]
     return [mean, *(mean + ends[1:, 0])]
