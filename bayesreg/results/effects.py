@@ -13,7 +13,6 @@ from bayesreg.design.columns import as_level, show
 from bayesreg.design.design import Design
 from bayesreg.design.expressions import Call, Node, as_factor, columns_of
 from bayesreg.design.rows import Rows, row_blocks
-from bayesreg.engines.exact.mixture import Describer
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, warn
 from bayesreg.families import Family
@@ -271,7 +270,7 @@ def _posteriors(
 def _exactly(posterior: ExactPosterior, direction: np.ndarray, prob: float) -> list[float]:
     f = posterior.decomposition.at((posterior.design.scaling.center + direction[1:])[None])
     f = replace(f, intercept=0 * f.intercept)
-    ends = Describer(posterior.scales, posterior.mixture, ((1 - prob) / 2, (1 + prob) / 2))(f)
+    ends = posterior.mixture.describe(f, None, np.array([1 - prob, 1 + prob]) / 2)
     mean = posterior.mixture.mean(f)[0]
     return [mean, *(mean + ends[1:, 0])]
 

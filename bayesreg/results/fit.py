@@ -163,7 +163,7 @@ class Fit(Displayed):
         """On `new`'s index: the mean with its interval, and a new observation's sd and interval.
 
         With `original_scale`, a response such as log(y) is turned back into y. The columns are
-        then `median`, `median_lower`, `median_upper`, `lower` and `upper`.
+        then `median`, `median_lower`, `median_upper`, `lower`, `upper` and `mean`.
         An unseen level of a group term is a new group, and `groups=False` gives the population.
         """
         prob = prediction.checked_prob(prob)
@@ -173,6 +173,49 @@ class Fit(Displayed):
                 self.posterior, self.design.response, chunks, prob
             )
         return prediction.predictions(self.posterior, chunks, prob)
+
+    def predict_draws(
+        self,
+        new: Any,
+        *,
+        draws: int = 1000,
+        noise: bool = True,
+        original_scale: bool = False,
+        seed: int | None = None,
+        **options: Any,
+    ) -> pd.DataFrame:
+        """On `new`'s index, a column for each joint draw of new observations.
+
+        noise: False gives draws of their means.
+        options: `weights`, `offset` and `groups`, as for `predict`.
+        """
+        from bayesreg.results.held_out import predictive_draws
+
+        rng = np.random.default_rng([self.seed, 1] if seed is None else seed)
+        table = predictive_draws(self, self.design.new_rows(new, **options), draws, noise, rng)
+        return table.apply(self.design.response.inverse, raw=True) if original_scale else table
+
+    @cached_property
+    def fitted(self) -> pd.Series:
+        """The posterior mean of each training row's expected response."""
+        from bayesreg.results.in_sample import fitted
+
+        return fitted(self)
+
+    @property
+    def residuals(self) -> pd.Series:
+        """The response less `fitted`."""
+        return (-self.fitted + self.design.y).rename("residual")
+
+    def r2(self) -> pd.Series:
+        """`bayesian` and `loo` R².
+
+        The first is the posterior mean of var(μ)/(var(μ) + var(y − μ)). The second is
+        1 − MSE/var(y) with each row predicted by the others, so it can be negative.
+        """
+        from bayesreg.results.in_sample import r2
+
+        return r2(self)
 
     def score_rows(
         self,
@@ -322,10 +365,13 @@ class Fit(Displayed):
         save_fit(self, path, everything=groups == "all")
 
     def _parts(self) -> list[Part]:
+        from bayesreg.results.side_by_side import side_by_side
+
         design = self.design
         model = "your own model" if self.prior is None else f"{self.prior!r}, {self.family!r}"
         headline = (
             f"Fit of {design.formula or design.response.name} on {design.n:,} rows: "
             f"{model}, {self.engine!r}. Intervals are 95%."
         )
-        return [headline, self.summary(), *self.notes]
+        failures = (f"Check failed. {message}" for message in self.failed_checks)
+        return [headline, *failures, *side_by_side(self).parts(), *self.notes]

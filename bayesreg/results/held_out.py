@@ -1,10 +1,11 @@
 """Each training row as the other rows predict it, and replicates of the response, for any fit."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
 from bayesreg.design.rows import Rows, row_blocks
@@ -12,8 +13,11 @@ from bayesreg.engines import Exact
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.psis import log_mean_exp
 from bayesreg.engines.responses import Simulated, linear_blocks
+from bayesreg.errors import InputError
 from bayesreg.families import Family
+from bayesreg.memory import require_memory
 from bayesreg.results.inputs import rows_at_hand, some_rows
+from bayesreg.results.prediction import by_row
 
 if TYPE_CHECKING:
     from bayesreg.engines.sampled import SampledPosterior
@@ -78,10 +82,10 @@ def held_out(fit: "Fit") -> HeldOut:
         table, method = np.full((6, len(y)), np.nan), ""
     elif fit.design.streamed:
         table, method = _from_sample(fit), "as in GCV, for a sample of the streamed rows"
-    elif exact is not None:
+    elif exact is not None and exact.prior.intercept is None:
         table = _closed_form(exact)
         method = "in closed form, at the most probable scales"
-    elif posterior.has_cavities:
+    elif posterior is not exact and posterior.has_cavities:
         table, method = _from_cavities(posterior), "from the Gaussian approximation"
     else:
         *table, elpd = _from_draws(fit)
@@ -186,6 +190,25 @@ def replicates(fit: "Fit", count: int) -> tuple[np.ndarray, np.ndarray]:
     rows, kept = (rows[positions], slice(None)) if family_of(fit) else (rows, positions)
     simulated = np.vstack([at.simulate(rng) for _, at in distributions(fit, rows, count)])
     return rows.response[kept], simulated[kept][:, :: max(simulated.shape[1] // count, 1)].T
+
+
+def predictive_draws(
+    fit: "Fit", chunks: Iterable[Rows], count: int, noise: bool, rng: np.random.Generator
+) -> pd.DataFrame:
+    """See `Fit.predict_draws`."""
+    total = fit.engine.draws * fit.engine.chains
+    if not isinstance(count, int | np.integer) or not 0 < count <= total:
+        raise InputError(f"draws={count!r}: give a whole number from 1 to the fit's {total:,}.")
+
+    def compute(rows: Rows) -> Any:
+        require_memory(24 * count * len(rows), f"{count:,} draws a row", "Lower draws=.")
+        parts = []
+        for _, at in distributions(fit, rows, count):
+            values = at.simulate(rng) if noise else at.mean()
+            parts.append(values[:, np.arange(count) * values.shape[1] // count])
+        return np.vstack(parts).T
+
+    return by_row(chunks, range(count), compute).rename_axis(columns="draw")
 
 
 def affordable_draws(rows: int) -> int:

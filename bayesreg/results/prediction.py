@@ -11,7 +11,7 @@ from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError
 from bayesreg.posterior import PREDICTION_COLUMNS, Posterior, sum_error
 
-ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper")
+ORIGINAL_COLUMNS = ("median", "median_lower", "median_upper", "lower", "upper", "mean")
 
 
 def checked_prob(prob: float) -> float:
@@ -23,7 +23,7 @@ def checked_prob(prob: float) -> float:
 
 
 def by_row(
-    chunks: Iterable[Rows], columns: Sequence[str], compute: Callable[[Rows], Sequence[np.ndarray]]
+    chunks: Iterable[Rows], columns: Sequence[Any], compute: Callable[[Rows], Sequence[np.ndarray]]
 ) -> pd.DataFrame:
     """A table with a row for each row given, and NaN in those that have a gap."""
     parts, indexes = [], []
@@ -51,15 +51,33 @@ def predictions(posterior: Posterior, chunks: Iterable[Rows], prob: float) -> pd
 def original_predictions(
     posterior: Posterior, response: Response, chunks: Iterable[Rows], prob: float
 ) -> pd.DataFrame:
-    """Quantiles survive a monotone transform. Means do not: under log(y) the mean is infinite."""
+    """Quantiles survive a monotone transform. For the mean, see `_original_mean`."""
     low, high = ("lower", "upper") if response.increasing else ("upper", "lower")
 
     def compute(rows: Rows) -> list[np.ndarray]:
         values = posterior.predict(rows, prob)
         ends = [values[name] for name in (f"mean_{low}", f"mean_{high}", low, high)]
-        return [response.inverse(v) for v in (_median(posterior, rows), *ends)]
+        quantiles = [response.inverse(v) for v in (_median(posterior, rows), *ends)]
+        return [*quantiles, _original_mean(posterior, response, values)]
 
     return by_row(chunks, ORIGINAL_COLUMNS, compute)
+
+
+def _original_mean(
+    posterior: Posterior, response: Response, values: dict[str, np.ndarray]
+) -> np.ndarray:
+    """With the predictive taken as normal, since its t tails make every mean of exp(·) infinite.
+
+    It is NaN where that will not do: for other noise, unless two moments settle the matter.
+    """
+    nodes, weights = np.polynomial.hermite_e.hermegauss(20)
+    gaussian = posterior.family is not None and posterior.family.quadratic
+    if not gaussian and response.transform not in ("identity", "affine", "sqrt"):
+        return np.full(len(values["mean"]), np.nan)
+    with np.errstate(invalid="ignore"):
+        points = (values["mean"] + x * values["sd"] for x in nodes)
+        mean = sum(w * response.inverse(v) for w, v in zip(weights, points, strict=True))
+    return np.where(np.isfinite(mean), mean / weights.sum(), np.nan)
 
 
 def _median(posterior: Posterior, rows: Rows) -> np.ndarray:

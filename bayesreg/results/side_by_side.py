@@ -9,6 +9,7 @@ from scipy import special
 
 from bayesreg.design.columns import quoted
 from bayesreg.design.design import Design
+from bayesreg.display import Part, number
 from bayesreg.results.unshrunk import Unshrunk, population_coefficients
 
 if TYPE_CHECKING:
@@ -35,6 +36,44 @@ class SideBySide:
     clear: tuple[str, ...]
     sentence: str
     scales: pd.DataFrame
+
+    def shown(self, most: int = 40) -> pd.DataFrame:
+        """The table as text, with blanks for what is missing. Of many rows, the clearest."""
+        table = self.table
+        if len(table) > most:
+            distance = table["posterior_mean"].abs() / table[POSTERIOR[1:]].diff(axis=1).iloc[:, 1]
+            order = np.lexsort([-distance.fillna(np.inf), table["p_value"].fillna(1)])
+            table = table.iloc[np.sort(order[:most])]
+
+        def text(mean: str, lower: str, upper: str) -> list[list[str]]:
+            rows = table[[mean, lower, upper]].to_numpy()
+            return [
+                ["", ""] if np.isnan(low) else [number(it), f"[{number(low)}, {number(high)}]"]
+                for it, low, high in rows
+            ]
+
+        p_values = [
+            "" if np.isnan(it) else "<0.001" if it < 0.001 else f"{it:.3f}"
+            for it in table["p_value"]
+        ]
+        cells = np.column_stack([text(*POSTERIOR), text("estimate", "lower", "upper"), p_values])
+        names = [
+            name if size == 1 else f"{name}, {size:,} columns"
+            for name, size in table["columns"].items()
+        ]
+        heads = ["posterior", "interval", "unshrunk", "robust interval", "adjusted p"]
+        shown = pd.DataFrame(cells, names, heads)
+        return shown.loc[:, (shown != "").any()]
+
+    def parts(self) -> list[Part]:
+        shown = self.shown() if len(self.table) else self.table
+        left_out = len(self.table) - len(shown)
+        more = f"{left_out:,} more rows are in summary()." if left_out else ""
+        return [
+            part
+            for part in (shown, more, self.sentence, self.scales)
+            if np.size(part) and len(part)
+        ]
 
 
 def side_by_side(fit: "Fit", prob: float = 0.95) -> SideBySide:
