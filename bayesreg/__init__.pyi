@@ -20,7 +20,7 @@ from .report.writing import write_report as write_report
 from .results.agreement import Crosscheck as Crosscheck
 from .results.comparison import Comparison as Comparison
 from .results.fit import Fit as Fit
-from .results.storage import load as load
+from .results.loading import load as load
 from .selection.choosing import nested_cv as nested_cv
 from .selection.choosing import select_model as select_model
 from .selection.comparing import compare as compare

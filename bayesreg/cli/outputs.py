@@ -60,7 +60,7 @@ def saved_fit(path: Path) -> Path:
 
 
 def load_fit(path: Path, model: Path | None) -> "Fit":
-    from bayesreg.results.storage import load
+    from bayesreg.results.loading import load
 
     with working("Loading the fit"):
         return load(saved_fit(path), model=model)

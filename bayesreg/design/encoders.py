@@ -1,6 +1,6 @@
 """`FormulaEncoder`: what a formula learned from its training rows, replayed on any rows."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property, reduce
 from itertools import chain
@@ -87,6 +87,31 @@ class FormulaEncoder:
         read_learned(encoder.learned)
         check_size(0, encoder.layout.width)
         return encoder
+
+    def learn_factor(
+        self, factor: Factor, columns: Columns, levels: Mapping[str, Sequence[Any]]
+    ) -> tuple[Any, np.ndarray | None]:
+        """Note a basis's `labels`, or a category's `levels` before any order that `C` states.
+
+        It returns the factor's values, and their codes if the levels were found among them.
+        """
+        value, codes = evaluate(factor.tree, columns, self.learned, learn=True, most=1), None
+        if (function := getattr(factor.tree, "function", "")) in BASES:
+            if np.ndim(value) == 2:
+                self.labels[factor.name] = column_labels(function, value.shape[1])
+                return value, None
+            value = evaluate(factor.tree, columns, self.learned, learn=False)
+        if (given := _given_levels(factor, levels)) is not None:
+            self.levels[factor.name] = list(dict.fromkeys(map(as_level, given)))
+        elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
+            codes, self.levels[factor.name] = coded
+        return value, codes
+
+    def learn_moments(self, of: Callable[[Factor], tuple[np.ndarray, np.ndarray]]) -> None:
+        """`of` gives the means and SDs of a numeric factor's columns."""
+        for factor in {f for block in self.layout.blocks for f in block.centred | block.scaled}:
+            mean, spread = of(factor)
+            self.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
 
     def encode(self, columns: Columns) -> Matrix:
         """The basis of complete rows."""
@@ -177,7 +202,7 @@ def numeric_columns(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
     return value
 
 
-def given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
+def _given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
     """Levels are given under the factor's name, or for `C(g)` under the column's."""
     match factor.tree:
         case Call("C", (Column(name), *_)) if factor.name not in given:
@@ -191,11 +216,10 @@ def is_mostly_zeros(layout: Layout, rows: int) -> bool:
     return large and 4 * layout.stored() <= layout.width
 
 
-def basis_labels(factor: Factor, value: Any) -> list[str] | None:
-    """The names of a factor's columns, if it is a basis such as `poly(x, 3)`."""
-    if np.ndim(value) == 2 and (function := getattr(factor.tree, "function", "")) in BASES:
-        return column_labels(function, value.shape[1])
-    return None
+def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    mean = np.average(values, axis=0, weights=weights)
+    mean += np.average(values - mean, axis=0, weights=weights)  # to the last digit
+    return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
 
 
 def learn_encoder(
@@ -216,19 +240,12 @@ def learn_encoder(
         name = factor.name
         if name in columns.numeric and not (factor.computed or factor in crossed or name in levels):
             continue
-        value = evaluate(factor.tree, columns, encoder.learned, learn=True, most=1)
-        if labels := basis_labels(factor, value):
-            encoder.labels[name] = labels
+        value, codes = encoder.learn_factor(factor, columns, levels)
+        if name in encoder.labels:
             continue  # a basis is expanded only once the design is known to fit
-        if getattr(factor.tree, "function", "") in BASES:
-            value = evaluate(factor.tree, columns, encoder.learned, learn=False)
-        if (given := given_levels(factor, levels)) is not None:
-            encoder.levels[name] = list(dict.fromkeys(map(as_level, given)))
-        elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
-            codes, encoder.levels[name] = coded
         if name in encoder.levels:
             stated = stated_order(factor.tree, encoder.levels[name])
-            if given is not None or stated is not encoder.levels[name] or codes.min() < 0:
+            if codes is None or stated is not encoder.levels[name] or codes.min() < 0:
                 codes = level_codes(value, stated, name, columns.index)
             values[factor], encoder.levels[name] = codes, stated
             continue
@@ -241,11 +258,7 @@ def learn_encoder(
     for factor in {it for term in terms for it in term if it.name in encoder.labels}:
         value = evaluate(factor.tree, columns, encoder.learned, learn=False)
         values[factor] = numeric_columns(factor, value, columns.index)
-    for factor in {f for block in layout.blocks for f in block.centred | block.scaled}:
-        mean = np.average(values[factor], axis=0, weights=weights)
-        mean += np.average(values[factor] - mean, axis=0, weights=weights)  # to the last digit
-        spread = np.sqrt(np.average((values[factor] - mean) ** 2, axis=0, weights=weights))
-        encoder.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
+    encoder.learn_moments(lambda factor: _moments(values[factor], weights))
     if sparse:
         encoder = replace(encoder, sparse=True)
     basis = encoder.assemble(columns, values)

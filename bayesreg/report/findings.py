@@ -305,7 +305,7 @@ class Findings:
         if fit.design.streamed:
             which, sample = f"By GCV on a sample of {len(rows.y):,} rows", rows_at_hand(fit)
             if self.exact and sample.weights is None and sample.offset is None:
-                root, which = cast("StreamedDesign", fit.design).root, "By GCV"
+                root, which = cast("StreamedDesign", fit.design).qr, "By GCV"
                 error, spread = self.exact.closed_form.gcv**0.5, root.lengths[-1] / root.weight**0.5
         elif len(rows.y) < fit.design.n:
             which = f"With each of {len(rows.y):,} rows left out in turn"

@@ -1,8 +1,8 @@
-"""Saving a fit and loading it again. The file holds JSON and numbers, and nothing that runs."""
+"""Writing a fit and reading it again. The file holds JSON and numbers, and nothing that runs."""
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from os import PathLike
 from typing import Any
 
@@ -16,10 +16,9 @@ from bayesreg.engines import Engine
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
 from bayesreg.families import Family
-from bayesreg.linear.condensed import prepare
+from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.posterior import Posterior
 from bayesreg.priors import Prior
-from bayesreg.results.fit import Fit
 from bayesreg.results.migration import from_format_1
 from bayesreg.results.netcdf import Group, format_of, opened, read_numbers, write_groups
 from bayesreg.results.streamed import Total, Totals
@@ -27,8 +26,8 @@ from bayesreg.results.streamed import Total, Totals
 _GROUP = "bayesreg"
 
 
-def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -> None:
-    """Write ArviZ's groups, and beside them what `load` needs."""
+def save_fit(fit: Any, path: str | PathLike[str], *, everything: bool = False) -> None:
+    """Write a `Fit`: ArviZ's groups, and beside them what `load` needs."""
     from bayesreg.results.inference_data import inference_data
 
     if not isinstance(path, str | PathLike):
@@ -46,14 +45,14 @@ def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -
     manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
     manifest["seed"] = fit.seed
     parts: dict[str, Any] = {}
-    if fit.totals is not None and isinstance(fit.design, StreamedDesign):
+    if fit.design.streamed:
         parts["summary"], manifest["totals"] = write_summary(fit.design.summary), asdict(fit.totals)
     else:
         parts["design"] = fit.design.to_state()
     if isinstance(fit.posterior, ExactPosterior):
         manifest["draws"] = [name for name in tree["posterior"].data_vars if name != "mu"]
     else:
-        parts["sampled"] = fit.posterior.to_state()  # type: ignore[attr-defined]
+        parts["sampled"] = fit.posterior.to_state()
     arrays: dict[str, np.ndarray] = {}
     for part, (state, own) in parts.items():
         manifest[part] = {"state": state, "arrays": list(own)}
@@ -63,26 +62,11 @@ def save_fit(fit: Fit, path: str | PathLike[str], *, everything: bool = False) -
         name: (tuple(f"size_{size}_{axis}" for axis, size in enumerate(values.shape)), values)
         for name, values in arrays.items()
     }
-    write_groups(path, groups, _read)
+    write_groups(path, groups, read_fit)
 
 
-def load(path: str | PathLike[str], *, model: Any = None) -> Fit:
-    """The fit that `Fit.save` wrote. It needs no table, and runs no code from the file.
-
-    model: for a fit of your own model, its `build` function or file. Only a likelihood that is
-        none of the built-in families needs it, and only to predict.
-    """
-    fit = _read(path)
-    if model is None:
-        return fit
-    if fit.prior is not None:
-        raise InputError("This fit is of a built-in model, so it needs no model=. Leave it out.")
-    from bayesreg.engines.nuts.user_models import with_model
-
-    return replace(fit, posterior=with_model(fit.posterior, model))  # type: ignore[arg-type]
-
-
-def _read(path: str | PathLike[str]) -> Fit:
+def read_fit(path: str | PathLike[str]) -> tuple[Any, ...]:
+    """The fields of the `Fit`, in order."""
     with opened(path) as file:
         manifest = json.loads(read_numbers(file, _GROUP, "manifest").tobytes())
 
@@ -111,14 +95,14 @@ def _read(path: str | PathLike[str]) -> Fit:
         else:
             posterior = ExactPosterior(design, prior, family, engine, seed)
             # The seed would give other draws under another NumPy or LAPACK.
-            draws = {name: read_numbers(file, "posterior", name) for name in manifest["draws"]}
-            vars(posterior)["_draws"] = draws
+            for name in manifest["draws"]:
+                posterior.saved_draws[name] = read_numbers(file, "posterior", name)
         totals = None
         if design.streamed:
             saved = manifest["totals"].items()
             own: Any = {k: Total(**it) if isinstance(it, dict) else it for k, it in saved}
             totals = Totals(**own)
-    return Fit(design, prior, family, engine, seed, posterior, totals)
+    return design, prior, family, engine, seed, posterior, totals
 
 
 def _description(saved: Mapping[str, Any], kind: type[Description]) -> Any:

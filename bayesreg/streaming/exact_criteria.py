@@ -14,12 +14,12 @@ from scipy import sparse
 
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.roots import Root, merge_roots
+from bayesreg.design.summaries.r_factors import RFactor, merge_factors
 from bayesreg.engines.exact.pointwise import criteria_notes, has_waic, refitted_loo
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.exact.row_rule import RowRule
-from bayesreg.linear.condensed import Condensed
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
+from bayesreg.linear.pseudo_observations import PseudoObservations
 from bayesreg.posterior import DOUBTFUL
 from bayesreg.results.streamed import Total, Totals
 from bayesreg.streaming.passes import Chunks, Passes
@@ -52,22 +52,24 @@ class Scorer:
     def terms(self, rows: Rows) -> np.ndarray:
         """The terms by row, with LOO NaN for the hard rows."""
         design, spectrum = self.design, self.rule.model.spectrum
-        W, root = decompose(design).W, rows.variances**-0.5
-        y = rows.target - design.root.center[-1] * design.intercept
-        y -= design.root.center_error[-1] * design.intercept
-        y *= root
+        W, root_weights = decompose(design).W, rows.variances**-0.5
+        y = rows.target - design.qr.center[-1] * design.intercept
+        y -= design.qr.center_error[-1] * design.intercept
+        y *= root_weights
         terms = np.empty((_LEVERAGE + 1, len(y)))
         width = max(W.shape[1], self.rule.width)
         for part in row_blocks(len(y), width, cells=max(1 << 17, W.size)):
             U = design.scaling.product(rows.basis[part], W)
             if design.sample.weights is not None:
-                U *= root[part, None]
-            leverage = np.einsum("ij,ij->i", U, U) + spectrum.intercept_variance * root[part] ** 2
+                U *= root_weights[part, None]
+            leverage = (
+                np.einsum("ij,ij->i", U, U) + spectrum.intercept_variance * root_weights[part] ** 2
+            )
             fitted = U @ spectrum.coordinates
             residuals = (y[part] - fitted) * (spectrum.rss0 > 0)
             slack = np.maximum(1 - leverage, CANCELS)
             terms[:_SQUARE, part] = self.block_terms(
-                TrainingBlock(part, root[part], U, residuals, slack)
+                TrainingBlock(part, root_weights[part], U, residuals, slack)
             )
             terms[LOO, part][slack == CANCELS] = np.nan
             terms[_CROSS:, part] = y[part] * fitted, leverage
@@ -84,9 +86,11 @@ class Scorer:
         return Scores.of(self.terms(rows), rows, self.keep_terms)
 
 
-def _set_apart(scorer: Scorer, chunks: Chunks) -> tuple[Root | None, list[np.ndarray], list[Any]]:
+def _set_apart(
+    scorer: Scorer, chunks: Chunks
+) -> tuple[RFactor | None, list[np.ndarray], list[Any]]:
     """The summary of the easy rows; the hard ones' basis, response and weight; their labels."""
-    root, kept, labels = None, [], []
+    qr, kept, labels = None, [], []
     for rows in scorer.design.encode_chunks(chunks):
         hard = np.isnan(scorer.terms(rows)[LOO])
         dense, weights = isinstance(rows.basis, np.ndarray), 1 / rows.variances
@@ -98,28 +102,28 @@ def _set_apart(scorer: Scorer, chunks: Chunks) -> tuple[Root | None, list[np.nda
             origin[-1] = y[0, 0]
             parts = [rows.basis[~hard], y - origin[-1]]
             matrix = np.hstack(parts) if dense else sparse.hstack(parts, format="csr")
-            root = merge_roots([root, Root.of(matrix, weights[~hard]).shifted(origin)])
-    return root, kept, labels
+            qr = merge_factors([qr, RFactor.of(matrix, weights[~hard]).shifted(origin)])
+    return qr, kept, labels
 
 
 def _hard_terms(
     posterior: ExactPosterior, scorer: Scorer, passes: Passes
 ) -> tuple[np.ndarray, list]:
     """The terms of the hard rows, with LOO NaN where it is undefined, and their labels."""
-    design, root, kept, labels = scorer.design, None, [], []
+    design, qr, kept, labels = scorer.design, None, [], []
     for easy, hard, named in passes.map(_set_apart, scorer, design.summary.plan.columns):
-        root = merge_roots([root, easy])
+        qr = merge_factors([qr, easy])
         kept += hard
         labels += named
     rows = np.vstack(kept)
     # Only under a flat prior on the intercept does the origin of the response not matter.
     movable = design.intercept and posterior.prior.intercept is None
-    condensed = Condensed.of(design, root, rows, (root or design.root).center[-1] * movable)
+    pseudo = PseudoObservations.of(design, qr, rows, (qr or design.qr).center[-1] * movable)
     count, complete = len(rows), np.ones(len(rows), dtype=bool)
     terms = scorer.terms(Rows(rows[:, :-2], pd.RangeIndex(count), complete, *rows[:, -2:].T))
-    terms[:_SQUARE] = np.hstack([*map(scorer.block_terms, condensed.blocks())])[:, :count]
+    terms[:_SQUARE] = np.hstack([*map(scorer.block_terms, pseudo.blocks())])[:, :count]
     for row in np.flatnonzero(np.isnan(terms[LOO])):
-        terms[LOO, row] = refitted_loo(condensed, posterior.scales, int(row))
+        terms[LOO, row] = refitted_loo(pseudo, posterior.scales, int(row))
     terms[P_LOO] = terms[WAIC] + terms[P_WAIC] - terms[LOO]
     return terms, labels
 
@@ -131,7 +135,7 @@ def exact_criteria(
     scorer = Scorer.of(posterior, keep_terms)
     design = scorer.design
     scores = sum_over(design, passes, Scorer.score, scorer)
-    root, doubtful, undefined = scores.root, scores.doubtful, []
+    qr, doubtful, undefined = scores.qr, scores.doubtful, []
     table = pd.concat(scores.tables) if keep_terms else None
     if scores.missing:
         terms, labels = _hard_terms(posterior, scorer, passes)
@@ -139,9 +143,9 @@ def exact_criteria(
             table.iloc[np.flatnonzero(table["loo"].isna())] = terms[[LOO, WAIC]].T
         undefined = [labels[row] for row in np.flatnonzero(np.isnan(terms[LOO]))]
         doubtful += int(np.count_nonzero(terms[P_WAIC] > DOUBTFUL))
-        root = merge_roots([root, Root.of(np.nan_to_num(terms).T)])
-    assert root is not None
-    sums, errors = root.sums, root.lengths
+        qr = merge_factors([qr, RFactor.of(np.nan_to_num(terms).T)])
+    assert qr is not None
+    sums, errors = qr.sums, qr.lengths
     _require_same_rows(design, sums)
     loo_note, waic_note = criteria_notes(posterior.model, design.n, doubtful, undefined)
     loo = Total(sums[LOO], errors[LOO], sums[P_LOO], loo_note)
@@ -153,12 +157,12 @@ def exact_criteria(
 
 
 def _require_same_rows(design: StreamedDesign, sums: np.ndarray) -> None:
-    decomposition, root = decompose(design), design.root
-    y = (root.factor if design.intercept else root.uncentred())[:, -1]
+    decomposition, qr = decompose(design), design.qr
+    y = (qr.factor if design.intercept else qr.uncentred())[:, -1]
     z = decomposition.spectrum.coordinates
     known = np.array([y @ y, z @ z, design.intercept + len(z)])
     # Rows that are encoded again are rounded again, by more the further they lie from 0.
     share = max(1e-8, 1e3 * decomposition.factors.accuracy * max(design.scaling.far, 1))
-    rounding = root.weight * (1e-15 * root.center[-1]) ** 2
+    rounding = qr.weight * (1e-15 * qr.center[-1]) ** 2
     if (np.abs(sums[_SQUARE:] - known) > share * known[[0, 0, 2]] + rounding).any():
         raise other_rows()

@@ -51,7 +51,7 @@ def laplace_criteria(
     scorer = _Scorer(posterior.leave_out(), best.mean[0], near, keep_terms)
     scores = model.stream(_Scorer.score, scorer)
     (rough, elpd_waic, p_waic), heights = scores.others[:3], scores.others[3:]
-    sums, errors = scores.root.sums, scores.root.lengths
+    sums, errors = scores.qr.sums, scores.qr.lengths
 
     # AIC has the family's parameters at their best for the fitted values: one step of Newton's.
     slope, hessian = differences(heights, len(names), _STEP)

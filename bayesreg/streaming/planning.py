@@ -10,9 +10,9 @@ import pandas as pd
 
 from bayesreg.design import assembly
 from bayesreg.design.bases import BASES, State
-from bayesreg.design.column_checks import categories, left_out, named_like_identifiers
+from bayesreg.design.column_checks import left_out, named_like_identifiers
 from bayesreg.design.columns import Columns, Level, as_level, factorize, is_numeric, pick, quoted
-from bayesreg.design.encoders import basis_labels, given_levels
+from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Factor, Node, columns_of
 from bayesreg.design.formulas import Formula, read_groups, term_name
@@ -258,17 +258,11 @@ def _kinds(
     factors: list[Factor], head: Columns, learned: dict[str, State], levels: Mapping[str, Any]
 ) -> tuple[dict[str, list[Level]], dict[str, list[Level]], dict[str, list[str]]]:
     """A plan's `categorical`, `stated` and `labels`."""
-    categorical: dict[str, list[Level]] = {}
-    stated, labels = {}, {}
+    encoder, categorical, stated = FormulaEncoder((), True, True, learned=learned), {}, {}
     for factor in factors:
-        name, tree = factor.name, factor.tree
-        value = evaluate(tree, head, learned, learn=False)
-        listed = given_levels(factor, levels)
-        if listed is not None or "levels" in dict(getattr(tree, "keywords", ())):
-            order = list(dict.fromkeys(map(as_level, () if listed is None else listed)))
-            categorical[name], stated[name] = [], stated_order(tree, order)
-        elif isinstance(value, pd.Series) and categories(value, asked=factor.computed):
+        name, (value, codes) = factor.name, encoder.learn_factor(factor, head, levels)
+        if name in encoder.levels:
             categorical[name] = [*map(as_level, getattr(value.dtype, "categories", ()))]
-        elif found := basis_labels(factor, value):
-            labels[name] = found
-    return categorical, stated, labels
+            if codes is None or "levels" in dict(getattr(factor.tree, "keywords", ())):
+                stated[name] = stated_order(factor.tree, encoder.levels[name])
+    return categorical, stated, encoder.labels

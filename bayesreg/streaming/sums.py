@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.design.rows import Rows
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.roots import Root, merge_roots
+from bayesreg.design.summaries.r_factors import RFactor, merge_factors
 from bayesreg.errors import InputError
 from bayesreg.posterior import DOUBTFUL
 from bayesreg.streaming.passes import Chunks, Passes
@@ -21,14 +21,14 @@ LOO, WAIC, P_LOO, P_WAIC, PLUG_IN = range(5)
 
 def sum_over(design: StreamedDesign, passes: Passes, function: Callable, shared: Any) -> Any:
     """Of function(shared, rows). It refuses other rows than those that were summarised."""
-    sums, root = None, design.root
+    sums, qr = None, design.qr
     for part in passes.map(_sum_of_piece, (design, function, shared), design.summary.plan.columns):
         sums = _added(sums, part)
     n, responses, total = sums or (0, 0, None)
     if n != design.n:
         raise other_rows(f"The data have {n:,} usable rows and the summary {design.n:,}")
-    size = root.weight * abs(root.center[-1]) + root.weight**0.5 * root.lengths[-1]
-    if abs(responses - root.weight * root.center[-1]) > 1e-10 * size:
+    size = qr.weight * abs(qr.center[-1]) + qr.weight**0.5 * qr.lengths[-1]
+    if abs(responses - qr.weight * qr.center[-1]) > 1e-10 * size:
         raise other_rows()
     return total
 
@@ -52,13 +52,13 @@ def other_rows(how: str = "The data have other values than those summarised") ->
 
 @dataclass(frozen=True)
 class Scores:
-    """The criteria's terms of some rows. `root` and `doubtful` leave out those whose LOO is NaN.
+    """The criteria's terms of some rows. `qr` and `doubtful` leave out those whose LOO is NaN.
 
     others: any further sums.
     tables: each row's LOO and WAIC, if they were asked for.
     """
 
-    root: Root | None
+    qr: RFactor | None
     doubtful: int
     missing: int
     others: Any = 0
@@ -70,9 +70,9 @@ class Scores:
         known = terms[:, ~missing] if missing.any() else terms
         doubtful = int(np.count_nonzero(known[P_WAIC] > DOUBTFUL))
         tables = [pd.DataFrame(terms[:P_LOO].T, rows.index, ["loo", "waic"])] if keep else []
-        root = Root.of(known.T) if known.size else None
-        return cls(root, doubtful, int(missing.sum()), others, tables)
+        qr = RFactor.of(known.T) if known.size else None
+        return cls(qr, doubtful, int(missing.sum()), others, tables)
 
     def __add__(self, other: "Scores") -> "Scores":
         _, *sums = zip(vars(self).values(), vars(other).values(), strict=True)
-        return Scores(merge_roots([self.root, other.root]), *(a + b for a, b in sums))
+        return Scores(merge_factors([self.qr, other.qr]), *(a + b for a, b in sums))

@@ -16,7 +16,7 @@ from bayesreg.errors import Inaccurate, InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.io.options import Options
 from bayesreg.io.reading import checked_rows
-from bayesreg.linear.condensed import prepare
+from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.model.model import Model, describe_model
 from bayesreg.priors import Horseshoe, Lasso, Prior
 from bayesreg.results.fit import Fit

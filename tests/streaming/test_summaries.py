@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
 
 import bayesreg as br
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.r_factors import RFactor
 from tests.streaming.cases import assert_same, mixed_table
 
 TABLE = mixed_table()
@@ -28,16 +28,16 @@ def streamed():
 
 
 @pytest.mark.parametrize("gap", [1.0, 1e-7], ids=["well conditioned", "nearly aliased"])
-def test_merged_roots_match_a_factor_in_fifty_digits(gap):
+def test_merged_factors_match_a_factor_in_fifty_digits(gap):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(60, 3))
     x[:, 1] = x[:, 0] + gap * x[:, 1]
     x[:, 2] += 1e9
-    root = reduce(Root.merged, map(Root.of, np.split(x, [1, 9, 40])))
+    qr = reduce(RFactor.merged, map(RFactor.of, np.split(x, [1, 9, 40])))
     with mpmath.workdps(50):
         centred = (mpmath.eye(60) - mpmath.ones(60) / 60) * mpmath.matrix(x)
         exact = np.array(mpmath.cholesky(centred.T * centred).T.tolist(), dtype=float)
-    assert_allclose(np.abs(np.diagonal(root.factor)), np.diagonal(exact), 1e-14 / gap)
+    assert_allclose(np.abs(np.diagonal(qr.factor)), np.diagonal(exact), 1e-14 / gap)
 
 
 def test_new_rows_bring_new_levels_and_move_the_centres():

@@ -184,7 +184,7 @@ def run(
 
 
 def _loaded(paths: dict[str, str]) -> dict[str, Any]:
-    from bayesreg.results.storage import load
+    from bayesreg.results.loading import load
 
     return {name: load(saved_fit(Path(path))) for name, path in paths.items()}
 

@@ -18,8 +18,8 @@ from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.design.samples import NO_ROWS
 from bayesreg.design.scaling import Moments, learn_scaling
 from bayesreg.design.summaries.frames import Frame
-from bayesreg.design.summaries.plans import CHUNK_CELLS, Batch, Plan, sift
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.plans import CHUNK_CELLS, CompleteRows, Plan, sift
+from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import Summary
 from bayesreg.errors import InputError
 from bayesreg.io.formats import TableFormat
@@ -29,13 +29,13 @@ class StreamedDesign(Design):
     """A design without its rows. Asking for them is refused, so nothing works on a part unawares.
 
     summary: what it was made from, to which more rows can be added.
-    root: of the columns of the basis, and last the response less any offset.
+    qr: of the columns of the basis, and last the response less any offset.
     cautions: the notes that are issued as warnings.
     """
 
     streamed = True
     summary: Summary
-    root: Root
+    qr: RFactor
     _sample: Design
     cautions: tuple[str, ...]
 
@@ -43,15 +43,15 @@ class StreamedDesign(Design):
         plan, sums = summary.plan, summary.sums
         if sums is None:
             raise summary.losses.nothing_left()
-        encoder = _encoder(plan, sums.frame, sums.root)
-        root = sums.frame.encode(sums.root, encoder)
+        encoder = _encoder(plan, sums.frame, sums.qr)
+        qr = sums.frame.encode(sums.qr, encoder)
         if is_mostly_zeros(encoder.layout, CHUNK_CELLS // 32):
-            encoder, root = _as_sparse(encoder, root)
+            encoder, qr = _as_sparse(encoder, qr)
         (batch,) = sift(sums.sample, plan.columns, plan.given | {"counts": None})[1]
         batch.columns.table.attrs = plan.attrs
         sample = _sample(plan, encoder, batch)
         sample.ranges.update({name: sums.ranges.get(name, (0.0, 0.0)) for name in sample.ranges})
-        moments = _moments(root, sums.n, intercept=plan.intercept)
+        moments = _moments(qr, sums.n, intercept=plan.intercept)
         constant = learn_scaling(
             moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
         ).constant
@@ -71,7 +71,7 @@ class StreamedDesign(Design):
             cache={},
             moments=moments,
             summary=summary,
-            root=root,
+            qr=qr,
             _sample=sample,
             cautions=cautions,
         )
@@ -132,7 +132,7 @@ class StreamedDesign(Design):
         return object.__new__, (StreamedDesign,), vars(self)
 
 
-def _encoder(plan: Plan, frame: Frame, root: Root) -> FormulaEncoder:
+def _encoder(plan: Plan, frame: Frame, qr: RFactor) -> FormulaEncoder:
     """What `learn_encoder` would have learned from all the rows."""
     levels = {
         factor.name: _ordered(plan, factor, frame.levels[factor.name])
@@ -142,11 +142,12 @@ def _encoder(plan: Plan, frame: Frame, root: Root) -> FormulaEncoder:
     encoder = FormulaEncoder(
         plan.terms, plan.intercept, plan.standardize, levels, plan.labels, plan.learned
     )
-    for factor in {f for block in encoder.layout.blocks for f in block.centred | block.scaled}:
-        columns = frame.columns_of(factor.name)
-        mean = frame.origins[factor.name] + root.center[columns]
-        spread = root.lengths[columns] / root.weight**0.5
-        encoder.moments[factor.name] = [mean.tolist(), np.where(spread, spread, 1.0).tolist()]
+
+    def moments(factor: Factor) -> tuple[np.ndarray, np.ndarray]:
+        at = frame.columns_of(factor.name)
+        return frame.origins[factor.name] + qr.center[at], qr.sds[at]
+
+    encoder.learn_moments(moments)
     return encoder
 
 
@@ -162,18 +163,15 @@ def _ordered(plan: Plan, factor: Factor, found: list[Level]) -> list[Level]:
     return stated_order(factor.tree, sorted(found, key=lambda it: (rank.get(it, len(rank)), it)))
 
 
-def _as_sparse(encoder: FormulaEncoder, root: Root) -> tuple[FormulaEncoder, Root]:
+def _as_sparse(encoder: FormulaEncoder, qr: RFactor) -> tuple[FormulaEncoder, RFactor]:
     """With columns that lie far from 0 measured from their means: see `origins`."""
-    spread = root.lengths / root.weight**0.5
-    far = (spread > 0) & (8 * spread < np.abs(root.center)) & encoder.intercept
+    far = (qr.sds > 0) & (8 * qr.sds < np.abs(qr.center)) & encoder.intercept
     far[-1] = False
-    origins = tuple(
-        (encoder.layout.features[j], float(root.center[j])) for j in np.flatnonzero(far)
-    )
-    return replace(encoder, sparse=True, origins=origins), root.shifted(-root.center * far)
+    origins = tuple((encoder.layout.features[j], float(qr.center[j])) for j in np.flatnonzero(far))
+    return replace(encoder, sparse=True, origins=origins), qr.shifted(-qr.center * far)
 
 
-def _sample(plan: Plan, encoder: FormulaEncoder, batch: Batch) -> Design:
+def _sample(plan: Plan, encoder: FormulaEncoder, batch: CompleteRows) -> Design:
     columns = batch.columns
     y = plan.response.encode(columns)
     made = assembly.encoded_fields(encoder, encoder.encode(columns))
@@ -194,7 +192,7 @@ def _sample(plan: Plan, encoder: FormulaEncoder, batch: Batch) -> Design:
     return Design(**made)
 
 
-def _moments(root: Root, n: int, *, intercept: bool) -> Moments:
-    factor = (root.factor if intercept else root.uncentred())[:, :-1]
-    center, error = root.center[:-1] * intercept, root.center_error[:-1] * intercept
-    return Moments(n, center, error, np.einsum("ij,ij->j", factor, factor), None, root.weight)
+def _moments(qr: RFactor, n: int, *, intercept: bool) -> Moments:
+    factor = (qr.factor if intercept else qr.uncentred())[:, :-1]
+    center, error = qr.center[:-1] * intercept, qr.center_error[:-1] * intercept
+    return Moments(n, center, error, np.einsum("ij,ij->j", factor, factor), None, qr.weight)

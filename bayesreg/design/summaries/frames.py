@@ -19,8 +19,8 @@ from bayesreg.design.expressions import Factor
 from bayesreg.design.layout import Block
 from bayesreg.design.limits import MAX_STREAMED_COLUMNS
 from bayesreg.design.rows import Matrix, row_blocks
-from bayesreg.design.summaries.plans import CHUNK_CELLS, Batch, Plan
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.plans import CHUNK_CELLS, CompleteRows, Plan
+from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.errors import InputError
 
 
@@ -78,21 +78,21 @@ class Frame:
             self if levels == self.levels else Frame(self.plan, self.origin, levels, self.origins)
         )
 
-    def carry(self, root: Root, other: "Frame") -> Root:
+    def carry(self, qr: RFactor, other: "Frame") -> RFactor:
         """The summary of the same rows in another frame, which has all of this one's levels."""
         if other is self:
-            return root
+            return qr
         if not self.plan.effects:
-            return root.shifted(self.origin - other.origin)
+            return qr.shifted(self.origin - other.origin)
         count = len(self.origin)
         matrix = np.zeros((1 + self.width, other.width))
         matrix[0, :count], matrix[1 : 1 + count, :count] = self.origin - other.origin, np.eye(count)
         for block in other.encoder.layout.blocks:
             rows, values = self._expand(other.encoder, block, other.origins)
             matrix[rows, count + block.start : count + block.columns.stop] = values
-        return root.mapped(matrix)
+        return qr.mapped(matrix)
 
-    def encode(self, root: Root, encoder: FormulaEncoder) -> Root:
+    def encode(self, qr: RFactor, encoder: FormulaEncoder) -> RFactor:
         """The summary of the same rows in a design's columns, followed by the response."""
         layout = encoder.layout
         matrix = np.zeros((1 + self.width, layout.width + 1))
@@ -105,7 +105,7 @@ class Frame:
         for block in layout.blocks:
             rows, values = self._expand(encoder, block, {})
             matrix[rows, block.columns] = values
-        return root.mapped(matrix)
+        return qr.mapped(matrix)
 
     def _expand(
         self, encoder: FormulaEncoder, block: Block, origins: dict[str, np.ndarray]
@@ -138,7 +138,7 @@ class Frame:
         return np.vstack([encoder.dense(block, factor, origin[None]), np.eye(len(origin)) / scales])
 
 
-def summarize_batch(plan: Plan, batch: Batch) -> tuple[Frame, Root]:
+def summarize_batch(plan: Plan, batch: CompleteRows) -> tuple[Frame, RFactor]:
     """The rows in a frame of their own."""
     columns = batch.columns
     plain, y = columns.matrix(plan.plain), plan.target(batch)
@@ -159,7 +159,7 @@ def summarize_batch(plan: Plan, batch: Batch) -> tuple[Frame, Root]:
     sparse = is_mostly_zeros(layout, CHUNK_CELLS // 32) and 8 * count <= layout.width
     encoder = replace(frame.encoder, sparse=sparse)
 
-    def root_of(rows: slice) -> Root:
+    def factor_of(rows: slice) -> RFactor:
         matrix: Matrix = np.empty((len(y[rows]), count if sparse else frame.width), order="F")
         np.subtract(plain[rows], frame.origin[:-1], out=matrix[:, : count - 1])
         matrix[:, count - 1] = y[rows] - frame.origin[-1]
@@ -173,10 +173,12 @@ def summarize_batch(plan: Plan, batch: Batch) -> tuple[Frame, Root]:
             else:
                 require_finite(effects, layout.features, unnamed.index)
                 matrix[:, count:] = effects
-        return Root.of(matrix, None if batch.weights is None else batch.weights[rows])
+        return RFactor.of(matrix, None if batch.weights is None else batch.weights[rows])
 
     stored = count + (layout.stored() if sparse else layout.width)
-    return frame, reduce(Root.merged, map(root_of, row_blocks(len(y), stored, cells=CHUNK_CELLS)))
+    return frame, reduce(
+        RFactor.merged, map(factor_of, row_blocks(len(y), stored, cells=CHUNK_CELLS))
+    )
 
 
 def _typical(values: np.ndarray) -> np.ndarray:

@@ -25,7 +25,7 @@ type Given = dict[str, str | Factor | None]
 
 
 @dataclass(frozen=True)
-class Batch:
+class CompleteRows:
     """Complete rows of a chunk, each as often as its count says."""
 
     columns: Columns
@@ -35,24 +35,26 @@ class Batch:
     def __len__(self) -> int:
         return len(self.columns.index)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Batch":
+    def __getitem__(self, rows: slice | np.ndarray) -> "CompleteRows":
         parts = (None if it is None else it[rows] for it in (self.weights, self.given_offset))
-        return Batch(Columns(self.columns.table.iloc[rows]), *parts)
+        return CompleteRows(Columns(self.columns.table.iloc[rows]), *parts)
 
 
-def sift(table: pd.DataFrame, names: Sequence[str], given: Given) -> tuple[Losses, Iterator[Batch]]:
+def sift(
+    table: pd.DataFrame, names: Sequence[str], given: Given
+) -> tuple[Losses, Iterator[CompleteRows]]:
     """What a chunk loses to gaps in these columns, and the rest of it."""
     columns = Columns(pick(table, names))
     values = {k: count_trials(it, columns) for k, it in given.items() if isinstance(it, Factor)}
     sample = sift_rows(table.index, columns.gaps(), table, 1, **given | values)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[CompleteRows]:
         size = max(len(table), CHUNK_CELLS // len(names))
         for start in range(0, len(sample), size):
             rows, positions = slice(start, start + size), sample.positions
             kept = columns if positions is None else Columns(columns.table.take(positions[rows]))
             parts = (None if it is None else it[rows] for it in (sample.weights, sample.offset))
-            yield Batch(kept, *parts)
+            yield CompleteRows(kept, *parts)
 
     return sample.losses, batches()
 
@@ -151,7 +153,7 @@ class Plan:
         ours, theirs = facts(self), facts(other)
         return [name for name in ours if ours[name] != theirs[name]]
 
-    def original(self, batch: Batch) -> np.ndarray:
+    def original(self, batch: CompleteRows) -> np.ndarray:
         """As `Response.original`."""
         source, columns = self.response.column or "", batch.columns
         return (
@@ -160,7 +162,7 @@ class Plan:
             else self.response.encode(columns)
         )
 
-    def target(self, batch: Batch) -> np.ndarray:
+    def target(self, batch: CompleteRows) -> np.ndarray:
         """The response, less any offset."""
         y = self.response.encode(batch.columns)
         offset = self.sources.total_offset(batch.given_offset, batch.columns)

@@ -12,7 +12,7 @@ from bayesreg.design import state as saving
 from bayesreg.design.samples import Losses
 from bayesreg.design.summaries.frames import Frame
 from bayesreg.design.summaries.plans import Plan
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import Summary, Sums
 from bayesreg.design.untrusted import read_learned, read_numbers, read_products, require
 
@@ -20,12 +20,12 @@ from bayesreg.design.untrusted import read_learned, read_numbers, read_products,
 def write_summary(summary: Summary) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     plan, sums = summary.plan, summary.sums
     assert sums is not None
-    frame, root = sums.frame, sums.root
+    frame, qr = sums.frame, sums.qr
     arrays = {
         "origin": frame.origin,
-        "center": root.center,
-        "center_error": root.center_error,
-        "factor": root.factor,
+        "center": qr.center,
+        "center_error": qr.center_error,
+        "factor": qr.factor,
         "extremes": sums.extremes,
         "keys": sums.keys,
     }
@@ -38,7 +38,7 @@ def write_summary(summary: Summary) -> tuple[dict[str, Any], dict[str, np.ndarra
         "losses": asdict(summary.losses),
         "n": sums.n,
         "log_weights": sums.log_weights,
-        "weight": root.weight,
+        "weight": qr.weight,
         "levels": frame.levels,
         "origins": {name: origin.tolist() for name, origin in frame.origins.items()},
         "index": saved_tables.write_index(sums.sample.index, "index", arrays),
@@ -58,13 +58,13 @@ def read_summary(state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> Sum
         read_numbers(arrays[name], (frame.width,), "a mean") for name in ("center", "center_error")
     )
     factor = read_numbers(arrays["factor"], (len(arrays["factor"]), frame.width), "the factor")
-    n, root = int(state["n"]), Root(float(state["weight"]), center, error, factor)
+    n, qr = int(state["n"]), RFactor(float(state["weight"]), center, error, factor)
     index = saved_tables.read_index(state["index"], "index", arrays)
-    require(root.weight > 0 and n >= len(index) > 0, "the number of rows")
+    require(qr.weight > 0 and n >= len(index) > 0, "the number of rows")
     sample = saved_tables.read_table(state["sample"], "sample", arrays, index)
     keys = read_numbers(arrays["keys"], (len(index),), "the sample")
     ranges = {name: (float(low), float(high)) for name, (low, high) in state["ranges"].items()}
-    sums = Sums(n, float(state["log_weights"]), frame, root, extremes, sample, keys, ranges)
+    sums = Sums(n, float(state["log_weights"]), frame, qr, extremes, sample, keys, ranges)
     return Summary(plan, Losses(**state["losses"]), sums)
 
 

@@ -11,15 +11,15 @@ import pandas as pd
 from bayesreg.design.ranges import Ranges, column_ranges, joined
 from bayesreg.design.samples import Losses
 from bayesreg.design.summaries.frames import Frame, summarize_batch
-from bayesreg.design.summaries.plans import Batch, Plan, sift
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.plans import CompleteRows, Plan, sift
+from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError
 
 SAMPLE_ROWS = 2_000
 
 
-def random_keys(batch: Batch, values: np.ndarray) -> np.ndarray:
+def random_keys(batch: CompleteRows, values: np.ndarray) -> np.ndarray:
     """A uniform number for each row: the same for the same rows, wherever they are computed."""
     seed = zlib.crc32(values.tobytes(), zlib.crc32(repr(batch.columns.index[0]).encode()))
     return np.random.default_rng(seed).random(len(batch))
@@ -36,17 +36,17 @@ class Sums:
     n: int
     log_weights: float
     frame: Frame
-    root: Root
+    qr: RFactor
     extremes: np.ndarray
     sample: pd.DataFrame
     keys: np.ndarray
     ranges: Ranges
 
     @classmethod
-    def of(cls, plan: Plan, batch: Batch) -> "Sums":
-        frame, root = summarize_batch(plan, batch)
+    def of(cls, plan: Plan, batch: CompleteRows) -> "Sums":
+        frame, qr = summarize_batch(plan, batch)
         columns, original = batch.columns, plan.original(batch)
-        keys = random_keys(batch, np.append(root.center, frame.origin))
+        keys = random_keys(batch, np.append(qr.center, frame.origin))
         chosen = _lowest(keys)
         log_weights = 0.0 if batch.weights is None else float(np.log(batch.weights).sum())
         extremes = np.array([original.min(), original.max()])
@@ -54,7 +54,7 @@ class Sums:
             len(batch),
             log_weights,
             frame,
-            root,
+            qr,
             extremes,
             columns.table.take(chosen),
             keys[chosen],
@@ -63,14 +63,14 @@ class Sums:
 
     def merged(self, other: "Sums") -> "Sums":
         frame = self.frame.joined(other.frame)
-        root = self.frame.carry(self.root, frame).merged(other.frame.carry(other.root, frame))
+        qr = self.frame.carry(self.qr, frame).merged(other.frame.carry(other.qr, frame))
         ends, keys = np.append(self.extremes, other.extremes), np.append(self.keys, other.keys)
         chosen = _lowest(keys)
         return Sums(
             self.n + other.n,
             self.log_weights + other.log_weights,
             frame,
-            root,
+            qr,
             np.array([ends.min(), ends.max()]),
             pd.concat([self.sample, other.sample]).take(chosen),
             keys[chosen],

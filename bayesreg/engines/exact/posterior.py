@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -43,6 +43,7 @@ class ExactPosterior:
     family: Gaussian
     engine: Engine
     seed: int
+    saved_draws: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
     discrete = False
 
@@ -226,6 +227,8 @@ class ExactPosterior:
 
     @cached_property
     def _draws(self) -> dict[str, np.ndarray]:
+        if self.saved_draws:
+            return self.saved_draws
         shape = self.engine.chains, self.engine.draws
         rng = np.random.default_rng(self.seed)
         draws = draw(self.decomposition, self.scales, math.prod(shape), rng)

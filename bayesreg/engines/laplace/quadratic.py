@@ -11,7 +11,7 @@ import numpy as np
 from scipy import linalg
 
 from bayesreg.design.rows import row_blocks
-from bayesreg.design.summaries.roots import cholesky_root
+from bayesreg.design.summaries.r_factors import cholesky_factor
 from bayesreg.errors import InputError
 from bayesreg.model.model import Model
 
@@ -95,7 +95,7 @@ def least_squares(
     R = None
     if n > max(1000, width):
         blocks = map(weighted, row_blocks(n, width, cells=max(1 << 16, 4 * width**2)))
-        R = cholesky_root(sum((block.T @ block for block in blocks), extra.T @ extra))
+        R = cholesky_factor(sum((block.T @ block for block in blocks), extra.T @ extra))
     if R is None or len(R) < width:
         R = np.linalg.qr(np.vstack([weighted(slice(None)), extra]), mode="r")
     n, k = n + len(extra), model.mean.n_flat

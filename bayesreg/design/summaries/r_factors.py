@@ -1,4 +1,4 @@
-"""`Root`: the means of some columns, and the R of a QR decomposition of them once centred."""
+"""`RFactor`: the means of some columns, and the R of a QR decomposition of them once centred."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,7 +15,7 @@ _ROUNDING = 64 * np.finfo(float).eps
 
 
 @dataclass(frozen=True, eq=False)
-class Root:
+class RFactor:
     """For rows x with weights v: factorᵀ·factor = Σ v (x − mean)(x − mean)ᵀ.
 
     The mean is `center` + `center_error`, so that an offset of 1e9 costs no digits.
@@ -27,11 +27,11 @@ class Root:
     factor: np.ndarray
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: np.ndarray | None = None) -> "Root":
+    def of(cls, matrix: Matrix, weights: np.ndarray | None = None) -> "RFactor":
         """A sparse matrix must have no column far from 0."""
         moments = column_moments(matrix, weights, intercept=True, products=True)
         assert moments.products is not None
-        if (factor := cholesky_root(moments.products)) is not None:
+        if (factor := cholesky_factor(moments.products)) is not None:
             return cls(moments.total_weight, moments.center, moments.center_error, factor)
         n, p = matrix.shape
         factor = np.zeros((0, p))
@@ -53,45 +53,49 @@ class Root:
         """Of the centred columns."""
         return np.linalg.norm(self.factor, axis=0)
 
-    def merged(self, other: "Root") -> "Root":
+    @property
+    def sds(self) -> np.ndarray:
+        return self.lengths / self.weight**0.5
+
+    def merged(self, other: "RFactor") -> "RFactor":
         """Of both sets of rows. The gap between their means enters as one more row."""
         weight = self.weight + other.weight
         gap = (other.center - self.center) + (other.center_error - self.center_error)
         share = other.weight / weight
         center, error = _two_sum(self.center, self.center_error + share * gap)
         between = (self.weight * share) ** 0.5 * gap[None]
-        return Root(weight, center, error, _triangle(self.factor, other.factor, between))
+        return RFactor(weight, center, error, _triangle(self.factor, other.factor, between))
 
-    def shifted(self, constant: np.ndarray) -> "Root":
+    def shifted(self, constant: np.ndarray) -> "RFactor":
         """Of the rows x + constant."""
         center, error = _two_sum(constant, self.center)
-        return Root(self.weight, center, error + self.center_error, self.factor)
+        return RFactor(self.weight, center, error + self.center_error, self.factor)
 
-    def mapped(self, matrix: np.ndarray) -> "Root":
+    def mapped(self, matrix: np.ndarray) -> "RFactor":
         """Of the rows [1, x]·matrix. A column that cancels to rounding is exactly 0."""
         constant, linear = matrix[0], matrix[1:]
         factor = self.factor @ linear
         flat = np.linalg.norm(factor, axis=0) <= _ROUNDING * (self.lengths @ np.abs(linear))
         factor[:, flat] = 0
-        turned = Root(self.weight, self.center @ linear, self.center_error @ linear, factor)
-        root = turned.shifted(constant)
-        zero = flat & (np.abs(root.center) <= _ROUNDING * (np.abs(self.center) @ np.abs(linear)))
-        root.center[zero] = root.center_error[zero] = 0
-        return root
+        turned = RFactor(self.weight, self.center @ linear, self.center_error @ linear, factor)
+        qr = turned.shifted(constant)
+        zero = flat & (np.abs(qr.center) <= _ROUNDING * (np.abs(self.center) @ np.abs(linear)))
+        qr.center[zero] = qr.center_error[zero] = 0
+        return qr
 
     def uncentred(self) -> np.ndarray:
         """A factor of Σ v x xᵀ."""
         return np.vstack([self.weight**0.5 * self.center, self.factor])
 
 
-def merge_roots(roots: Iterable[Root | None]) -> Root | None:
+def merge_factors(factors: Iterable[RFactor | None]) -> RFactor | None:
     """None stands for no rows."""
-    present = filter(None, roots)
+    present = filter(None, factors)
     first = next(present, None)
-    return first and reduce(Root.merged, present, first)
+    return first and reduce(RFactor.merged, present, first)
 
 
-def cholesky_root(products: np.ndarray) -> np.ndarray | None:
+def cholesky_factor(products: np.ndarray) -> np.ndarray | None:
     """Householder's R at a fraction of the cost, if the columns are far from aliased."""
     live = np.diagonal(products) > 0
     lengths = np.sqrt(np.diagonal(products)[live])

@@ -8,37 +8,35 @@ from scipy.linalg import helmert
 
 from bayesreg.design.scaling import Moments, Scaling
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.roots import Root
+from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.factors import EPS, factorize, from_root
 from bayesreg.linear.spectrum import Spectrum
 
 
 @dataclass(frozen=True, eq=False)
-class Condensed(Decomposition):
+class PseudoObservations(Decomposition):
     """`design` has a few weighted rows with the means and cross-products of those of `whole`."""
 
     whole: StreamedDesign
 
     @classmethod
     def of(
-        cls, whole: StreamedDesign, root: Root | None, kept: np.ndarray, origin: float
-    ) -> "Condensed":
-        """The `kept` rows as they are, and after them stand-ins for those that `root` summarises.
+        cls, whole: StreamedDesign, qr: RFactor | None, kept: np.ndarray, origin: float
+    ) -> "PseudoObservations":
+        """The `kept` rows as they are, then pseudo-observations for those in `qr`.
 
         A kept row holds the basis, the response and the weight. `origin` is taken from the
-        response, and the columns are prepared, so that no offset rounds the stand-ins.
+        response, and the columns are prepared, so that no offset rounds the pseudo-observations.
         """
         scaling = whole.scaling
         center, error = np.append(scaling.center, origin), np.append(scaling.center_error, 0.0)
         rows, weights = kept[:, :-1] - center - error, kept[:, -1]
-        if root is not None:
-            count = len(root.factor) + 1
-            spread = helmert(count).T @ root.factor * (count / root.weight) ** 0.5
-            rows = np.vstack(
-                [rows, spread + ((root.center - center) + (root.center_error - error))]
-            )
-            weights = np.append(weights, np.full(count, root.weight / count))
+        if qr is not None:
+            count = len(qr.factor) + 1
+            spread = helmert(count).T @ qr.factor * (count / qr.weight) ** 0.5
+            rows = np.vstack([rows, spread + ((qr.center - center) + (qr.center_error - error))])
+            weights = np.append(weights, np.full(count, qr.weight / count))
         design = replace(
             whole.sample,
             basis=rows[:, :-1] * scaling.factor,
@@ -74,20 +72,20 @@ class Condensed(Decomposition):
 
 def prepare(design: StreamedDesign) -> None:
     """Give the design the factors and the spectrum that `decompose` would take from its rows."""
-    root, scaling = design.root, design.scaling
+    qr, scaling = design.qr, design.scaling
     if scaling.constant.all():
         design.cache["factors"] = replace(factorize(design), U=None)
     else:
-        factor = root.factor if design.intercept else root.uncentred()
+        factor = qr.factor if design.intercept else qr.uncentred()
         design.cache["factors"] = from_root(design, factor[:, :-1] * scaling.factor)
-    origin = root.center[-1] * design.intercept
-    condensed = Condensed.of(design, root, np.zeros((0, design.p + 2)), origin)
-    spectrum = condensed.spectrum
+    origin = qr.center[-1] * design.intercept
+    pseudo = PseudoObservations.of(design, qr, np.zeros((0, design.p + 2)), origin)
+    spectrum = pseudo.spectrum
 
-    # The stand-ins have no offsets, whose rounding decides whether the real rows fit exactly.
+    # Pseudo-observations have no offsets, whose rounding decides whether real rows fit exactly.
     z, rss0 = spectrum.coordinates, spectrum.rss0
-    sizes = np.abs(root.center) * root.weight**0.5 + root.lengths
-    terms = np.append(condensed.slopes(z[:, None])[:, 0] * scaling.factor, 1.0) * sizes
+    sizes = np.abs(qr.center) * qr.weight**0.5 + qr.lengths
+    terms = np.append(pseudo.slopes(z[:, None])[:, 0] * scaling.factor, 1.0) * sizes
     if rss0 + z @ z <= (2 * EPS * sizes[-1]) ** 2:
         z, rss0 = 0 * z, 0.0
     elif rss0 <= min((16 * EPS) ** 2 * (terms @ terms), 1e-12 * (z @ z)):
