@@ -228,7 +228,9 @@ class SampledPosterior:
             terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
         # Where the Gaussian is rough, the draws do better on each row that they can measure.
         if self.accuracy and self.accuracy.rough and len(data) <= _MOST_BY_DRAWS:
-            own = self._by_row(lambda it: np.vstack([*harmonic_mean(it), log_mean_exp(it), it.var(axis=1)]))
+            own = self._by_row(
+                lambda it: np.vstack([*harmonic_mean(it), log_mean_exp(it), it.var(axis=1)])
+            )
             terms[:] = np.where(own[1] < MOST_ERROR / 2, own, terms)
         return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
 

@@ -103,6 +103,8 @@ def separation(model: Model) -> InputError:
     return InputError(
         f"The unpenalised terms separate {what} perfectly, so their best weights are infinite. "
         "Shrink them with priors.Ridge(), and list none of them as unpenalized."
+        + " A smooth's straight line is never shrunk, so use its column as a plain one."
+        * bool(model.design.smooths)
     )
 
 

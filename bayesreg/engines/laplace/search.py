@@ -7,10 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import optimize
 
-from bayesreg.blocks import Values
+from bayesreg.blocks import Values, noise_scale
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
-from bayesreg.engines.laplace.modes import REACH, lasso_solution, separation
-from bayesreg.errors import Inaccurate
+from bayesreg.engines.laplace.modes import REACH, lasso_solution
+from bayesreg.errors import Inaccurate, InputError
 from bayesreg.model.model import Model
 from bayesreg.threads import serial_blas
 
@@ -31,6 +31,13 @@ class Search:
         here = Expansion(model, start or Anchor(*model.first_guess()))
         for _ in range(500 if model.family.has_noise else 60):
             best, moved = self.improved(here)
+            if (values := self._higher(best)) is not None:
+                best, moved = self.improved(here, values)
+            if noise_scale(best.values) < 1e-10 * noise_scale(model.first_guess()[1]):
+                raise InputError(
+                    "The fit is exact: the terms reproduce the response, so σε collapses to 0. "
+                    "Check for a column derived from it, or give family=Gaussian(sigma_eps=...)."
+                )
             step = best.mean[0] - here.anchor.theta
             # The expansion is exact, unless subtraction has taken the digits of its residuals.
             exact = model.is_gaussian and best.posteriors[0].fit[0] < 1e5 * model.design.n
@@ -39,13 +46,16 @@ class Search:
             here = self._stepped(here, best, step)
         if model.family.has_noise:
             return best
-        raise Inaccurate(str(separation(model)))
+        raise Inaccurate("The search for the mode has not converged.")
 
     def averaged(self, best: Approximation, rounds: int = 6) -> Approximation:
         """Expand again on average over the posterior, until that no longer moves it."""
         for _ in range(rounds):
             anchor = Anchor(best.mean[0], best.values, best.posteriors)
-            best, moved = self.improved(Expansion(self.model, anchor))
+            try:
+                best, moved = self.improved(Expansion(self.model, anchor))
+            except Inaccurate:  # on average the likelihood is not concave
+                break
             if max(moved, length(best, best.mean[0] - anchor.theta)) < self.tolerance:
                 break
         return best
@@ -62,10 +72,12 @@ class Search:
             step = step / 2
         return Expansion(model, Anchor(theta, values))
 
-    def improved(self, here: Expansion) -> tuple[Approximation, float]:
+    def improved(
+        self, here: Expansion, values: Values | None = None
+    ) -> tuple[Approximation, float]:
         """At the best scales under one expansion, and how far that is from its own."""
-        model, start = self.model, self.model.to_point(here.anchor.values)
-        latest = here.given(here.anchor.values)
+        model, values = self.model, values or here.anchor.values
+        start, latest = model.to_point(values), here.given(values)
         if not np.isfinite(latest.log_evidence).all():
             raise Inaccurate("The likelihood is not concave enough for a Gaussian approximation.")
         if not len(start):
@@ -96,6 +108,22 @@ class Search:
         x = optimize.minimize(objective, 0 * start, jac=True, bounds=bounds.T, options=options).x
         best = tried.get(x.tobytes()) or here.given(model.from_point(start + x * unit))
         return _with_lasso(best), math.sqrt(2 * max(self.height(best) - origin, 0))
+
+    def _higher(self, best: Approximation) -> Values | None:
+        """A better start, if this mode is only local: less noise, and terms hardly shrunk."""
+        model = self.model
+        if not (model.is_gaussian and model.learned) or best.expansion.parts[0].work > 1e7:
+            return None
+        noisy = np.hstack([np.full(h.shape, h.name == "sigma_eps") for h in model.learned])
+        sds = np.hstack([np.full(h.shape, not h.name.startswith("cor_")) for h in model.learned])
+        first, found = model.to_point(model.first_guess()[1]), model.to_point(best.values)
+        points = [
+            np.where(noisy, found - down, first + up * sds) for down in (0.2, 1) for up in (1, 3.5)
+        ]
+        values = model.from_point(np.array(points))
+        heights = best.expansion.given(values, 4).log_evidence + self._log_hyperprior(values)
+        j = np.nan_to_num(heights, nan=-np.inf).argmax()
+        return model.from_point(points[j]) if heights[j] > self.height(best) else None
 
     def height(self, at: Approximation) -> float:
         return float(np.squeeze(at.log_evidence + self._log_hyperprior(at.values)))

@@ -7,12 +7,15 @@ import numpy as np
 
 from bayesreg.blocks import Values
 from bayesreg.engines.laplace.expansion import Anchor, Expansion
-from bayesreg.engines.laplace.modes import ROUGH, approximate, marginal_mode
+from bayesreg.engines.laplace.modes import ROUGH, approximate, marginal_mode, separation
 from bayesreg.engines.laplace.quadratic import Quadratic
 from bayesreg.engines.laplace.search import Search
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
 from bayesreg.threads import serial_blas
+
+# A linear predictor this far out means that the search was running off to infinity.
+_SEPARATED = 25
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,11 @@ def rough_start(model: Model) -> Start:
         return Start(mode.theta, values if mode.unbounded else mode.values, mode.quadratic)
     at = Expansion(model, Anchor(theta, values)).given(values)
     with serial_blas(), suppress(Inaccurate):
-        at = Search(model, tolerance=ROUGH).run() if few_scales else at
+        at = Search(model, tolerance=1e-6).run() if few_scales else at
+    k = model.mean.n_flat
+    unshrunk = model.data.matrices[0].dense[:, :k] @ (at.mean[0] - theta)[:k]
+    if model.family.discrete and np.abs(unshrunk).max(initial=0) > _SEPARATED:
+        raise separation(model)
     grams, factors = at.expansion.sums.grams, (at.precision[0], 1)
     information = tuple(np.abs(it.diagonal) * f for it, f in zip(grams, factors, strict=False))
     return Start(at.mean[0], at.values, None, information)

@@ -124,3 +124,11 @@ def test_doubling_an_adequate_k_hardly_moves_the_curve_and_a_small_one_is_report
     assert (abs(curves[0]["mean"] - curves[1]["mean"]) < width / 10).all()
     with pytest.warns(br.BayesregWarning, match=r"s\(times\).*Try k=10"):
         br.fit("accel ~ s(times, k=5)", table)
+
+
+def test_a_local_mode_of_the_scales_is_passed_over():
+    # lmer(cars ~ price + (income || country), OECDGas)
+    design = br.Design.from_formula(
+        "cars ~ price + (income || country)", data("AER", "OECDGas"), unpenalized=["price"]
+    )
+    assert br.ridge(design).sigma_eps == pytest.approx(0.095842516, rel=1e-5)
