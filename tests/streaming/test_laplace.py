@@ -96,9 +96,20 @@ def test_a_long_table_takes_few_passes_and_none_for_all_the_draws(monkeypatch):
     fit = br.fit_stream("hit ~ a + b", chunks, seed=1)
     assert fit.design.n == 8 * 2400
     assert len(passes) <= 8
-    rare = TABLE.assign(hit=TABLE.index % 50 == 0, plot=TABLE.index // 20)
-    with pytest.raises(br.InputError, match=r"would take too long.*fit in memory"):
-        br.fit_stream("hit ~ (1 | plot)", [rare] * 4, seed=1)
+
+
+def test_where_weights_would_take_too_long_skewness_decides(monkeypatch):
+    formula, rng = "hit ~ a + (1 | plot)", np.random.default_rng(0)
+    whole = br.fit(formula, TABLE, seed=1)
+    for name in ("_MOST_STREAMED", "_LONG", "_NEGLIGIBLE"):
+        monkeypatch.setattr(f"bayesreg.engines.laplace.importance.{name}", 0)
+    assert_near(br.fit_stream(formula, TABLE, seed=1), whole, NEW)
+    plot = TABLE.index // 3
+    small = TABLE.assign(plot=plot, hit=rng.logistic(rng.normal(0, 2, 800)[plot]) > 0)
+    with pytest.raises(br.InputError, match=r"'plot' have too few rows.*fit in memory"):
+        br.fit_stream(formula, small)
+    with pytest.raises(br.InputError, match="rests on a few events"):
+        br.fit_stream("hit ~ a", TABLE.assign(hit=TABLE.index % 400 == 0))
 
 
 def test_rows_that_change_between_passes_are_refused():

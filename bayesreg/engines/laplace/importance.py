@@ -24,6 +24,7 @@ from bayesreg.engines.laplace.expansion import (
     stencil,
 )
 from bayesreg.engines.laplace.proposal import Proposal, effective_size
+from bayesreg.engines.laplace.skewness import require_gaussian
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
@@ -293,7 +294,8 @@ class Sampler:
         if long and at(self.rng.choice(len(theta), _PROBES, replace=False)).std() < _NEGLIGIBLE:
             return 0.0
         if self.model.stream and self.model.design.n * len(theta) > _MOST_STREAMED:
-            raise Inaccurate("Laplace's approximation needs a correction that would take too long.")
+            require_gaussian(self.best)
+            return 0.0
         return at(slice(None))
 
 
