@@ -1,5 +1,7 @@
 """A table with every kind of column, and the comparison of a streamed fit with one in memory."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 from numpy.testing import assert_allclose
@@ -51,8 +53,11 @@ def assert_near(streamed, whole, new):
     scales = theirs.index[theirs.index.str.match(r"sd\(|cor\(|sigma_eps|phi")]
     gaps = (ours["median"] - theirs["median"]) / theirs["sd"]
     assert_allclose(gaps[scales], 0, atol=1.25 * error)
-    ours, theirs = streamed.criteria(), whole.criteria()
-    assert_allclose(ours[CRITERIA], theirs[CRITERIA], atol=theirs["se"].min() / 20)
+    # At the same draws of the scales, LOO and WAIC have no Monte Carlo error between the two.
+    alike = replace(whole.posterior, variables=streamed.posterior.variables)
+    ours, theirs = streamed.criteria(), replace(whole, posterior=alike).criteria()
+    assert_allclose(ours[CRITERIA][2:], theirs[CRITERIA][2:], atol=0.05)
+    assert_allclose(ours[CRITERIA][:2], theirs[CRITERIA][:2], atol=theirs["se"].min() / 20)
     assert_allclose(streamed.bic, whole.bic, atol=theirs["se"].min() / 10)
     ours, theirs = streamed.predict(new), whole.predict(new)
     sd = (theirs["mean_upper"] - theirs["mean_lower"]) / 4
