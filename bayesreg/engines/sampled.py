@@ -293,6 +293,9 @@ class SampledPosterior:
         if self.exact is not None:
             return self.exact.plug_in()
         assert self.model is not None
+        if self.design.streamed:
+            df = float(self.approximation.df[0])
+            return PlugIn(np.full(1, np.nan), df, np.nan, "A streamed fit's AIC is in criteria().")
         if self.model.is_plain:
             return penalized(self.model).plug_in
         return estimate_at(self.approximation).plug_in

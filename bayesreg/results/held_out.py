@@ -120,7 +120,7 @@ def _closed_form(posterior: ExactPosterior) -> Any:
 
 def _from_sample(fit: "Fit") -> Any:
     """Each row is taken to have the mean leverage."""
-    rows, posterior = fit.design.rows, fit.posterior
+    rows, posterior = fit.design.sample.rows, fit.posterior
     y, predicted = rows.response, posterior.predict(rows, 0.95)
     df = posterior.exact.closed_form.df if posterior.exact else fit.plug_in.df
     leverage, fitted = np.full(len(y), df / fit.design.n), predicted["mean"]
@@ -184,7 +184,7 @@ def _mixture(
 
 def replicates(fit: "Fit", count: int) -> tuple[np.ndarray, np.ndarray]:
     """Some rows' responses, and simulations of them under about `count` draws: (draws, rows)."""
-    rows, rng = fit.design.rows, np.random.default_rng(_SEED)
+    rows, rng = fit.design.sample.rows, np.random.default_rng(_SEED)
     positions = some_rows(len(rows))
     # A user's likelihood may be tied to the training rows, all together.
     rows, kept = (rows[positions], slice(None)) if family_of(fit) else (rows, positions)

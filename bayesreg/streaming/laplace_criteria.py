@@ -29,11 +29,10 @@ class _Scorer:
         """The further sums are the rows whose LOO is rough, WAIC, p_waic, and those of `near`."""
         model = self.leave_out.expansion.model
         data = model.observe(rows)
-        loo, share, lppd, p_waic = self.leave_out.terms(data)
+        loo, error, lppd, p_waic = self.leave_out.terms(data)
         etas = model.etas(data, self.theta)
         plug_in = [model.given(data, etas, values).log_density(data.y) for values in self.near]
-        rough = 1 / share - 1 > MOST_ERROR**2 * len(self.leave_out.logs)
-        others = np.sum([rough, lppd - p_waic, p_waic, *plug_in], axis=1)
+        others = np.sum([error > MOST_ERROR, lppd - p_waic, p_waic, *plug_in], axis=1)
         terms = np.array([loo, lppd - p_waic, lppd - loo, p_waic, plug_in[0]])
         return Scores.of(terms, rows, self.keep_terms, others)
 

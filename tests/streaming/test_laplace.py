@@ -66,6 +66,11 @@ def test_a_saved_or_pickled_fit_answers_as_before(streamed, tmp_path):
         assert_frame_equal(later.group_effects("plot"), streamed.group_effects("plot"))
 
 
+def test_checks_and_curves_use_the_sample_of_rows(streamed):
+    assert streamed.checks().loc["dispersion", "passed"]
+    assert len(streamed.curve("a")) > 10
+
+
 def test_a_sample_for_the_knots_has_every_group_and_a_rare_level(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.planning._MOST_SMOOTHED", 100)
     table = TABLE.assign(plot=TABLE.index // 8, year=TABLE["year"].mask(TABLE.index == 1234, 1999))
@@ -164,7 +169,6 @@ def test_what_cannot_be_fitted_is_refused_with_its_cause(formula, table, options
         lambda fit: br.find_map(fit.design),
         lambda fit: fit.model,
         lambda fit: fit.posterior.pointwise("loo"),
-        lambda fit: fit.plug_in,
         lambda fit: fit.design.rows,
     ],
 )
