@@ -67,10 +67,3 @@ def in_order(futures: Iterable[Any], most: int) -> Iterator[Any]:
             yield running.popleft().result()
     while running:
         yield running.popleft().result()
-
-
-def in_threads[T](work: Callable[[int, slice], T], n: int, *, least: int) -> list[T]:
-    """`work(k, run)` for equal runs of range(n), each of at least `least`, in a thread each."""
-    count = min(n // least, thread_count()) if n >= 2 * least else 1
-    runs = [(k, slice(k * n // count, (k + 1) * n // count)) for k in range(count)]
-    return list(thread_map(lambda run: work(*run), runs, worthwhile=count > 1))

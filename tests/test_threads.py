@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesreg as br
 from bayesreg.engines.exact.row_rule import RowRule
-from bayesreg.threads import in_threads, serial_blas
+from bayesreg.threads import serial_blas, thread_map
 
 
 def blas_threads():
@@ -21,23 +21,21 @@ def blas_threads():
     ]
 
 
-def test_the_runs_cover_every_row_once_and_in_order():
+def test_results_come_in_order():
     with threadpool_limits(3):
-        runs = in_threads(lambda thread, run: range(100)[run], 100, least=10)
-    assert len(runs) == 3
-    assert [row for run in runs for row in run] == list(range(100))
+        assert list(thread_map(str, range(100))) == list(map(str, range(100)))
 
 
 def test_a_limit_on_blas_is_a_limit_on_these_threads():
     with threadpool_limits(1):
-        assert in_threads(lambda thread, run: run, 100, least=10) == [slice(0, 100)]
+        assert set(thread_map(lambda _: get_ident(), range(100))) == {get_ident()}
 
 
 def test_an_error_in_a_thread_is_raised_and_blas_gets_its_threads_back():
     with threadpool_limits(2):
         before = blas_threads()
         with pytest.raises(ZeroDivisionError):
-            in_threads(lambda thread, run: 1 / thread, 100, least=10)
+            list(thread_map(lambda k: 1 / k, range(100)))
         assert blas_threads() == before
 
 

@@ -71,11 +71,8 @@ class Rows:
         return np.ones(len(self)) if self.weights is None else 1 / self.weights
 
 
-def row_blocks(
-    rows: int | slice, width: int, *, cells: int = 1 << 17, least: int = 256
-) -> Iterator[slice]:
-    """Slices of `rows`, a count or a run, with about `cells` cells and at least `least` rows."""
-    first, end = (rows.start, rows.stop) if isinstance(rows, slice) else (0, rows)
+def row_blocks(n: int, width: int, *, cells: int = 1 << 17, least: int = 256) -> Iterator[slice]:
+    """Slices of n rows, each with about `cells` cells and at least `least` rows."""
     size = max(least, cells // max(width, 1))
-    for start in range(first, end, size):
-        yield slice(start, min(start + size, end))
+    for start in range(0, n, size):
+        yield slice(start, min(start + size, n))

@@ -214,9 +214,6 @@ class Decomposition(Directions):
         # With many columns the time goes into products, which BLAS spreads over the cores itself.
         return list(thread_map(work, blocks, worthwhile=len(blocks) > 4 and p < 500))
 
-    def blocks(self) -> list[TrainingBlock]:
-        return self.map_blocks(lambda block: block)
-
 
 def _squares(columns: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", columns, columns)

@@ -1,17 +1,36 @@
-"""The decomposition of a streamed design, through a few rows that stand for all of them."""
+"""The decomposition of a streamed design, through a few rows with its sufficient statistics."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.linalg import helmert
 
+from bayesreg.design.design import Design
 from bayesreg.design.scaling import Moments, Scaling
 from bayesreg.design.summaries.design import StreamedDesign
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.linear.decomposition import Decomposition, decompose
 from bayesreg.linear.factors import EPS, factorize, from_root
 from bayesreg.linear.spectrum import Spectrum
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class _PreparedDesign(Design):
+    """Rows whose basis is already centred and scaled, as the columns of `whole` are."""
+
+    whole: StreamedDesign
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        return Scaling(np.zeros(self.p), np.zeros(self.p), 1.0 - self.whole.scaling.constant, 0.0)
+
+    @cached_property
+    def moments(self) -> Moments:
+        zeros, own = np.zeros(self.p), self.whole.moments
+        squares = own.squares * self.whole.scaling.factor**2
+        return Moments(self.n, zeros, zeros, squares, None, own.total_weight)
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,18 +56,11 @@ class PseudoObservations(Decomposition):
             spread = helmert(count).T @ qr.factor * (count / qr.weight) ** 0.5
             rows = np.vstack([rows, spread + ((qr.center - center) + (qr.center_error - error))])
             weights = np.append(weights, np.full(count, qr.weight / count))
-        design = replace(
-            whole.sample,
-            basis=rows[:, :-1] * scaling.factor,
-            y=rows[:, -1].copy(),
-            index=pd.RangeIndex(len(rows)),
-            weights=weights,
-            offset=None,
-        )
-        zeros, squares = np.zeros(whole.p), whole.moments.squares * scaling.factor**2
-        vars(design).update(
-            scaling=Scaling(zeros, zeros, 1.0 - scaling.constant, 0.0),
-            moments=Moments(len(rows), zeros, zeros, squares, None, whole.moments.total_weight),
+        design = _PreparedDesign(
+            **{each.name: getattr(whole.sample, each.name) for each in fields(Design) if each.init}
+            | {"basis": rows[:, :-1] * scaling.factor, "y": rows[:, -1].copy()}
+            | {"index": pd.RangeIndex(len(rows)), "weights": weights, "offset": None},
+            whole=whole,
         )
         return cls(design, whole.cache["factors"], whole)
 

@@ -121,7 +121,7 @@ def _hard_terms(
     pseudo = PseudoObservations.of(design, qr, rows, (qr or design.qr).center[-1] * movable)
     count, complete = len(rows), np.ones(len(rows), dtype=bool)
     terms = scorer.terms(Rows(rows[:, :-2], pd.RangeIndex(count), complete, *rows[:, -2:].T))
-    terms[:_SQUARE] = np.hstack([*map(scorer.block_terms, pseudo.blocks())])[:, :count]
+    terms[:_SQUARE] = np.hstack(pseudo.map_blocks(scorer.block_terms))[:, :count]
     for row in np.flatnonzero(np.isnan(terms[LOO])):
         terms[LOO, row] = refitted_loo(pseudo, posterior.scales, int(row))
     terms[P_LOO] = terms[WAIC] + terms[P_WAIC] - terms[LOO]

@@ -28,7 +28,7 @@ from bayesreg.engines.laplace.skewness import require_gaussian
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
-from bayesreg.threads import in_threads
+from bayesreg.threads import thread_map
 
 # The fewest effective values of the scales, and effective draws, with which the engine answers.
 LEAST_POINTS, LEAST_DRAWS = 50, 1500
@@ -317,13 +317,11 @@ def _log_likelihood(
 ) -> np.ndarray:
     theta, values = np.asfortranarray(draws[0]), draws[1]
 
-    def total(thread: int, run: slice) -> np.ndarray:
-        sums = np.zeros(len(theta))
-        for rows in row_blocks(run, len(theta), cells=1 << 16, least=16):
-            some = data[rows]
-            with np.errstate(all="ignore"):
-                at = model.given(some, model.etas(some, theta), values)
-                sums += at.log_density(some.y[:, None]).sum(axis=0)
-        return sums
+    def total(rows: slice) -> np.ndarray:
+        some = data[rows]
+        with np.errstate(all="ignore"):
+            at = model.given(some, model.etas(some, theta), values)
+            return at.log_density(some.y[:, None]).sum(axis=0)
 
-    return np.sum(in_threads(total, len(data), least=1 + (1 << 18) // len(theta)), axis=0)
+    blocks = list(row_blocks(len(data), len(theta), cells=1 << 16, least=16))
+    return sum(thread_map(total, blocks, worthwhile=len(blocks) > 8), np.zeros(len(theta)))
