@@ -107,7 +107,7 @@ def count_quantile(
 ) -> np.ndarray:
     """The least whole number above `low` and up to `high` at which `cdf` reaches `level`."""
     while (high - low > 1).any():
-        middle = np.ceil((low + high) / 2)
+        middle = (low + high + 1) // 2
         reached = cdf(middle) >= level
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high

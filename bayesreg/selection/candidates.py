@@ -12,7 +12,6 @@ from bayesreg.design.design import Design
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import require_linear
 from bayesreg.linear.selection import RULES
 from bayesreg.results.fit import Fit
 from bayesreg.selection.arguments import blaming, design_of, settings_of
@@ -108,7 +107,11 @@ def _specification(
             "penalty= asks for the closed form, which has no prior, family, engine or model. "
             "Leave those out, or give prior=priors.Ridge(penalty=...) instead."
         )
-    require_linear(each, "penalty=")
+    if not each.is_plain or each.response.trials is not None:
+        raise InputError(
+            "penalty= asks for the closed form with one penalty, which takes no smooth or group "
+            "term, no noise= and no cbind(...) response. Leave it out, for a Bayesian fit."
+        )
     return RidgeSpecification(checked_rules(settings["penalty"]))
 
 

@@ -50,24 +50,26 @@ def compare(
     unfitted = [name for name, each in found.items() if isinstance(each, Design)]
     settings = settings_of(unfitted, prior=prior, family=family, engine=engine, model=model)
     seed = checked_seed(seed)
-    recipes = {
+    specifications = {
         k: BayesSpecification(**own, seed=seed, progress=progress) for k, own in settings.items()
     }
 
     # What can be refused is refused before fitting, which can take minutes.
     alignment = align(designs)
-    if len(recipes) == len(designs):
-        designs = _on_shared_rows(designs, recipes, alignment)
+    if len(specifications) == len(designs):
+        designs = _on_shared_rows(designs, specifications, alignment)
         alignment = align(designs)
-    discrete = {name: is_discrete(each) for name, each in found.items() if name not in recipes}
-    for name, recipe in recipes.items():
+    discrete = {
+        name: is_discrete(each) for name, each in found.items() if name not in specifications
+    }
+    for name, specification in specifications.items():
         with blaming(show(name)):
-            if (kind := recipe.is_discrete(designs[name])) is not None:
+            if (kind := specification.is_discrete(designs[name])) is not None:
                 discrete[name] = kind
     all_discrete(discrete, alignment)
-    for name, recipe in recipes.items():
+    for name, specification in specifications.items():
         with blaming(show(name)):
-            found[name] = recipe.fit(designs[name])
+            found[name] = specification.fit(designs[name])
         discrete[name] = is_discrete(found[name])
     if any(fit.design.n < len(alignment.index) for fit in found.values()):
         align({name: fit.design for name, fit in found.items()})
@@ -104,13 +106,13 @@ def _by_group(
 
 
 def _on_shared_rows(
-    designs: dict[str, Design], recipes: dict[str, BayesSpecification], alignment: Alignment
+    designs: dict[str, Design], specifications: dict[str, BayesSpecification], alignment: Alignment
 ) -> dict[str, Design]:
     """Repeated rows that one model must leave out are left out of all."""
-    for name, recipe in recipes.items():
-        if recipe.model is None:
+    for name, specification in specifications.items():
+        if specification.model is None:
             with blaming(show(name)):
-                design = fittable(designs[name], recipe.prior, recipe.family).design
+                design = fittable(designs[name], specification.prior, specification.family).design
             if design.n < len(alignment.index):
                 kept = np.isin(designs[name].positions, design.positions)[alignment.orders[name]]
                 rows = {k: np.sort(order[kept]) for k, order in alignment.orders.items()}
