@@ -20,7 +20,7 @@ from bayesreg.design.response import learn_response
 from bayesreg.design.samples import Losses, Sources
 from bayesreg.design.summaries.plans import CHUNK_CELLS, Given, Plan, sift
 from bayesreg.design.summaries.summary import random_keys
-from bayesreg.design.terms.groups import label_rows
+from bayesreg.design.terms.groups import Groups, label_rows
 from bayesreg.design.terms.learning import learn_terms
 from bayesreg.errors import InputError
 from bayesreg.streaming.passes import Chunks, Passes
@@ -75,7 +75,8 @@ def make_plan(
         wanted.update(response.columns)
     survey, n = _survey(passes, reading, sorted(wanted), formula) if wanted else (head, 0)
     terms = learn_terms([*formula.penalized], survey, formula.terms, levels)
-    sampled = [*learners, *(it for it in formula.penalized if not it.startswith("(1 |"))]
+    scaled = (it.source for it in terms if not isinstance(it, Groups) or it.encoder.terms)
+    sampled = [*learners, *dict.fromkeys(scaled)]
     remark = (
         f"The knots, centres or scales of {quoted(sampled)} were learned from a random "
         f"{len(survey.index):,} of {n:,} rows and the extremes. The fit uses all the rows."
@@ -222,6 +223,8 @@ class _Survey:
     def __add__(self, other: "_Survey") -> "_Survey":
         tables, keys = self.tables + other.tables, self.keys + other.keys
         share, landmarks = min(self.share, other.share), self.landmarks + other.landmarks
+        if len(tables) > 32:  # or the work would grow with the square of the chunks
+            tables, keys = (pd.concat(tables),), (np.concatenate(keys),)
         while sum(np.count_nonzero(it < share) for it in keys) > self.most:
             share /= 2
         tables = tuple(

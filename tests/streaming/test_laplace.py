@@ -74,12 +74,13 @@ def test_checks_and_curves_use_the_sample_of_rows(streamed):
 def test_a_sample_for_the_knots_has_every_group_and_a_rare_level(monkeypatch):
     monkeypatch.setattr("bayesreg.streaming.planning._MOST_SMOOTHED", 100)
     table = TABLE.assign(plot=TABLE.index // 8, year=TABLE["year"].mask(TABLE.index == 1234, 1999))
-    summary = br.summarize("z ~ s(a, by=C(year)) + (1 | plot)", table, rows=500)
+    summary = br.summarize("z ~ s(a, by=C(year)) + (1 | plot)", table, rows=60)
     *smooths, groups = summary.plan.penalized_terms
     assert groups.levels == [[k] for k in range(300)]
     assert smooths[0].levels == [1999, 2019, 2020, 2021]
     assert smooths[0].knots[0][::9] == [table["a"].min(), table["a"].max()]
     assert "of 2,400 rows" in repr(summary)
+    assert "knots" not in repr(br.summarize("z ~ (1|plot)", table))
 
 
 def test_an_outcome_too_rare_for_the_sample_is_fitted(monkeypatch):
