@@ -8,13 +8,14 @@ import inspect
 import os
 import sys
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
 
 from bayesreg.cli.commands import compare, crosscheck, example, fit, predict, report
-from bayesreg.cli.spelling import respell
+from bayesreg.cli.spelling import with_flags
 from bayesreg.cli.terminal import tell
 from bayesreg.errors import BayesregWarning, InputError
 
@@ -58,9 +59,10 @@ def _register(name: str, run: Callable[..., None]) -> None:
     }
 
     def command(**given: Any) -> None:
-        for key, group in groups.items():
-            given[key] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
-        _guarded(lambda: run(**given))
+        with _guarded():
+            for key, group in groups.items():
+                given[key] = group(**{f.name: given.pop(f.name) for f in dataclasses.fields(group)})
+            run(**given)
 
     parameters = [
         parameter.replace(kind=parameter.KEYWORD_ONLY)
@@ -74,28 +76,29 @@ def _register(name: str, run: Callable[..., None]) -> None:
     app.command(name, help=inspect.getdoc(run))(command)
 
 
-def _guarded(run: Callable[[], None]) -> None:
+@contextmanager
+def _guarded() -> Iterator[None]:
     """Run a command so that a user's mistake ends in one message, and each warning shows once."""
     seen: set[str] = set()
 
     def show(message: Warning | str, *_: Any, **__: Any) -> None:
         if str(message) not in seen:
             seen.add(str(message))
-            tell(f"Warning: {respell(str(message))}")
+            tell(f"Warning: {with_flags(str(message))}")
 
     try:
         with warnings.catch_warnings():
             warnings.simplefilter("always", BayesregWarning)
             warnings.showwarning = show
             try:
-                run()
+                yield
             finally:
                 sys.stdout.flush()
     except BrokenPipeError:
         _abandon_output()
         raise typer.Exit(CLOSED_PIPE) from None
     except InputError as error:
-        problem = respell(str(error))
+        problem = with_flags(str(error))
     except MemoryError:
         problem = "There is not enough memory. Use fewer rows, columns or draws."
     except OSError as error:

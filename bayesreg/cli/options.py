@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from bayesreg.engines import Engine
+    from bayesreg.results.fit import Fit
 
 
 def panel(title: str) -> Callable[..., Any]:
@@ -24,15 +25,15 @@ def panel(title: str) -> Callable[..., Any]:
 
 model_option, output_option = panel("Model"), panel("Output")
 _design, _engine, _reading = panel("Design"), panel("Engine"), panel("Reading the table")
-_large = panel("Large tables")
+_large, _effect = panel("Large tables"), panel("Effects")
 
 PRIOR_HELP = (
     "Ridge (the default), Flat, Lasso, Horseshoe or GroupedRidge. Settings go in brackets: "
     '"Ridge(penalty=10)", "Ridge(sigma_w=HalfNormal(1))".'
 )
 FAMILY_HELP = (
-    "Gaussian, StudentT, Bernoulli, Poisson or NegativeBinomial; by default Gaussian, or Bernoulli "
-    'for two labels. Settings go in brackets: "Gaussian(sigma_eps=2)", "StudentT(nu=7)".'
+    "Gaussian, StudentT, Gamma, Bernoulli, Binomial, Poisson or NegativeBinomial; by default "
+    'Gaussian, or Bernoulli for two labels. Settings go in brackets: "StudentT(nu=7)".'
 )
 DATA_HELP = "A CSV, TSV, Excel or Parquet table, a folder of them, or - for standard input."
 
@@ -40,7 +41,7 @@ Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP, show_defaul
 SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc, or the folder it is in.")]
 Formula = Annotated[
     str,
-    model_option("--formula", "-f", help='Such as "log(y) ~ x + group". "y ~ ." uses all columns.'),
+    model_option("--formula", "-f", help='Such as "log(y) ~ x + s(z) + (1 | g)", or "y ~ .".'),
 ]
 PriorText = Annotated[str | None, model_option(help=PRIOR_HELP)]
 FamilyText = Annotated[str | None, model_option(help=FAMILY_HELP)]
@@ -115,11 +116,14 @@ class Shaping:
         str | None, _design(metavar="COLUMN", help="Added to the linear predictor.")
     ] = None
     unpenalized: Annotated[
-        list[str] | None, _design(metavar="TERM", help="A term that is not shrunk. Repeatable.")
+        list[str] | None, _design(metavar="TERM", help="Predict with it unshrunk. Repeatable.")
     ] = None
     levels: Annotated[
         list[str] | None,
         _design(metavar="COLUMN=A,B", help="All of a column's levels, in order. Repeatable."),
+    ] = None
+    noise: Annotated[
+        str | None, _design(metavar="FORMULA", help='What the noise depends on, such as "~ x".')
     ] = None
 
     def keywords(self, table: "pd.DataFrame | None" = None) -> dict[str, Any]:
@@ -137,12 +141,50 @@ def _levels(text: str, table: "pd.DataFrame | None") -> tuple[str, list[Any]]:
     (levels,) = csv.reader([listed], skipinitialspace=True)
     if not levels:
         raise InputError(f"--levels {text!r} lists no levels. Write it as --levels size=S,M,L.")
-    if table is None or column not in table or table[column].dtype.kind not in "iuf":
-        return column, levels
+    return column, _typed(levels, None if table is None else table.get(column), "--levels")
+
+
+def _typed(values: list[str], column: "pd.Series | None", flag: str) -> list[Any]:
+    """Numbers, if the column holds them."""
+    if column is None or column.dtype.kind not in "iuf":
+        return values
     try:
-        return column, [int(x) if x.is_integer() else x for x in map(float, levels)]
+        return [int(x) if x.is_integer() else x for x in map(float, values)]
     except ValueError:
-        raise InputError(f"--levels {text!r}: the column holds numbers, so list numbers.") from None
+        raise InputError(f"{flag}: {column.name!r} holds numbers, so give numbers.") from None
+
+
+@dataclass(frozen=True)
+class Effects:
+    """The arguments of `Fit.effect`."""
+
+    effect: Annotated[
+        list[str] | None, _effect(metavar="COLUMN", help="Say what it does. Repeatable.")
+    ] = None
+    at: Annotated[
+        list[str] | None, _effect(metavar="VALUE", help="Compare these values. Give two or more.")
+    ] = None
+    by: Annotated[str | None, _effect(metavar="COLUMN", help="For each of its values.")] = None
+    cluster: Annotated[
+        str | None, _effect(metavar="COLUMN", help="Rows that share it may err together.")
+    ] = None
+    scale: Annotated[str | None, _effect(help="response (the default), link or ratio.")] = None
+
+    def __post_init__(self) -> None:
+        if not self.effect and (given := [name for name, it in vars(self).items() if it]):
+            raise InputError(f"--{given[0]} is a setting of an effect. Add --effect COLUMN.")
+
+    def tables(self, fit: "Fit", prob: float) -> dict[str, "pd.DataFrame"]:
+        from bayesreg.results.inputs import checked_input, column_at, rows_at_hand
+
+        found, design = {}, rows_at_hand(fit)
+        for column in self.effect or ():
+            at = self.at and _typed(
+                self.at, column_at(design, checked_input(design, column)), "--at"
+            )
+            settings: Any = {"by": self.by, "cluster": self.cluster, "prob": prob}
+            found[column] = fit.effect(column, at=at, scale=self.scale or "response", **settings)
+        return found
 
 
 @dataclass(frozen=True)
@@ -168,8 +210,8 @@ class Streaming:
             return False
         if not possible:
             raise InputError(
-                "A fit in chunks takes no lasso or horseshoe, and no --model, --noise or NUTS. "
-                "Leave out --stream and --scheduler."
+                "A fit in chunks takes no lasso or horseshoe, and no --model, --noise, --effect "
+                "or NUTS. Leave out --stream and --scheduler."
             )
         return True
 
@@ -197,7 +239,7 @@ class Sampling:
         float | None, _engine(help="NUTS's acceptance rate. Nearer 1 means smaller steps.")
     ] = None
     refits: Annotated[
-        int | None, _engine(help="The most rows that LOO may refit after NUTS; by default 20.")
+        int | None, _engine(help="The most rows that LOO may refit; by default 20.")
     ] = None
     seed: Annotated[int | None, _engine(help="Makes the draws repeatable.")] = None
 

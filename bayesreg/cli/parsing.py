@@ -9,7 +9,6 @@ from typing import Any
 from bayesreg import families, priors
 from bayesreg.cli.options import EngineName, Sampling
 from bayesreg.descriptions import Description
-from bayesreg.engines.exact.existence import has_exact_posterior
 from bayesreg.errors import InputError
 from bayesreg.families.base import known_families
 
@@ -31,16 +30,15 @@ def model_keywords(
     """The arguments of `fit` that those options stand for."""
     if model is not None and (prior or family):
         raise InputError("--model sets its own prior and family. Leave out --prior and --family.")
-    described = parse_prior(prior), parse_family(family)
-    has_exact = model is None and has_exact_posterior(
-        described[0] or priors.Ridge(), described[1] or families.Gaussian()
-    )
-    keywords = dict(zip(("prior", "family"), described, strict=True))
-    keywords |= {"model": model} if model else {}
-    return keywords | {
-        "engine": sampling.engine(engine, has_exact=has_exact),
-        "seed": sampling.seed,
-    }
+    keywords = {"prior": parse_prior(prior), "family": parse_family(family), "seed": sampling.seed}
+    keywords["engine"] = sampling.engine(engine, has_exact=is_exact(prior, family, model))
+    return keywords | ({"model": model} if model else {})
+
+
+def is_exact(prior: str | None, family: str | None, model: Path | None) -> bool:
+    """Whether the exact engine takes them, given plain columns."""
+    own = parse_prior(prior) or priors.Ridge(), parse_family(family) or families.Gaussian()
+    return model is None and own[0].spectral and own[1].quadratic
 
 
 def parse_prior(text: str | None) -> Any:

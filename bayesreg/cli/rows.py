@@ -29,7 +29,9 @@ def write_rows(tables: Iterable[pd.DataFrame], file: BinaryIO, *, as_json: bool)
 def is_predictions(path: Path) -> bool:
     with path.open("rb") as file:
         start = file.read(4096)
-    return bool(re.match(rb'row,.*_lower,.*,lower,upper\n|\[\n\{"row": 0, .*_lower"', start))
+    return bool(
+        re.match(rb'row,.*_lower,.*,lower,upper(,mean)?\n|\[\n\{"row": 0, .*_lower"', start)
+    )
 
 
 def _inert(text: str) -> str:

@@ -1,55 +1,41 @@
-"""The library's messages, with Python's keywords spelt as the command line's flags."""
+"""How to type, on the command line, the keywords that one of the library's messages names."""
 
 import ast
 import re
 import shlex
+from contextlib import suppress
+from dataclasses import fields
 
-_FLAGS = (
-    "chains|counts|decimal|draws|encoding|engine|family|folds|footer|groups|header|levels|"
-    "lowercase|missing|model|numeric|offset|original_scale|prior|prob|quote|refits|repeats|"
-    "scheduler|seed|separator|sheet|short_rows|skip|standardize|target_accept|text|"
-    "thousands|time|tune|unpenalized|weights"
-)
-_STRING = r"""(?:"(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*')"""
-_CALL = r"[A-Za-z]\w*\((?:[^()]|\([^()]*\))*\)"
-_VALUE = rf"{_STRING}|\[(?:{_STRING}|[^\]\"'])*\]|(?:priors\.|families\.)?{_CALL}|-?\w+(?:\.\d+)?"
-# Quoted names and calls come first, so that a keyword inside one of them is left as it is.
-_PIECES = re.compile(
-    rf"(?P<kept>(?<!\w){_STRING})"
-    rf"|\b(?:NUTS|Exact|Engine)\((?P<settings>\w+=[^()]*)\)"
-    rf"|\b(?P<flag>{_FLAGS})=(?P<value>{_VALUE})?"
-    rf"|\b(?:priors\.|families\.)?(?P<call>{_CALL})"
-    r"|\b(?:priors|families)\.(?=[A-Z])"
-)
-_PHRASES = {
-    "draws and tune in NUTS()": "--draws and --tune",
-    "draws in NUTS()": "--draws",
-    "Convert it with pandas.to_numeric, or read": "Read",
-    "ridge(penalty=0)": "least squares",
-}
+from bayesreg.cli import options
+
+_GROUPS = options.Reading, options.Shaping, options.Sampling, options.Streaming, options.Effects
+_KEYWORDS = {field.name for group in _GROUPS for field in fields(group)} | {
+    "engine", "family", "folds", "groups", "leave_out", "model", "original_scale", "prior", "prob",
+    "repeats", "time",
+}  # fmt: skip
 
 
-def respell(message: str) -> str:
-    """For example, `missing=["<5"]` becomes `--missing '<5'`."""
-    for python, shell in _PHRASES.items():
-        message = message.replace(python, shell)
-    return _PIECES.sub(_respell_piece, message)
+def with_flags(message: str) -> str:
+    """For example, a message that names `missing=["<5"]` ends by giving `--missing '<5'`."""
+    named = (it for it in re.finditer(r"(?<![\w'])(\w+)=", message) if it[1] in _KEYWORDS)
+    flags = dict.fromkeys(_flag(it[1], message[it.end() :]) for it in named)
+    return f"{message} (On the command line: {'; '.join(flags)})" if flags else message
 
 
-def _respell_piece(piece: re.Match[str]) -> str:
-    if piece["settings"]:
-        return " ".join(respell(setting) for setting in piece["settings"].split(", "))
-    if not piece["flag"]:
-        return piece["kept"] or piece["call"] or ""
-    flag, text = piece["flag"].replace("_", "-"), piece["value"]
-    if text is None:
-        return f"--{flag}"
-    try:
-        value = ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        value = re.sub(r"\b(priors|families)\.", "", text)
-        value = value.removesuffix("()").lower() if flag == "engine" else value
-    if isinstance(value, bool):
-        return f"--{flag}" if value else f"--no-{flag}"
-    values = value if isinstance(value, list) else [value]
-    return " ".join(f"--{flag} {shlex.quote(str(each))}" for each in values)
+def _flag(keyword: str, rest: str) -> str:
+    """The flag, with the Python value at the start of `rest` unless a colon says it is at fault."""
+    flag = keyword.replace("_", "-")
+    ends = [it.start() for it in re.finditer(r"[,;:.]?(?: |$)|\):", rest[:300])]
+    for end in ends * (not rest.startswith(" ")):
+        with suppress(SyntaxError, ValueError):
+            node = ast.parse(rest[:end], mode="eval").body
+            if rest[end:].startswith((":", "):")):
+                break
+            if isinstance(node, ast.Call):
+                text = rest[:end].replace("priors.", "").replace("families.", "").removesuffix("()")
+                return f"--{flag} {shlex.quote(text.lower() if flag == 'engine' else text)}"
+            if isinstance(value := ast.literal_eval(node), bool):
+                return f"--{flag}" if value else f"--no-{flag}"
+            values = value if isinstance(value, list) else [value]
+            return " ".join(f"--{flag} {shlex.quote(str(each))}" for each in values)
+    return f"--{flag}"

@@ -2,25 +2,53 @@
 
 from typing import Any
 
+import pandas as pd
+
+from bayesreg.cli.spelling import with_flags
 from bayesreg.display import Part
 from bayesreg.report.findings import Findings, circumstances, subject_of
 from bayesreg.results.criteria import criteria_parts
 from bayesreg.results.fit import Fit
+from bayesreg.results.side_by_side import side_by_side
 
 
 def answer_parts(findings: Findings) -> list[Part]:
     return [f"{question} {short}. {full}" for question, short, full in findings.answers]
 
 
-def fit_parts(findings: Findings) -> list[Part]:
-    fit, criteria = findings.fit, findings.criteria
+def failure_parts(fit: Fit) -> list[Part]:
+    return [f"Check failed. {with_flags(message)}" for message in fit.failed_checks]
+
+
+def fit_output(findings: Findings, effects: dict[str, pd.DataFrame], *, as_json: bool) -> Any:
+    """The document for `show_json`, or the parts for `show`."""
+    fit, parts = findings.fit, list[Part]()
+    if as_json:
+        rows = {name: [*it.reset_index().to_dict("records")] for name, it in effects.items()}
+        return fit_document(findings) | {"effects": rows}
+    for name, table in effects.items():
+        parts += [f"The effect of {name!r}, on average over the rows:"]
+        parts += [table.drop(columns="note", errors="ignore")]
+        parts += [*filter(None, dict.fromkeys(table.get("note", ())))]
     return [
         f"Fit of {subject_of(fit)} on {circumstances(fit)}",
-        f"The posterior, with {findings.interval}s:",
-        findings.summary.dropna(how="all"),
-        *criteria_parts(criteria),
+        *failure_parts(fit),
+        f"The posterior, and the estimate with no shrinkage, with {findings.interval}s:",
+        *side_by_side(fit, findings.prob).parts(),
+        *parts,
+        *criteria_parts(findings.criteria),
         *answer_parts(findings),
     ]
+
+
+def description_of(fit: Fit) -> dict[str, Any]:
+    return {
+        "formula": fit.design.formula,
+        "prior": fit.prior and repr(fit.prior),
+        "family": fit.family and repr(fit.family),
+        "engine": repr(fit.engine),
+        "seed": fit.seed,
+    }
 
 
 def diagnostics_of(fit: Fit) -> dict[str, Any] | None:
@@ -30,17 +58,16 @@ def diagnostics_of(fit: Fit) -> dict[str, Any] | None:
 
 def fit_document(findings: Findings) -> dict[str, Any]:
     fit, design = findings.fit, findings.fit.design
-    return {
-        "formula": design.formula,
+    estimates = side_by_side(fit, findings.prob)
+    return description_of(fit) | {
         "n": design.n,
         "p": design.p,
         "dropped": design.n_dropped,
-        "prior": fit.prior and repr(fit.prior),
-        "family": fit.family and repr(fit.family),
-        "engine": repr(fit.engine),
-        "seed": fit.seed,
         "prob": findings.prob,
         "summary": findings.summary,
+        "estimates": estimates.table,
+        "clear": estimates.clear,
+        "model_checks": fit.checks(),
         "criteria": findings.criteria,
         "bic": fit.bic,
         "log_evidence": fit.log_evidence,

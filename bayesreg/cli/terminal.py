@@ -42,13 +42,11 @@ def working(step: str) -> Iterator[None]:
 
 def show(parts: Iterable[Part]) -> None:
     """Print paragraphs and tables. A paragraph is wrapped only for a terminal."""
-    from bayesreg.cli.spelling import respell
-
     width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
     texts = []
     for part in parts:
         if isinstance(part, str):
-            texts.append(textwrap.fill(printable(respell(part)), width, break_on_hyphens=False))
+            texts.append(textwrap.fill(printable(part), width, break_on_hyphens=False))
             continue
         half = _MOST_ROWS // 2
         long = len(part) > _MOST_ROWS

@@ -3,7 +3,7 @@
 A check fails if its departure is both beyond chance and large enough to matter.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -44,12 +44,16 @@ type Findings = list[Finding] | str
 
 def checks(fit: "Fit") -> pd.DataFrame:
     """See `Fit.checks`."""
-    if not can_simulate(fit):
-        raise InputError("The checks need the likelihood in the model file. Load with model=.")
-    residuals, rows = _Residuals(fit), {}
-    enough = len(fit.held_out.y) >= _FEWEST_ROWS and np.ptp(fit.held_out.pit) > 0
+    residuals, rows, obstacle = _Residuals(fit), {}, ""
+    try:
+        if not can_simulate(fit):
+            obstacle = "the likelihood is in the model file, so load the fit with model="
+        elif len(fit.held_out.y) < _FEWEST_ROWS or not np.ptp(fit.held_out.pit):
+            obstacle = "there are too few residuals"
+    except InputError:
+        obstacle = "the likelihood cannot be simulated"
     for name, (check, passed) in _CHECKS.items():
-        found = check(residuals) if enough else "there are too few residuals"
+        found = obstacle or check(residuals)
         if isinstance(found, str):
             rows[name] = True, np.nan, f"Not checked: {found}."
         elif failures := [it for it in found if it.p_value < LEVEL and it.matters]:
@@ -57,8 +61,12 @@ def checks(fit: "Fit") -> pd.DataFrame:
         else:
             least = min([1.0, *(it.p_value for it in found)])
             rows[name] = True, least, passed if least >= LEVEL else "Too small to matter."
-    table = pd.DataFrame.from_dict(rows, "index", columns=["passed", "p_value", "message"])
-    return table.rename_axis("check")
+    return checks_table([name, *row] for name, row in rows.items())
+
+
+def checks_table(rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
+    cells = [(str(name), bool(passed), float(p), str(text)) for name, passed, p, text in rows]
+    return pd.DataFrame(cells, columns=["check", "passed", "p_value", "message"]).set_index("check")
 
 
 @dataclass(frozen=True, eq=False)

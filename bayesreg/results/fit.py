@@ -35,7 +35,8 @@ class Fit(Displayed):
     """Made by `fit` or `load`. Draws and criteria are computed on first use.
 
     `prior` and `family` are None for a user's own PyMC model. A fit from `fit_stream` has the
-    `totals` of its criteria, and does all that others do except row by row.
+    `totals` of its criteria, and does all that others do except row by row. A loaded fit has its
+    `saved_checks`, which also saw the columns that the file leaves out.
     """
 
     design: Design
@@ -45,6 +46,7 @@ class Fit(Displayed):
     seed: int
     posterior: Posterior
     totals: Totals | None = None
+    saved_checks: pd.DataFrame | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
@@ -225,9 +227,12 @@ class Fit(Displayed):
         original_scale: bool = False,
         weights: Any = None,
         offset: Any = None,
+        groups: bool = True,
     ) -> pd.DataFrame:
         """`log_density`, `error` and `covered` for each row of a labelled table, or of (X, y)."""
-        chunks = self.design.new_rows(test, labelled=True, weights=weights, offset=offset)
+        chunks = self.design.new_rows(
+            test, labelled=True, weights=weights, offset=offset, groups=groups
+        )
         response = self.design.response if original_scale else None
         return prediction.row_scores(
             self.posterior, response, chunks, prediction.checked_prob(prob)
@@ -292,15 +297,11 @@ class Fit(Displayed):
     def _checks(self) -> pd.DataFrame:
         from bayesreg.results.checks import checks
 
-        return checks(self)
+        return checks(self) if self.saved_checks is None else self.saved_checks
 
     @property
     def failed_checks(self) -> tuple[str, ...]:
-        """The message of each check that failed. Empty if they cannot be run."""
-        from bayesreg.results.held_out import can_simulate
-
-        if not can_simulate(self):
-            return ()
+        """The message of each check that failed."""
         return tuple(self._checks["message"][~self._checks["passed"]])
 
     @cached_property

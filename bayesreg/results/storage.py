@@ -19,6 +19,7 @@ from bayesreg.families import Family
 from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.posterior import Posterior
 from bayesreg.priors import Prior
+from bayesreg.results.checks import checks_table
 from bayesreg.results.migration import from_format_1
 from bayesreg.results.netcdf import Group, format_of, opened, read_numbers, write_groups
 from bayesreg.results.streamed import Total, Totals
@@ -44,6 +45,7 @@ def save_fit(fit: Any, path: str | PathLike[str], *, everything: bool = False) -
     descriptions = {"prior": fit.prior, "family": fit.family, "engine": fit.engine}
     manifest: dict[str, Any] = {name: it and it.to_dict() for name, it in descriptions.items()}
     manifest["seed"] = fit.seed
+    manifest["checks"] = fit.checks().reset_index().to_numpy().tolist()
     parts: dict[str, Any] = {}
     if fit.design.streamed:
         parts["summary"], manifest["totals"] = write_summary(fit.design.summary), asdict(fit.totals)
@@ -102,7 +104,8 @@ def read_fit(path: str | PathLike[str]) -> tuple[Any, ...]:
             saved = manifest["totals"].items()
             own: Any = {k: Total(**it) if isinstance(it, dict) else it for k, it in saved}
             totals = Totals(**own)
-    return design, prior, family, engine, seed, posterior, totals
+        checks = checks_table(manifest["checks"]) if "checks" in manifest else None
+    return design, prior, family, engine, seed, posterior, totals, checks
 
 
 def _description(saved: Mapping[str, Any], kind: type[Description]) -> Any:

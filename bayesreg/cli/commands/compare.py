@@ -9,6 +9,7 @@ import typer
 
 from bayesreg.cli import options
 from bayesreg.cli.outputs import REPORT, claim_folder, publish, saved_fit
+from bayesreg.cli.spelling import with_flags
 from bayesreg.cli.terminal import show, show_json, working
 from bayesreg.errors import InputError
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
     from bayesreg.selection.splits import Splitter
 
 _folding = options.panel("Cross-validation")
+_LeaveOut = Annotated[
+    str | None, _folding(metavar="COLUMN", help="Compare on a new group, with no refits.")
+]
 _SOURCES_HELP = f"{options.DATA_HELP} Or, with no --formula, two or more saved fits."
 _Sources = Annotated[
     list[str], typer.Argument(metavar="DATA | FIT...", help=_SOURCES_HELP, show_default=False)
@@ -58,7 +62,7 @@ class Candidates:
         self, engine: options.EngineName | None, sampling: options.Sampling
     ) -> dict[str, Any]:
         """The arguments of `compare`, but for the table and its options."""
-        from bayesreg.cli.parsing import model_keywords
+        from bayesreg.cli.parsing import is_exact, model_keywords
 
         for given in (self.prior, self.family, self.model):
             _require_distinct(list(map(str, given or [])))
@@ -70,11 +74,11 @@ class Candidates:
             variants[:0] = product(self.prior or default, self.family or default, default)
         # NUTS's own settings are for the models that need it, and do not fail the exact ones.
         plain = options.Sampling(draws=sampling.draws, chains=sampling.chains)
-        settings = [model_keywords(p, f, path, engine, plain) for p, f, path in variants]
-        exact = [type(own["engine"]).__name__ != "NUTS" for own in settings]
-        for own, is_exact in zip(settings, exact, strict=True):
-            if all(exact) or not is_exact:
-                own["engine"] = sampling.engine(engine, has_exact=is_exact)
+        mixed = engine is None and not all(is_exact(*each) for each in variants)
+        settings = [
+            model_keywords(*each, engine, plain if mixed and is_exact(*each) else sampling)
+            for each in variants
+        ]
 
         formulas = self.named(self.formula or [])
         if len(formulas) * len(variants) < 2:
@@ -134,6 +138,7 @@ def run(
     out: options.ReportFolder = None,
     as_json: options.AsJson = False,
     overwrite: options.Overwrite = False,
+    leave_out: _LeaveOut = None,
     folding: Folding,
     shaping: options.Shaping,
     engine: options.EngineChoice = None,
@@ -145,6 +150,8 @@ def run(
     from bayesreg.selection.validating import cross_validate
 
     splitter = folding.splitter()
+    if leave_out and (splitter or out):
+        raise InputError("--leave-out prints one table. It takes no --out or cross-validation.")
     claim_folder(out, [REPORT], [*sources, *(candidates.model or [])], overwrite=overwrite)
     if candidates.formula:
         if len(sources) > 1:
@@ -165,7 +172,7 @@ def run(
     keywords |= {"seed": sampling.seed, "progress": True}
 
     with working("Fitting and leaving out each row"):
-        comparison = compare(**keywords)
+        comparison = compare(**keywords, leave_out=leave_out)
         parts = comparison._parts()
     validation = None
     if splitter is not None:
@@ -177,10 +184,13 @@ def run(
             *(note for note in validation.notes if note not in comparison.notes),
         ]
     publish(comparison, out, validation=validation)
-    if as_json:
+    if as_json and leave_out:
+        show_json({key: getattr(comparison, key) for key in ("best", "verdict", "table", "notes")})
+    elif as_json:
         show_json(_document(comparison, validation))
     else:
-        show(parts)
+        notes = {*comparison.notes, *(validation.notes if validation else ())}
+        show(with_flags(it) if isinstance(it, str) and it in notes else it for it in parts)
 
 
 def _loaded(paths: dict[str, str]) -> dict[str, Any]:
@@ -190,7 +200,8 @@ def _loaded(paths: dict[str, str]) -> dict[str, Any]:
 
 
 def _document(comparison: "Comparison", validation: "Validation | None") -> dict[str, Any]:
-    fits = {name: comparison.fits[name] for name in comparison.table.index}
+    from bayesreg.cli.summaries import description_of
+
     rows = comparison.influential_rows()
     return {
         "response": comparison.response,
@@ -201,16 +212,7 @@ def _document(comparison: "Comparison", validation: "Validation | None") -> dict
         "winners": comparison.winners,
         "table": comparison.table,
         "evidence": comparison.evidence,
-        "models": {
-            name: {
-                "formula": fit.design.formula,
-                "prior": fit.prior and repr(fit.prior),
-                "family": fit.family and repr(fit.family),
-                "engine": repr(fit.engine),
-                "seed": fit.seed,
-            }
-            for name, fit in fits.items()
-        },
+        "models": {name: description_of(comparison.fits[name]) for name in comparison.table.index},
         "influential_rows": [{"row": row, **values} for row, values in rows.iterrows()],
         "cross_validation": validation
         and {

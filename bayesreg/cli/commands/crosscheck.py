@@ -31,7 +31,7 @@ def run(
     held against the one that --prior and --family describe.
     """
     from bayesreg.cli.parsing import parse_family, parse_prior
-    from bayesreg.cli.summaries import answer_parts, diagnostics_of, fit_document
+    from bayesreg.cli.summaries import answer_parts, diagnostics_of, failure_parts, fit_document
     from bayesreg.report.findings import Findings, circumstances, subject_of
     from bayesreg.workflow.crosschecking import crosscheck
 
@@ -64,6 +64,7 @@ def run(
         )
     else:
         headline = f"Crosscheck of {subject_of(result.fit)} on {circumstances(result)}"
-        show([headline, *result.details(), *answer_parts(findings), *result.conclusion()])
+        found = [*failure_parts(result.fit), *answer_parts(findings)]
+        show([headline, *result.details(), *found, *result.conclusion()])
     if not result.agrees:
         raise typer.Exit(DISAGREEMENT)

@@ -26,15 +26,16 @@ def run(
     as_json: options.AsJson = False,
     prob: options.Prob = 0.95,
     overwrite: options.Overwrite = False,
+    effects: options.Effects,
     shaping: options.Shaping,
     engine: options.EngineChoice = None,
     sampling: options.Sampling,
     streaming: options.Streaming,
     reading: options.Reading,
 ) -> None:
-    """Fit a regression, and say how much to shrink and how well it will predict."""
+    """Fit a regression, check it, and say what its columns do and how well it will predict."""
     from bayesreg.cli.parsing import model_keywords
-    from bayesreg.cli.summaries import fit_document, fit_parts
+    from bayesreg.cli.summaries import fit_output
     from bayesreg.report.findings import Findings
     from bayesreg.results.fit import Fit
     from bayesreg.results.prediction import checked_prob
@@ -45,7 +46,7 @@ def run(
     claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
     fitted: Fit
     possible = model is None and can_stream(keywords["prior"], keywords["engine"])
-    if streaming.applies(data, possible=possible and getattr(shaping, "noise", None) is None):
+    if streaming.applies(data, possible=possible and not (shaping.noise or effects.effect)):
         keywords |= shaping.keywords() | {"scheduler": streaming.scheduler}
         with working("Fitting in chunks"):
             fitted = fit_stream(formula, data, reading=reading.keywords, **keywords)
@@ -53,15 +54,11 @@ def run(
         table = reading.table(data)
         with working("Fitting"):
             fitted = fit(formula, table, progress=True, **keywords, **shaping.keywords(table))
-    findings = Findings(fitted, prob)
     with working("Leaving out each row"):
-        document = fit_document(findings)
+        output = fit_output(Findings(fitted, prob), effects.tables(fitted, prob), as_json=as_json)
     if out is not None:
         with working("Saving"):
             fitted.save(out / FIT)
         tell(f"Wrote {out / FIT}")
     publish(fitted, out if report else None, prob=prob)
-    if as_json:
-        show_json(document)
-    else:
-        show(fit_parts(findings))
+    (show_json if as_json else show)(output)

@@ -31,6 +31,9 @@ _Original = Annotated[
 _Score = Annotated[
     bool, _output("--score", help="NEWDATA has the response too: print how well it is predicted.")
 ]
+_Population = Annotated[
+    bool, _output("--population", help="Leave out the group terms, and their columns.")
+]
 _Column = Annotated[
     str | None,
     options.model_option(metavar="COLUMN", help="Only if it is not the column that the fit used."),
@@ -45,6 +48,7 @@ def run(
     out: _Out = None,
     keep: _Keep = None,
     original_scale: _Original = False,
+    population: _Population = False,
     prob: options.Prob = 0.95,
     score: _Score = False,
     as_json: options.AsJson = False,
@@ -79,6 +83,7 @@ def run(
         "original_scale": original_scale,
         "weights": weights,
         "offset": offset,
+        "groups": not population,
     }
     chunks = _chunks(fitted, new, reading, keep or [], [weights, offset])
     with working("Predicting"):

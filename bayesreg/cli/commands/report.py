@@ -13,15 +13,14 @@ def run(
     as_json: options.AsJson = False,
     prob: options.Prob = 0.95,
     overwrite: options.Overwrite = False,
+    effects: options.Effects,
 ) -> None:
     """Summarise a saved fit, and with --out write its report."""
-    from bayesreg.cli.summaries import fit_document, fit_parts
+    from bayesreg.cli.summaries import fit_output
     from bayesreg.report.findings import Findings
 
     claim_folder(out, [REPORT], [saved_fit(fit), model], overwrite=overwrite)
     findings = Findings(load_fit(fit, model), prob)
+    output = fit_output(findings, effects.tables(findings.fit, prob), as_json=as_json)
     publish(findings.fit, out, prob=prob)
-    if as_json:
-        show_json(fit_document(findings))
-    else:
-        show(fit_parts(findings))
+    (show_json if as_json else show)(output)
