@@ -23,14 +23,12 @@ def with_flags(message: str) -> str:
 
 
 def _flag(keyword: str, rest: str) -> str:
-    """The flag, with the Python value at the start of `rest` unless a colon says it is at fault."""
+    """The flag, with the Python value at the start of `rest`, if there is one."""
     flag = keyword.replace("_", "-")
     ends = [it.start() for it in re.finditer(r"[,;:.]?(?: |$)|\):", rest[:300])]
     for end in ends * (not rest.startswith(" ")):
         with suppress(SyntaxError, ValueError):
             node = ast.parse(rest[:end], mode="eval").body
-            if rest[end:].startswith((":", "):")):
-                break
             if isinstance(node, ast.Call):
                 text = rest[:end].replace("priors.", "").replace("families.", "").removesuffix("()")
                 return f"--{flag} {shlex.quote(text.lower() if flag == 'engine' else text)}"

@@ -137,8 +137,8 @@ def test_the_remedy_in_a_message_works_as_typed(run):
         ),
         ('Try noise="~ s(x)", or prior=priors.Horseshoe().', "--noise '~ s(x)'; --prior Horseshoe"),
         ("Use engine=NUTS(), or lower draws= or chains=.", "--engine nuts; --draws; --chains"),
-        ("prob=95.0: give a probability.", "--prob"),
-        ("NUTS(tune=3): give more.", "--tune"),
+        ("prob=95.0: give a probability.", "--prob 95.0"),
+        ("NUTS(tune=3): give more.", "--tune 3"),
     ],
 )
 def test_a_message_ends_with_its_keywords_as_flags(message, flags):
