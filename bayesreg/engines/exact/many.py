@@ -1,8 +1,7 @@
 """Posterior means and SDs for a block of responses on one decomposition."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import dataclass, field
 
 import numpy as np
 from scipy.special import poch
@@ -17,7 +16,6 @@ from bayesreg.errors import InputError
 from bayesreg.families import Gaussian
 from bayesreg.linear.decomposition import Decomposition
 from bayesreg.linear.directions import Functionals
-from bayesreg.linear.factors import Factors
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Prior
@@ -157,16 +155,8 @@ class SharedModel:
 
     def _posterior(self, y: np.ndarray, spectrum: Spectrum) -> ExactPosterior:
         design = self.decomposition.design.with_response(y)
-        design.cache.update(factors=self._factors, spectrum=spectrum)
+        design.cache.update(factors=self.decomposition.factors, spectrum=spectrum)
         return ExactPosterior(design, self.prior, self.family, Exact(), 0)
-
-    @cached_property
-    def _factors(self) -> Factors:
-        """With U written out, where every response passes over it and it is no larger than X."""
-        shared = self.decomposition
-        if self.request.loo and isinstance(shared.design.basis, np.ndarray):
-            return replace(shared.factors, U=shared.U(slice(None)))
-        return shared.factors
 
 
 class _GroupMoments:
