@@ -144,7 +144,7 @@ class Directions:
         scaled = to_coef[first:, 1:] * design.scaling.factor
         scaled = scaled if isinstance(scaled, np.ndarray) else scaled.tocsr()
         intercept = (to_coef @ np.eye(design.p + 1, 1))[first:, 0]
-        for rows in row_blocks(len(intercept), len(self.s), cells=1 << 21):
+        for rows in row_blocks(len(intercept), len(self.s), cells=1 << 19):
             yield self._functionals(intercept[rows], scaled[rows])
 
     def complete(self, w: np.ndarray) -> np.ndarray:

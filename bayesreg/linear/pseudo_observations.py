@@ -56,12 +56,10 @@ class PseudoObservations(Decomposition):
             spread = helmert(count).T @ qr.factor * (count / qr.weight) ** 0.5
             rows = np.vstack([rows, spread + ((qr.center - center) + (qr.center_error - error))])
             weights = np.append(weights, np.full(count, qr.weight / count))
-        design = _PreparedDesign(
-            **{each.name: getattr(whole.sample, each.name) for each in fields(Design) if each.init}
-            | {"basis": rows[:, :-1] * scaling.factor, "y": rows[:, -1].copy()}
-            | {"index": pd.RangeIndex(len(rows)), "weights": weights, "offset": None},
-            whole=whole,
-        )
+        made = {each.name: getattr(whole.sample, each.name) for each in fields(Design) if each.init}
+        made.update(basis=rows[:, :-1] * scaling.factor, y=rows[:, -1].copy(), weights=weights)
+        made.update(index=pd.RangeIndex(len(rows)), offset=None)
+        design = _PreparedDesign(**made, whole=whole)
         return cls(design, whole.cache["factors"], whole)
 
     @property
