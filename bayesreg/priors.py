@@ -240,7 +240,8 @@ class GroupedRidge(ScaledPrior):
                     )
                 if others := set(owner[known[member]]) - {None, name}:
                     raise InputError(
-                        f"{member!r} is in the groups {others.pop()!r} and {name!r}. Keep it in one."
+                        f"{member!r} is in the groups {others.pop()!r} and {name!r}. "
+                        "Keep it in one."
                     )
                 owner[known[member]] = name
         labels = ["other" if name is None else name for name in owner[design.shrinkable]]

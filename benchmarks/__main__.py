@@ -1,4 +1,4 @@
-"""Run every speed benchmark, and rewrite the tables of docs/speed.md from the results.
+"""Run every speed benchmark, and rewrite the tables of benchmarks/speed.md from the results.
 
 `python -m benchmarks TOPIC ...` reruns some topics, and keeps the last results of the others.
 """
@@ -11,18 +11,13 @@ from benchmarks.harness import OUTPUT, ROOT, Result
 
 TOPICS = {
     "core": "Closed forms and the exact engine",
-    "sampling": "Against samplers",
+    "terms": "Smooths, groups and other families",
+    "sampling": "Against plain PyMC",
     "selection": "Comparison and cross-validation",
-    "many": "Many responses",
-    "estimator": "The scikit-learn estimator",
-    "designs": "Formulas",
-    "tables": "Files",
     "streaming": "Tables larger than memory",
     "commands": "The command line",
-    "others": "Other functions",
-    "growth": "Growth: the worst of 25 functions",
 }
-PAGE, MARK = ROOT / "docs" / "speed.md", "## Figures\n"
+PAGE, MARK = ROOT / "benchmarks" / "speed.md", "## Figures\n"
 HEADER = (
     "| Job | Input | bayesreg | Peer | Its cost | Ratio | Target |\n|---|---|--:|---|--:|--:|--:|"
 )

@@ -1,6 +1,7 @@
 """Simulation-based calibration: `python -m benchmarks.calibration [EXACT [NUTS [LAPLACE]]]`.
 
-The arguments are numbers of runs. Parameters are drawn from the prior and a response from them. If an engine is right, the rank of
+The arguments are numbers of runs.
+Parameters are drawn from the prior and a response from them. If an engine is right, the rank of
 each true value among its posterior draws is uniform. The script fails if one is not.
 """
 

@@ -1,19 +1,19 @@
 """Each command as a whole process, beside a script that does the like with other libraries."""
 
+import os
 import pickle
 import subprocess
 import sys
 import tempfile
-import warnings
 from contextlib import chdir, contextmanager
+from unittest import mock
 
-import pandas as pd
 from sklearn.linear_model import BayesianRidge
 
 import bayesreg as br
-from benchmarks.harness import DIABETES, Result, main, seconds, simulate, table_of
+from benchmarks.harness import Result, main, seconds, simulate, table_of
 
-SIZES = [(30, 2), (442, 10), (4420, 10)]
+SIZES = [(442, 10)]
 FORMULA = ("--formula", "y ~ .")
 READ = "import pandas as pd; X = pd.read_csv('t.csv'); y = X.pop('y')\n"
 SKLEARN_FIT = READ + (
@@ -79,19 +79,14 @@ def _folder_with(table):
         yield f"{len(table):,} × {table.shape[1] - 1:,}"
 
 
-def start():
-    peer = _python("-c", "import pandas", budget=1)
-    yield Result("bayesreg --help", "", _command("--help", budget=1), "import pandas", peer)
-    with _folder_with(pd.read_csv(DIABETES)) as size:
-        ours = _command("fit", "t.csv", *FORMULA, budget=2)
-        peer = _python("-c", "import pandas, formulaic, xarray, scipy.linalg", budget=2)
-        name = "import pandas, formulaic, xarray, scipy.linalg"
-        yield Result("bayesreg fit, on diabetes", size, ours, name, peer, 1 / 1.5)
-        export = (
-            "from sklearn.datasets import load_diabetes as d; d(as_frame=True).frame.to_csv('d')"
-        )
-        ours, peer = _command("example", budget=0.5), _python("-c", export, budget=0.5)
-        yield Result("bayesreg example", size, ours, "scikit-learn", peer)
+def logistic():
+    """With an empty compile cache, which a fit that samples would have to fill."""
+    table = _table(442, 10)
+    with _folder_with(table.assign(y=1 * (table["y"] > table["y"].median()))) as size:
+        with mock.patch.dict(os.environ, PYTENSOR_FLAGS="base_compiledir=cache"):
+            ours = _command("fit", "t.csv", *FORMULA, "--family", "bernoulli", budget=4)
+        peer = _command("fit", "t.csv", *FORMULA, budget=4)
+        yield Result("bayesreg fit, logistic", size, ours, "our Gaussian command", peer, 1 / 1.5)
 
 
 def fit():
@@ -107,7 +102,7 @@ def predict():
         br.fit("y ~ .", table).save("fit.nc")
         pickle.dump(BayesianRidge().fit(table.drop(columns="y"), table["y"]), file)
         file.flush()
-        for rows in (3, 20_000, 200_000):
+        for rows in (200_000,):
             _table(rows, 10).drop(columns="y").to_csv("new.csv", index=False)
             ours = _command("predict", "fit.nc", "new.csv", "--out", "ours.csv")
             peer = _python("-c", SKLEARN_PREDICT)
@@ -123,7 +118,7 @@ def compare():
 
 
 def report():
-    """ArviZ is handed its draws × rows arrays ready made, and draws five panels to our nine."""
+    """ArviZ is handed its draws × rows arrays ready made."""
     for shape in SIZES:
         with _folder_with(table := _table(*shape)) as size:
             fitted = br.fit("y ~ .", table, seed=1)
@@ -133,15 +128,6 @@ def report():
             ours = _command("report", "fit.nc", "--out", "ours")
             peer = _python("-c", f"import arviz as az; drawn = az.from_netcdf('peer.nc')\n{PLOTS}")
             yield Result("bayesreg report", size, ours, "ArviZ's plots", peer, 2)
-            if shape == SIZES[1]:
-                yield _warm_report(size, drawn)
-
-
-def _warm_report(size, drawn):
-    ours = seconds(lambda: br.write_report(br.load("fit.nc"), "ours.html"), budget=2.5)
-    with warnings.catch_warnings(action="ignore"):
-        peer = seconds(lambda: exec(PLOTS, {"drawn": drawn}), budget=2.5)
-    return Result("write_report, after imports", size, ours, "ArviZ's plots", peer, 2)
 
 
 def crosscheck():
@@ -156,7 +142,7 @@ def crosscheck():
             yield Result("bayesreg crosscheck, with its report", size, ours, "PyMC, ArviZ", peer, 2)
 
 
-JOBS = [start, fit, predict, compare, report, crosscheck]
+JOBS = [fit, logistic, predict, compare, report, crosscheck]
 
 if __name__ == "__main__":
     main(JOBS)

@@ -7,7 +7,6 @@ to `main`. `python -m benchmarks.TOPIC [JOB ...]` runs some or all of them.
 import json
 import sys
 import time
-import tracemalloc
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -64,14 +63,8 @@ def seconds(call: Callable[[], object], *, budget: float = 1.0, most: int = 50) 
     return min(times)
 
 
-def peak_bytes(call: Callable[[], object]) -> int:
-    """The most memory that Python and NumPy held at once for the call."""
-    tracemalloc.start()
-    try:
-        call()
-        return tracemalloc.get_traced_memory()[1]
-    finally:
-        tracemalloc.stop()
+def race(job, size, ours, peer_name, peer, target) -> Result:
+    return Result(job, size, seconds(ours), peer_name, seconds(peer), target)
 
 
 def simulate(n: int, p: int, *, correlation: float = 0.3, seed: int = 0):

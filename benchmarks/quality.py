@@ -1,6 +1,6 @@
 """Test error, log predictive density and coverage on real data, beside three other ridge tools.
 
-`python -m benchmarks.quality [SPLITS]` prints the tables of docs/quality.md, which gives the
+`python -m benchmarks.quality [SPLITS]` prints the tables of benchmarks/quality.md, which gives the
 method. The data sets are those that scikit-learn and statsmodels bundle.
 """
 

@@ -3,7 +3,16 @@
 import pytest
 
 import bayesreg as br
-from benchmarks.calibration import EXACT, MODELS, NUTS, SHAPES, TERMS, calibrated, laplace_ranks, ranks
+from benchmarks.calibration import (
+    EXACT,
+    MODELS,
+    NUTS,
+    SHAPES,
+    TERMS,
+    calibrated,
+    laplace_ranks,
+    ranks,
+)
 
 FIRST = next(iter(MODELS.values()))
 

@@ -45,7 +45,8 @@ class Coordinates(Transform):
 
     def bound(self, parameters: Sequence[Tensor]) -> Self:
         twin = copy(self)
-        vars(twin).update(zip(self.held, parameters[2:], strict=False))
+        for name, value in zip(self.held, parameters[2:], strict=False):
+            setattr(twin, name, value)
         return twin
 
     # PyMC passes the inputs of a `CustomDist`: its size, its parameters and its generators.

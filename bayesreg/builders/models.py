@@ -52,7 +52,7 @@ def build_model(
     if form not in ("whitened", "plain", "collapsed"):
         raise InputError(f'form={form!r}: give "whitened", "plain" or "collapsed".')
     table, *others = given if isinstance(design, str) and given else (None, *given)
-    named = {k: it for k, it in {"prior": prior, "family": family}.items() if it is not None}
+    named: Any = {k: it for k, it in {"prior": prior, "family": family}.items() if it is not None}
     model = describe_model(as_design(design, table, **design_options), *others, **named)
     if form == "collapsed" and not can_collapse(model):
         raise InputError('form="collapsed" needs Gaussian noise and plain columns. Leave it out.')
@@ -73,7 +73,7 @@ def assemble(model: Model, form: Form, start: Start | None, hold: Hold) -> pm.Mo
             sd = model.mean.plain.sd(values, hold)
             pm.Potential("y", log_evidence(model, quadratic, sd, values["sigma_eps"], hold))
             return built
-        variables = {}
+        variables: dict[str, Tensor] = {}
         for k, predictor in enumerate(model.predictors):
             chosen = _form(
                 model, k, start, values, hold, tied=hold is not constant or bool(quadratic)

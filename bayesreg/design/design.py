@@ -119,7 +119,8 @@ class Design(Encoded):
         else:
             made |= self._relearn(self.term_names, made["table"], made["weights"])
         made.update(notes=assembly.constant_note(made), dropped=NO_ROWS, size=None)
-        return Design(**made | {"noise": self.noise and self.noise.subset(rows)})
+        made["noise"] = self.noise and self.noise.subset(rows)
+        return Design(**made)
 
     def held_out(self, trained: "Design", rows: Any) -> Rows:
         """These rows with their response, encoded as `trained`, a subset of this design, would."""

@@ -150,7 +150,7 @@ class Encoded:
             matrix_gaps(basis, self.features, columns.index)
             basis = from_origins(basis, self.encoder.origins, self.features)
         terms = {it.name: it.encode(columns) for it in self._terms_in_use(groups)}
-        noise = self.noise and self.noise.encode(columns, groups=groups)
+        noise = self.noise.encode(columns, groups=groups) if self.noise else None
         complete = np.ones(len(columns.index), dtype=bool)
         return Rows(basis, columns.index, complete, table=columns.table, terms=terms, noise=noise)
 
@@ -166,7 +166,7 @@ class Encoded:
     @property
     def rows(self) -> Rows:
         """The training rows."""
-        complete, noise = np.ones(self.n, dtype=bool), self.noise and self.noise.rows
+        complete, noise = np.ones(self.n, dtype=bool), self.noise.rows if self.noise else None
         parts = self.y, self.weights, self.offset, self.table, self.term_rows
         return Rows(self.basis, self.index, complete, *parts, noise)
 

@@ -144,8 +144,8 @@ def _read(
         )
     if dotted:
         inputs = [as_factor(text_of(arg)) for it in smooths for arg in getattr(it.tree, "args", ())]
-        taken = {Factor(name) for name in columns_in([(*offsets, *inputs)])} - {*algebra.named}
-        terms = [term for term in terms if taken.isdisjoint(term)]
+        spoken_for = {Factor(name) for name in columns_in([(*offsets, *inputs)])} - {*algebra.named}
+        terms = [term for term in terms if spoken_for.isdisjoint(term)]
     for factor in without_margins(terms, intercept):
         for call in calls_in(factor.tree):
             if call.function == "cr":

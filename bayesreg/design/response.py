@@ -272,7 +272,8 @@ def count_trials(trials: Factor, columns: Columns) -> np.ndarray:
     )
     if (bad := (counts < 0) | (counts > np.floor(counts)) | np.isinf(counts)).any():
         raise InputError(
-            f"The trials, {trials.name}, are {counts[bad][0]:g} in row {show(columns.index[bad][0])}. "
+            f"The trials, {trials.name}, are {counts[bad][0]:g} in row "
+            f"{show(columns.index[bad][0])}. "
             "cbind(successes, failures) needs whole numbers from 0 up."
         )
     return counts

@@ -46,10 +46,8 @@ class Rows:
 
     def __getitem__(self, which: slice | np.ndarray) -> "Rows":
         """Some of the complete rows, without `table`."""
-        y, weights, offset, noise = (
-            None if it is None else it[which]
-            for it in (self.y, self.weights, self.offset, self.noise)
-        )
+        parts: Any = self.y, self.weights, self.offset, self.noise
+        y, weights, offset, noise = (None if it is None else it[which] for it in parts)
         index = (self.index if len(self.index) == len(self) else self.index[self.complete])[which]
         terms, complete = {k: it[which] for k, it in self.terms.items()}, np.ones(len(index), bool)
         return Rows(self.basis[which], index, complete, y, weights, offset, None, terms, noise)

@@ -143,7 +143,7 @@ class Model:
         return reduce(operator.or_, (each.unpack(part) for each, part in pairs))
 
     def middle(self, draws: Values) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The mean of θ and the median of the scales, from variables with draws on the first axis."""
+        """The mean of θ and the median of the scales, from draws along the first axis."""
         means = {k: draws[k].mean(axis=0) for each in self.predictors for k in each.positions}
         medians = {h.name: np.asarray(np.median(draws[h.name], axis=0)) for h in self.learned}
         return np.hstack([each.pack(means) for each in self.predictors]), self.fixed | medians

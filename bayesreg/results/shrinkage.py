@@ -1,5 +1,6 @@
-"""What a fit says of each block of coefficients: how much it is shrunk, and each group's effects."""
+"""How much each block of coefficients is shrunk, and each group's effects."""
 
+import math
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,7 +48,7 @@ def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str,
         expansion = posterior.approximation.expansion
     else:
         expansion = Expansion(model, Anchor(*model.middle(draws)))
-    logs = model.to_point(draws, (np.prod(posterior.shape),))
+    logs = model.to_point(draws, (math.prod(posterior.shape),))
     count = np.clip(_BUDGET / sum(it.work for it in expansion.parts), _FEWEST, _MOST)
     logs, factors = logs[:: max(int(len(logs) / count), 1)], dict[object, list[np.ndarray]]()
     for run in expansion.batches(len(logs)):

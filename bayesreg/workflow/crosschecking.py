@@ -24,6 +24,7 @@ from bayesreg.workflow.monte_carlo import draws_by_name, z_limit, z_scores
 from bayesreg.workflow.sensitivity import penalty_choices
 
 if TYPE_CHECKING:
+    from bayesreg.engines.diagnostics import Diagnostics
     from bayesreg.engines.sampled import SampledPosterior
 
 # Two optimisers agree if they differ by at most this share of a coefficient, or of its spread.
@@ -188,7 +189,7 @@ def _posterior_check(z: pd.DataFrame, reference: Fit, *, own_model: bool) -> Che
 
 def _convergence(sampled: Fit, *, alone: bool) -> Check:
     """`alone`, the diagnostics are all the evidence there is, so each of them has to pass."""
-    found = cast("SampledPosterior", sampled.posterior).diagnostics
+    found = cast("Diagnostics", cast("SampledPosterior", sampled.posterior).diagnostics)
     mixed = found.max_rhat <= MOST_RHAT and found.min_ess >= LEAST_ESS
     passed = not found.problems if alone else mixed
     state = "has converged" if not found.problems else "mixes well enough to be compared"

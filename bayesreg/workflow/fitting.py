@@ -15,7 +15,8 @@ from bayesreg.results.fit import Fit
 from bayesreg.workflow.degeneracies import identified
 
 _NEEDS: dict[type[Engine], str] = {
-    Exact: "The exact engine needs a Gaussian family with a Ridge or Flat prior, and plain columns.",
+    Exact: "The exact engine needs a Gaussian family with a Ridge or Flat prior, "
+    "and plain columns.",
     Laplace: f"The Laplace engine takes no lasso or horseshoe, at most {MOST_SCALES} scales, and "
     "at most 500 columns or as many as there are rows.",
 }
@@ -91,7 +92,7 @@ def _by_first_accurate(model: Model, asked: Engine, seed: int, progress: bool) -
 
 
 def fittable(design: Design, prior: Prior | None, family: Family | str | None) -> Model:
-    """The model with its defaults resolved, and without the rows and columns that it cannot take."""
+    """The model with its defaults resolved, less the rows and columns that it cannot take."""
     model = describe_model(design, prior, family)
     usable = identified(design, model.prior, model.family) if design.is_plain else design
     return model if usable is design else describe_model(usable, prior, family)

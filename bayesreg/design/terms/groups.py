@@ -1,4 +1,4 @@
-"""`(1 | g)` and `(x | g)`: effects for each level of a group, drawn from one Normal distribution."""
+"""`(1 | g)` and `(x | g)`: effects for each level of a group, from one Normal distribution."""
 
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -125,7 +125,7 @@ class Groups(Term):
         return matrix
 
     def codes(self, columns: Columns) -> np.ndarray:
-        """Each row's position in `levels`, or for a new group a negative number made of its label."""
+        """Each row's position in `levels`, or for a new group a negative hash of its label."""
         codes, found = label_rows(self.factors, columns)
         known = {tuple(map(str, level)): k for k, level in enumerate(self.levels)}
         keys = [tuple(map(str, level)) for level in found]
@@ -202,7 +202,7 @@ def label_rows(factors: Sequence[str], columns: Columns) -> tuple[np.ndarray, li
 def learn_groups(
     source: str, columns: Columns, levels: Mapping[str, list[Any]]
 ) -> Iterator[Groups]:
-    """One term for each grouping, as `a/b` has two. `levels` are those that are known beforehand."""
+    """One term for each grouping, as `a/b` has two. `levels` are those known beforehand."""
     left, correlated, groupings = read_groups(source, columns.table.columns.tolist())
     encoder, basis = learn_encoder(
         left.terms, columns, None, intercept=left.intercept, standardize=False, levels=levels
@@ -223,7 +223,8 @@ def learn_groups(
         found = levels.get(f"|{group}") or label_rows(factors, columns)[1]
         if len(found) < 2:
             raise InputError(
-                f"{show(group)} has one level, so {show(source)} has no spread to learn. Leave it out."
+                f"{show(group)} has one level, so {show(source)} has no spread to learn. "
+                "Leave it out."
             )
         for factor, labels in zip(grouping, zip(*found, strict=True), strict=True):
             if isinstance(labels[0], str) and not factor.computed:

@@ -28,7 +28,7 @@ _OPTIONS = ("k", "by", "cyclic", "period", "bs")
 
 @dataclass(frozen=True, eq=False)
 class TensorBlock(Block):
-    """One σw for each direction. `shares` (directions, size) splits each coefficient's roughness."""
+    """One σw for each direction. `shares` (directions, size) splits the roughness."""
 
     shares: np.ndarray
 

@@ -8,7 +8,7 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Spline:
-    """A natural spline, straight beyond its knots, or a cyclic one, whose last knot is its first."""
+    """A natural spline, straight beyond its knots, or a cyclic one that ends where it began."""
 
     knots: np.ndarray
     cyclic: bool
@@ -19,7 +19,7 @@ class Spline:
 
     @cached_property
     def _curvatures(self) -> tuple[np.ndarray, np.ndarray]:
-        """The map from values to second derivatives, on a range of length 1, and ∫f″² as a matrix."""
+        """The map from values to second derivatives, on a unit range, and ∫f″² as a matrix."""
         k, h = self.size, np.diff(self.knots) / np.ptp(self.knots)
         mass, bend = np.zeros((2, k, k))
         for j, width in enumerate(h):

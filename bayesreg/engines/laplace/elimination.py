@@ -197,7 +197,7 @@ class Conditional:
         self.log_evidence = self.fit - misfit / 2 + volume
 
     def _scaled(self, x: np.ndarray, *, transposed: bool = False) -> np.ndarray:
-        """The map from the rest's white coefficients to its own, or its transpose, times (J, r, m)."""
+        """Times (J, r, m): the map that scales the rest's white coefficients, or its transpose."""
         x, start = x * self._sd[..., None], self.parts.predictor.n_dense
         for group, factor in self._factors.items():
             if group is not self.parts.block:

@@ -264,7 +264,7 @@ class Approximation:
         )
 
     def deviations(self, white: np.ndarray, used: np.ndarray) -> np.ndarray:
-        """Draws less the mean, from a row of `white` for each True in `used`, (posteriors, draws)."""
+        """Draws less the mean, from a row of `white` for each True in `used`, (J, draws)."""
         parts = []
         for posterior, own in zip(self.posteriors, self.expansion.model.split(white), strict=True):
             padded = np.zeros((*used.shape, own.shape[1]))

@@ -103,7 +103,7 @@ class _Round:
 
     @property
     def widening(self) -> float:
-        """The largest ratio of a scale's SD under the weights to that under the expansions, or back."""
+        """The largest factor by which the weights change a scale's SD, up or down."""
         pair = self.point_weights, special.softmax(self.log_shares)
         true, rough = (it @ (self.x - it @ self.x) ** 2 for it in pair)
         return math.exp(np.abs(np.log((true + 1e-300) / (rough + 1e-300))).max(initial=0) / 2)
@@ -262,7 +262,7 @@ class Sampler:
         *,
         heavy: bool,
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """For each sign: the draws' points, θ, log weights, and what stands in for the likelihood."""
+        """For each sign: the draws' points, θ, log weights, and approximate log-likelihood."""
         model, own = self.model, np.repeat(np.arange(len(pairs)), pairs)
         white, log_ratios = _white(self.rng, len(own), at.mean.shape[1], heavy)
         spread = at.deviations(white, np.arange(pairs.max()) < pairs[:, None])

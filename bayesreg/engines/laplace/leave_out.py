@@ -29,7 +29,7 @@ MOST_ERROR = 0.15
 
 @dataclass(frozen=True)
 class _Marginals:
-    """Of η by row and value of the scales: its mean, and the slope and curvature of its quadratic."""
+    """By row and value of the scales: η's mean, and its quadratic's slope and curvature."""
 
     mean: np.ndarray
     slope: np.ndarray

@@ -1,7 +1,8 @@
-"""The estimates of lme4 and mgcv: REML, and maximum likelihood with the shrunk terms integrated out."""
+"""The estimates of lme4 and mgcv: REML, and the highest marginal likelihood."""
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -52,7 +53,7 @@ def reml_estimate(model: Model) -> RemlEstimate:
         "fit() averages over the scales instead of picking them."
         for name in bounded
     )
-    own = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes)}
+    own: Any = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes)}
     own["notes"] = (*notes, *basis_notes(model, best.mean[0], best.values))
     return RemlEstimate(**own, at=best)
 
@@ -95,7 +96,8 @@ def marginal_estimate(model: Model) -> MarginalEstimate:
             objective, np.zeros(k + d), jac=True, bounds=bounds, options=options
         ).x
         height = -objective(x)[0]
-    return MarginalEstimate(**vars(estimate_at(latest)) | {"kind": "ml"}, height=height)
+    own: Any = vars(estimate_at(latest)) | {"kind": "ml"}
+    return MarginalEstimate(**own, height=height)
 
 
 def _pinned_mode(model: Model, anchor: Anchor, pin: np.ndarray) -> Approximation:

@@ -146,7 +146,7 @@ class Search:
 
         On the log scale an optimiser only creeps toward such a limit.
         """
-        model, found = self.model, []
+        model, found = self.model, list[str]()
         for block in model.blocks:
             for h in (h for h in block.hyperparameters if h in model.learned):
                 for index in np.ndindex(h.shape):

@@ -55,7 +55,7 @@ def pymc_mode(model: Model, values: Values) -> np.ndarray:
 
 def _places(model: Model, built: pm.Model) -> dict[str, np.ndarray]:
     """Where each free variable of the PyMC model is in θ."""
-    places, first = {}, 0
+    places, first = dict[str, np.ndarray](), 0
     for predictor in model.predictors:
         design, own = predictor.design, {k: first + at for k, at in predictor.positions.items()}
         if (w := own.get(f"{design.prefix}w_std")) is not None:

@@ -181,7 +181,7 @@ def test_it_hands_over_when_its_weights_are_too_uneven(monkeypatch):
     [
         ("y ~ (1 | one)", "one level"),
         ("y ~ (1 | x)", "level for every row"),
-        ("I(2 * x) ~ s(x)", "fit is exact"),
+        ("twice ~ s(x)", "fit is exact"),
         ("y ~ s(two)", "too few distinct"),
         ("y ~ (one | g)", "constant"),
         ("y ~ s(x, k=2)", "whole number from 3"),
@@ -190,7 +190,7 @@ def test_it_hands_over_when_its_weights_are_too_uneven(monkeypatch):
 )
 def test_a_term_that_the_data_cannot_carry_is_refused(formula, message):
     with pytest.raises(br.InputError, match=message):
-        br.fit(formula, TABLE.assign(one=1, two=G % 2))
+        br.fit(formula, TABLE.assign(one=1, two=G % 2, twice=2 * TABLE["x"]))
 
 
 def test_classes_that_a_smooths_line_separates_are_refused():
