@@ -39,6 +39,7 @@ ANALYSES = {
     "three_way_split": 4,
     "vc_bound": 3,
     "interval_coverage": 4,
+    "group_criteria": 40,
     "priors": 30,
     "outliers": 6,
     "case_study": 8,
