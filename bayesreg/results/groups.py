@@ -21,6 +21,7 @@ from bayesreg.engines.repair import bridge
 from bayesreg.errors import InputError, listing
 from bayesreg.model.model import describe_model
 from bayesreg.posterior import Pointwise, sum_error
+from bayesreg.progress import tracked
 from bayesreg.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -62,7 +63,9 @@ def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
     with serial_blas():
         best = approximation(model)
         full = LeaveOut.within_budget(best.expansion, rng.permutation(logs), 4)
-        given = np.array([full.together(model.data[rows], rng) for rows in members])
+        given = np.array(
+            [full.together(model.data[rows], rng) for rows in tracked(members, "Group")]
+        )
         elpd, error = harmonic_mean(given)
         # A group moves the scales far more than a row does. Where too far, they are drawn again.
         for j in np.argsort(-error)[: min(np.sum(error > MOST_ERROR), Laplace.refits)]:

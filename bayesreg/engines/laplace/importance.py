@@ -28,6 +28,7 @@ from bayesreg.engines.laplace.skewness import require_gaussian
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
+from bayesreg.progress import tracked
 from bayesreg.threads import thread_map
 
 # The fewest effective values of the scales, and effective draws, with which the engine answers.
@@ -236,7 +237,9 @@ class Sampler:
         nearest, parts = np.vecdot(gaps, gaps).argmin(axis=1), []
         for k, expansion in enumerate(self.expansions):
             points = np.flatnonzero(nearest == k)
-            for batch in (points[run] for run in expansion.batches(len(points))):
+            for batch in tracked(
+                [points[run] for run in expansion.batches(len(points))], "Scales: batch"
+            ):
                 heights, at = self._log_marginal(proposal, x[batch], expansion)
                 log_shares[batch] = heights - density[batch] - proposal.log_mass
                 shares = np.exp(log_shares[batch].clip(max=2)).clip(floor) * np.isfinite(heights)

@@ -11,6 +11,7 @@ import pytensor
 from bayesreg.engines import NUTS
 from bayesreg.engines.sampled import Arrays
 from bayesreg.errors import InputError
+from bayesreg.progress import reporter
 from bayesreg.threads import serial_blas
 
 _TARGETS = (0.8, 0.95, 0.99)
@@ -48,6 +49,11 @@ def run_chains(
     cores: int | None = None,
 ) -> tuple[Arrays, Arrays]:
     """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
+    report = reporter("NUTS: step")
+
+    def show(chains: list[Any]) -> None:
+        report(sum(it.finished_draws for it in chains), sum(it.total_draws for it in chains))
+
     for target in _TARGETS if engine.target_accept is None else [engine.target_accept]:
         # The chains already fill the cores.
         with serial_blas():
@@ -62,6 +68,7 @@ def run_chains(
                     cores=cores,
                     save_warmup=False,
                     progress_bar=progress,
+                    progress_callback=None if progress else show,
                 )
             except RuntimeError as error:
                 raise InputError(
