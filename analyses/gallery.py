@@ -40,6 +40,8 @@ ANALYSES = {
     "vc_bound": 3,
     "interval_coverage": 4,
     "group_criteria": 40,
+    "effects": 30,
+    "checks": 30,
     "priors": 30,
     "outliers": 6,
     "case_study": 8,

@@ -303,6 +303,8 @@ def _dispersion(at: _Residuals) -> Findings:
 
 def _dependence(at: _Residuals) -> Findings:
     design, rows, findings = at.design, at.rows, []
+    if (np.diff(design.positions) == 0).any():
+        return "counts= makes copies of rows"
     categories = _unused_categories(at)
     for name, (codes, z) in categories.items():
         p_value, icc = tests.anova(z, codes, at.slack)
@@ -316,8 +318,8 @@ def _dependence(at: _Residuals) -> Findings:
 
         findings.append((-icc, Finding(2 * len(categories) * p_value, icc > 0.05, alike)))
     found = [finding for _, finding in sorted(findings, key=lambda it: it[0])]
-    # Sorting by the response makes neighbours alike under any model, and so do copies of a row.
-    steps, adjacent = np.diff(rows.y), np.diff(design.positions[rows.positions]) == 1
+    # Sorting by the response makes neighbours alike under any model.
+    steps, adjacent = np.diff(rows.y), np.diff(rows.positions) == 1
     if at.fit.design.streamed or steps.min() * steps.max() >= 0 or adjacent.sum() < _FEWEST_ROWS:
         return found or "the rows have no order or category to check"
     lag = tests.correlation(at.z[1:][adjacent], at.z[:-1][adjacent])

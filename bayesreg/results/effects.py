@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,13 +12,14 @@ import pandas as pd
 from bayesreg.design.columns import as_level, show
 from bayesreg.design.design import Design
 from bayesreg.design.expressions import Call, Node, as_factor, columns_of
+from bayesreg.design.formulas import columns_in
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, warn
 from bayesreg.families import Family
 from bayesreg.results import inputs
 from bayesreg.results.held_out import distributions, family_of, thinned
-from bayesreg.results.side_by_side import POSTERIOR, UNSHRUNK
+from bayesreg.results.side_by_side import POSTERIOR, UNDETERMINED, UNSHRUNK
 from bayesreg.results.unshrunk import Unshrunk, population_coefficients, population_columns
 
 if TYPE_CHECKING:
@@ -66,12 +67,19 @@ class _Contrast:
         for end in ends:
             table = table.copy(deep=False)
             table[self.column] = end
-            sides.append(inputs.encoded(self.design, table, positions))
+            try:
+                sides.append(inputs.encoded(self.design, table, positions))
+            except InputError as error:
+                if self.values is not None:
+                    raise
+                raise InputError(
+                    f"{show(self.column)} has no slope at the edge of its range. Give two values "
+                    "to compare, with at=."
+                ) from error
         return sides[0], sides[1], weights
 
 
-@dataclass(frozen=True)
-class _Average:
+class _Average(NamedTuple):
     """An effect at J values of the coefficients, (J,), and its gradient in them, (J, columns).
 
     A ratio is held as its log. `direction` is the effect on the link scale, as a functional.
@@ -149,6 +157,8 @@ def effect(
     if family is None and scale != "response":
         raise InputError(f"scale={scale!r} needs a built-in family. Leave it out.")
     column = inputs.checked_input(design, column)
+    if design.noise is not None and column not in replace(design, noise=None).inputs(groups=False):
+        raise InputError(f"{show(column)} is only in noise=, so it moves no mean. Use curve().")
     pairs, strata = _pairs(design, column, at), _strata(design, by)
     if len(pairs) * len(strata) > _MOST_LINES:
         raise InputError(
@@ -165,19 +175,19 @@ def effect(
         for positions, values in itertools.product(strata.values(), pairs)
     ]
     table = np.full((len(contrasts), 7), np.nan)
-    notes = [str(fit.unshrunk)] * len(contrasts)
     if family is None:
         table[:, 4:] = [_describe(_own_draws(fit, it), prob) for it in contrasts]
     else:
-        _fill(fit, family, contrasts, codes, scale, prob, table, notes)
+        table = _both_answers(fit, family, contrasts, codes, scale, prob)
     names = [_label(column, values, scale) for values in pairs]
     index = pd.Index(names, name="contrast")
     if by is not None:
         name = by if isinstance(by, str) else "by"
         index = pd.MultiIndex.from_product([[*strata], names], names=[name, "contrast"])
     result = pd.DataFrame(table, index, [*UNSHRUNK, *POSTERIOR])
-    if reason := next(filter(None, notes), ""):
-        result["note"] = [note and f"Rests on the prior: {note}." for note in notes]
+    if (missing := np.isnan(table[:, 0])).any():
+        reason = fit.unshrunk if isinstance(fit.unshrunk, str) else UNDETERMINED
+        result["note"] = np.where(missing, f"Rests on the prior: {reason}.", "")
         warn(
             f"The effect of {show(column)} rests on the prior: {reason}. Its posterior interval "
             "may cover the truth far less often than it says. Use fewer columns, or more rows."
@@ -185,74 +195,86 @@ def effect(
     return result
 
 
-def _fill(
+def _both_answers(
     fit: "Fit",
     family: Family,
     contrasts: list[_Contrast],
     codes: np.ndarray | None,
     scale: str,
     prob: float,
-    table: np.ndarray,
-    notes: list[str],
-) -> None:
-    """Put `UNSHRUNK` and `POSTERIOR` in the table, and in `notes` why any estimate is missing."""
-    transform, free = fit.design.response.transform, fit.unshrunk
-    logged = scale == "ratio" and family.has_noise and transform in _LOG_UNITS
-    if scale == "ratio" and not logged and transform != "identity" and not family.discrete:
+) -> np.ndarray:
+    """`UNSHRUNK` and `POSTERIOR` for each contrast."""
+    transform, ratio = fit.design.response.transform, scale == "ratio"
+    logged = ratio and family.has_noise and transform in _LOG_UNITS
+    if ratio and not logged and transform != "identity" and not family.discrete:
         raise InputError(
             f"A ratio of means of {fit.design.response.name} says nothing of the column itself. "
             "Leave scale= out, or fit the column or its log."
         )
-    measure = _Measure(family, family.has_noise or scale == "link", scale == "ratio" and not logged)
-    directions: Any = [None] * len(contrasts)
-    if isinstance(free, Unshrunk):
-        own = free.model.design
-        found = [
-            measure.average(replace(it, design=own), free.variables, free.variables, it.positions)
-            for it in contrasts
-        ]
-        estimate, gradients, directions = map(
-            np.array, zip(*(vars(it).values() for it in found), strict=True)
-        )
-        spread = free.by_rows(gradients) if codes is None else free.by_clusters(gradients, codes)
-        estimate, half, known = estimate[:, 0], spread.half_width(prob), free.estimable(directions)
-        if np.isnan(spread.variance[known]).any():
-            raise InputError(
-                f"Too few clusters differ in {show(contrasts[0].column)} to measure its error. "
-                "Use smaller clusters, or a group term."
-            )
-        columns = np.column_stack(
-            [estimate, spread.variance**0.5, estimate - half, estimate + half]
-        )
-        table[known, :4] = columns[known]
-        notes[:] = ["" if it else "the data alone do not determine it" for it in known]
+    measure = _Measure(family, family.has_noise or scale == "link", ratio and not logged)
+    table, directions = np.full((len(contrasts), 7), np.nan), None
+    if isinstance(free := fit.unshrunk, Unshrunk):
+        table[:, :4], directions = _estimates(free, measure, contrasts, codes, prob)
     table[:, 4:] = list(_posteriors(fit, measure, contrasts, directions, prob))
-    if scale == "ratio":
-        table *= _LOG_UNITS[transform] if logged else 1
-        if measure.linear and np.isnan(table[:, 4]).any():
-            raise InputError(
-                "The mean response may be 0 or less, so it has no ratio. Leave scale= out."
-            )
-        se = table[:, 1] * np.exp(table[:, 0])
-        np.exp(table, out=table)
-        table[:, 1] = se
+    if not ratio:
+        return table
+    if np.isnan(table[:, 4]).any():
+        raise InputError(
+            "The mean response may be 0 or less, so it has no ratio. Leave scale= out."
+        )
+    table *= _LOG_UNITS[transform] if logged else 1
+    ratios = np.exp(table)
+    ratios[:, 1] = ratios[:, 0] * table[:, 1]
+    return ratios
+
+
+def _estimates(
+    free: Unshrunk,
+    measure: _Measure,
+    contrasts: list[_Contrast],
+    codes: np.ndarray | None,
+    prob: float,
+) -> tuple[np.ndarray, np.ndarray]:
+    """`UNSHRUNK` by the delta method, and each contrast's `direction`."""
+    design, theta = free.model.design, free.variables
+    found = [
+        measure.average(replace(it, design=design), theta, theta, it.positions) for it in contrasts
+    ]
+    estimates, gradients, directions = map(np.array, zip(*found, strict=True))
+    spread = free.by_rows(gradients) if codes is None else free.by_clusters(gradients, codes)
+    known = free.estimable(directions)
+    if np.isnan(spread.variance[known]).any():
+        raise InputError(
+            f"Too few clusters differ in {show(contrasts[0].column)} to measure its error. Use "
+            "smaller clusters, or a group term."
+        )
+    return np.where(known[:, None], spread.table(estimates[:, 0], prob), np.nan), directions
 
 
 def _posteriors(
-    fit: "Fit", measure: _Measure, contrasts: list[_Contrast], directions: Any, prob: float
+    fit: "Fit",
+    measure: _Measure,
+    contrasts: list[_Contrast],
+    directions: np.ndarray | None,
+    prob: float,
 ) -> Iterator[list[float]]:
     posterior, design = fit.posterior, fit.design
-    exact = isinstance(posterior, ExactPosterior) and not measure.ratio
+    in_offset = columns_in([design.sources.offset_terms])
+    exact = (
+        posterior.exact is posterior and not measure.ratio and contrasts[0].column not in in_offset
+    )
     draws = {"w_std": np.zeros((1, design.p)), "intercept_std": np.zeros(1)}
     draws = draws if exact else thinned(fit, 4000)
     if design.p and "w_std" not in draws:
         raise InputError("An effect needs the model's weights. Call them w, or use predict().")
     mean = {name: values.mean(axis=0, keepdims=True) for name, values in draws.items()}
-    for contrast, direction in zip(contrasts, directions, strict=True):
+    for k, contrast in enumerate(contrasts):
         rows = contrast.positions
-        if measure.linear and not measure.ratio and not design.sources.offset_terms:
-            if direction is None:
+        if measure.linear and not measure.ratio and contrast.column not in in_offset:
+            if directions is None:
                 direction = measure.average(contrast, mean, mean, rows).direction
+            else:
+                direction = directions[k]
             if exact:
                 yield _exactly(posterior, direction, prob)  # type: ignore[arg-type]
             else:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 POSTERIOR = ["posterior_mean", "posterior_lower", "posterior_upper"]
 UNSHRUNK = ["estimate", "se", "lower", "upper"]
+UNDETERMINED = "the data alone do not determine it"
 # A term with more columns than this gets one line.
 MOST_LINES = 6
 
@@ -128,12 +129,11 @@ def _coefficients(
     free: Unshrunk, functionals: np.ndarray, prob: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """`UNSHRUNK` for each, and its p-value."""
-    known = np.where(free.estimable(functionals), 1, np.nan)
-    estimate, spread = _estimates(free, functionals) * known, free.by_rows(functionals)
-    se, half = np.sqrt(spread.variance) * known, spread.half_width(prob)
+    spread = free.by_rows(functionals)
+    table = spread.table(_estimates(free, functionals), prob)
+    table[~free.estimable(functionals)] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
-        p_values = 2 * special.stdtr(spread.df, -np.abs(estimate) / se)
-    return np.column_stack([estimate, se, estimate - half, estimate + half]), p_values
+        return table, 2 * special.stdtr(spread.df, -np.abs(table[:, 0]) / table[:, 1])
 
 
 def _whole_term(free: Unshrunk, functionals: np.ndarray) -> float:
@@ -185,7 +185,7 @@ def _sentence(
             else f"With no shrinkage, no column has a clear effect ({level})."
         )
     if unknown:
-        reason = free if isinstance(free, str) else "the data alone do not determine it"
+        reason = free if isinstance(free, str) else UNDETERMINED
         which = quoted(unknown, 3) if tested else "any one column"
         sentences.append(f"What is said of {which} rests on the prior: {reason}.")
     return " ".join(sentences)

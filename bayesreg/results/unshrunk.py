@@ -53,13 +53,16 @@ class Variance(NamedTuple):
     variance: np.ndarray
     df: np.ndarray
 
-    def half_width(self, prob: float) -> np.ndarray:
-        return np.sqrt(self.variance) * special.stdtrit(self.df, (1 + prob) / 2)
+    def table(self, estimates: np.ndarray, prob: float) -> np.ndarray:
+        """Columns: the estimates, their standard errors, and the ends of their t intervals."""
+        se = np.sqrt(self.variance)
+        half = se * special.stdtrit(self.df, (1 + prob) / 2)
+        return np.column_stack([estimates, se, estimates - half, estimates + half])
 
 
 @dataclass(frozen=True, eq=False)
 class Unshrunk:
-    """The estimate θ, and `posterior`, whose covariance is H⁻¹ at the expected information.
+    """The estimate θ, and `posterior`, whose covariance is H⁻¹. W holds the rows' `information`.
 
     aliases: (columns, d) directions among the `population_columns` that the data do not see.
     separated: the rows whose predictor runs off to infinity.
@@ -155,14 +158,14 @@ class Unshrunk:
         k = predictor.n_dense
         root = np.linalg.cholesky(self._covariance[:, :k])
         white = linalg.solve_triangular(root, self._covariance, lower=True).T
-        g, weights = (functionals @ self._to_population.T @ root).T, np.sqrt(self.information)
+        g = (functionals @ self._to_population.T @ root).T
         terms, owns, pulls = [], [], []
         for rows in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
             some = matrix[rows]
             columns = some.dense @ root
-            axes, upper = np.linalg.qr((columns * weights[rows, None]).T)
+            axes, upper = np.linalg.qr(columns.T)
             # The cluster's share of the information, on the few axes that its rows span.
-            shares, turn = np.linalg.eigh(upper @ (some @ (white @ axes) * weights[rows, None]))
+            shares, turn = np.linalg.eigh(upper * self.information[rows] @ (some @ (white @ axes)))
             axes = axes @ turn
             u = axes.T @ g * np.where(shares < 1 - _PINNED, 1 - shares, np.inf)[:, None] ** -0.5
             terms.append(self.scores[rows] @ columns @ axes @ u)
@@ -208,7 +211,7 @@ def unshrunk(design: Design, prior: Prior | None, family: Family | None) -> Unsh
     """The estimate, or the reason why there is none."""
     width = 1 + design.p + sum(len(term.kept) for term in design.smooths)
     if design.streamed:
-        return "a streamed fit does not keep its rows"
+        return "a streamed fit keeps no rows for an estimate without it"
     if family is None:
         return "the likelihood is none of the built-in families"
     if design.p + design.intercept >= design.n:
@@ -221,7 +224,7 @@ def unshrunk(design: Design, prior: Prior | None, family: Family | None) -> Unsh
     try:
         with serial_blas(), np.errstate(all="ignore"):
             return _estimate(model, aliases)
-    except Inaccurate:
+    except InputError:
         return "without it the likelihood has no maximum"
 
 
@@ -231,6 +234,10 @@ def _estimate(model: Model, aliases: np.ndarray) -> Unshrunk:
     at, own = model.likelihood(theta, best.values), model.split(theta)[0]
     scores, information, posterior = at.score(data.y), at.information(), best.posteriors[0]
     separated = np.zeros(len(data), dtype=bool)
+    if model.family.has_noise and not model.family.quadratic:
+        # Under unequal variance, Student's t curves far from how it expects to.
+        step = 1e-4 / np.sqrt(information)
+        information = (at.score(data.y + step) - at.score(data.y - step)) / (2 * step)
     if not model.is_gaussian:
         gram = Gram.of(data.matrices[0], scores, information)
         posterior = Elimination(model.mean, gram, own).given(best.values, np.ones(1))
