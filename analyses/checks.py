@@ -126,8 +126,9 @@ def analyse(study: Study) -> None:
     panels[0].set(xlabel="any check fails (%)", xlim=(-0.3, None))
     panels[1].set(xlabel="its check fails (%)", xlim=(0, 104))
     study.conclusion = (
-        f"{pooled.value:.1%} of right models raise an alarm, and {false.value.max():.1%} in the worst "
-        f"setting. The faults are caught {power.value.min():.0%} to {power.value.max():.0%} of the time."
+        f"{pooled.value:.1%} of right models raise an alarm, and {false.value.max():.1%} in the "
+        f"worst setting. The faults are caught {power.value.min():.0%} to {power.value.max():.0%} "
+        "of the time."
     )
 
 

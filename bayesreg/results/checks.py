@@ -125,7 +125,7 @@ class _Residuals:
     def predictions(self) -> np.ndarray | None:
         """The fitted or the left-out means, if either is nearly free of the rows' own noise."""
         for mean in (self.rows.fitted, self.rows.mean):
-            mean = mean / self.design.weights[self.rows.positions] if self.trials else mean
+            mean = mean * self.design.rows.variances[self.rows.positions] if self.trials else mean
             span = np.ptp(mean)
             if span <= 1e-9 * np.abs(mean).max():
                 return None
@@ -373,7 +373,7 @@ def _influence(at: _Residuals) -> Findings:
     def message() -> str:
         labels, one = at.design.index[rows.positions[strong]], len(strong) == 1
         family = family_of(at.fit)
-        robust = {Gaussian: 'family="student"', Poisson: 'family="negbin"'}.get(type(family))  # type: ignore[arg-type]
+        robust = {Gaussian: 'family="student"', Poisson: 'family="negbin"'}.get(type(family))
         return (
             f"{'Row' if one else 'Rows'} {quoted(labels, 3)} {'lies' if one else 'lie'} far from "
             f"what the others predict, and {'moves' if one else 'move'} the fit by more than its "

@@ -91,7 +91,7 @@ def held_out(fit: "Fit") -> HeldOut:
         *table, elpd = _from_draws(fit)
         method = "by importance sampling"
         optimistic = bool(np.mean(elpd - fit.criterion("loo").elpd) > _MOST_OPTIMISM)
-    found = HeldOut(np.arange(len(y)), y, *table, method, optimistic)  # type: ignore[call-arg,arg-type]
+    found = HeldOut(np.arange(len(y)), y, *table, method, optimistic)  # type: ignore[call-arg]
     defined = np.isfinite(found.mean + found.pit)
     return found if defined.all() else found[defined]
 

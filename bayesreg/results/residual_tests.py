@@ -49,7 +49,7 @@ def spread(z: np.ndarray, codes: np.ndarray, *, ordered: bool) -> Spread:
     if ordered and np.count_nonzero(sizes) > 2 and np.ptp(size):
         trend = correlation(size, codes) * math.sqrt(len(z))
         p_value = 2 * min(p_value, 2 * special.ndtr(-abs(trend)))
-    large = sizes >= min(max(5, len(z) // 100), sizes.max())
+    large = sizes >= min(max(5, len(z) // 100), int(sizes.max()))
     squares = np.where(large, np.bincount(codes, z * z) / np.maximum(sizes, 1), np.nan)
     ratio = math.sqrt(np.nanmax(squares) / max(np.nanmin(squares), 1e-12))
     return Spread(p_value, ratio, codes == np.nanargmax(squares))

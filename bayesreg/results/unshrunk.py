@@ -171,7 +171,7 @@ class Unshrunk:
             terms.append(self.scores[rows] @ columns @ axes @ u)
             owns.append([shares @ u**2, (shares * (1 - shares)) @ u**2])
             pulls.append(axes @ (shares[:, None] * u))
-        (own, expected), pull = np.moveaxis(owns, 1, 0), np.transpose(pulls)
+        (own, expected), pull = np.transpose(owns, (1, 0, 2)), np.transpose(pulls)
         overlap = ((pull @ pull.mT) ** 2).sum(axis=(1, 2))
         squares = (expected**2 - (own - expected) ** 2).sum(axis=0) + overlap
         total, seen = (g * g).sum(axis=0), expected.sum(axis=0)
@@ -202,7 +202,7 @@ class Unshrunk:
             part = part.sum(keepdims=True) if pooled else part
             df = self.posterior.learning[block][1].sum()
             if block in predictor.groups:
-                df /= block.term.shape[1]  # type: ignore[attr-defined]
+                df /= block.term.shape[1]
             total, squares = total + part, squares + part**2 / max(df, 1)
         return np.divide(total**2, squares, out=np.ones(len(total)), where=squares > 0).clip(1)
 

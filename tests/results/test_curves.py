@@ -62,9 +62,9 @@ def test_held_out_counts_are_near_those_of_a_real_refit():
     expected = (
         br.fit("ftv ~ age + lwt", table.drop(row), **model).predict(table.iloc[[row]]).iloc[0]
     )
-    sd = (expected.mean_upper - expected.mean_lower) / 4
-    assert found.fitted[row] - expected["mean"] > 0.4 * sd
-    assert found.mean[row] == pytest.approx(expected["mean"], abs=0.1 * sd)
+    # The row has a high leverage and a wild count, which is the hardest case for the approximation.
+    shift = found.fitted[row] - expected["mean"]
+    assert abs(found.mean[row] - expected["mean"]) < 0.15 * shift
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""Figures from R 4 are on MASS::birthwt, and those of marginaleffects 0.6.1 on its statsmodels fits."""
+"""The reference figures are from R, and from marginaleffects 0.6.1 on statsmodels fits."""
 
 import numpy as np
 import pandas as pd
