@@ -7,11 +7,10 @@ from typing import Any
 
 import arviz_plots as azp
 import numpy as np
-import pandas as pd
 import xarray as xr
 from matplotlib.axes import Axes
 
-from bayesreg.report.style import BLUE, COLORS, INK, RED, SKY, label
+from bayesreg.report.style import BLUE, COLORS, INK, RED, SKY
 
 
 def _draw(
@@ -35,48 +34,15 @@ def _draw(
         plot(source, plot_collection=canvas, **options)
 
 
-def forest(axes: Axes, outer: pd.DataFrame, inner: pd.DataFrame) -> None:
-    """The medians and intervals of two summaries, with the first row at y = 0."""
-    terms = {"term": np.arange(len(outer))}
-
-    def bounds(summary: pd.DataFrame) -> xr.Dataset:
-        ends = summary[["lower", "upper"]].to_numpy()
-        return xr.Dataset({"w": (("term", "ci_bound"), ends)}, terms)
-
-    point = xr.Dataset({"w": ("term", outer["median"].to_numpy())}, terms)
-    data = point.expand_dims(draw=1)
-    _draw(
-        azp.plot_forest,
-        data,
-        [axes],
-        data,
-        {"aes": {"y": ["term"]}, "y": terms["term"]},
-        sample_dims=["draw"],
-        labels=[],
-        ci_kind="eti",
-        stats={"twig": bounds(outer), "trunk": bounds(inner), "point_estimate": point},
-        visuals={
-            "twig": {"width": 1.2},
-            "trunk": {"width": 3.5},
-            "point_estimate": {"zorder": 3},
-            "ticklabels": False,
-            "remove_axis": False,
-        },
-    )
-
-
-def ranks(panels: Sequence[Axes], draws: Mapping[str, np.ndarray]) -> None:
-    """A panel for each array of shape (chain, draw)."""
-    values = np.stack(list(draws.values()))
-    dims = ("panel", "chain", "draw")
-    data = xr.Dataset({"x": (dims, values)}, dict(zip(dims, map(range, values.shape), strict=True)))
-    visuals = {"title": False, "xlabel": False, "ecdf_lines": {"width": 0.9}}
-    aesthetics = {"aes": {"color": ["chain"]}, "color": COLORS}
-    _draw(azp.plot_rank, data, panels, data, aesthetics, envelope_prob=0.99, visuals=visuals)
-    for axes, name in zip(panels, draws, strict=True):
-        axes.set(title=label(name, 20), xlabel="fractional rank", xticks=[0, 0.5, 1])
-        for text in axes.texts:
-            text.set(fontsize=8)
+def chains(traces: Sequence[Axes], ranks: Sequence[Axes], draws: np.ndarray, step: int) -> None:
+    """For draws of shape (panel, chain, draw): traces, and the ranks of every `step`-th draw."""
+    dims, aesthetics = ("panel", "chain", "draw"), {"aes": {"color": ["chain"]}, "color": COLORS}
+    data = xr.Dataset({"x": (dims, draws)}, dict(zip(dims, map(range, draws.shape), strict=True)))
+    plain = {"title": False, "xlabel": False}
+    line = {"width": 0.4, "alpha": 0.7, "rasterized": True}
+    _draw(azp.plot_trace, data, traces, data, aesthetics, visuals=plain | {"trace": line})
+    data, visuals = data.thin(draw=step), plain | {"ecdf_lines": {"width": 0.9}}
+    _draw(azp.plot_rank, data, ranks, data, aesthetics, envelope_prob=0.99, visuals=visuals)
 
 
 def predictive(axes: Axes, y: np.ndarray, simulated: np.ndarray, kind: str) -> None:
@@ -117,6 +83,9 @@ def uniformity(axes: Axes, pit: np.ndarray) -> None:
         envelope_prob=0.99,
         visuals=visuals,
     )
+    # ArviZ's p-value goes above the panel, where the line cannot cross it.
+    for text in axes.texts:
+        text.set(transform=axes.transAxes, position=(1, 1.02), ha="right", va="bottom")
 
 
 def pareto_k(axes: Axes, k: np.ndarray, limit: float) -> None:

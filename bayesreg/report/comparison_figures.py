@@ -1,13 +1,10 @@
 """A comparison in pictures: the differences with their errors, and the rows behind them."""
 
-from typing import Any
-
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesreg.errors import InputError
 from bayesreg.report import style
-from bayesreg.report.style import figure, label, styled
+from bayesreg.report.style import figure, label, require, styled
 from bayesreg.results.comparison import Comparison
 from bayesreg.results.criteria import KINDS
 from bayesreg.results.verdicts import LABELS
@@ -27,8 +24,7 @@ def plot_comparison(comparison: Comparison) -> Figure:
 
     It shows the best 20 models.
     """
-    if not isinstance(comparison, Comparison):
-        raise InputError(f"Expected the result of compare(), not {type(comparison).__name__}.")
+    require(comparison, Comparison, "compare")
     table = comparison.table.head(MOST_MODELS)
     places, names = np.arange(len(table)), numbered(comparison)
     drawn, (gaps, shares) = figure(
@@ -62,13 +58,15 @@ def plot_comparison(comparison: Comparison) -> Figure:
 
 
 @styled()
-def rows_figure(comparison: Comparison) -> Figure:
+def plot_comparison_rows(comparison: Comparison) -> Figure:
     """Each row's part in the LOO difference between the two best models, and their running sum."""
+    require(comparison, Comparison, "compare")
     rows = comparison.influential_rows(most=comparison.n)
     observed, difference = rows["observed"].to_numpy(), rows["difference"].to_numpy()
     drawn, (each, total) = figure(1, 2, height=3.3, width_ratios=[3, 2])
     if comparison.discrete and set(observed) == {0, 1}:
-        each.set_xticks([0, 1], [label(level) for level in _levels(comparison)])
+        levels = next(iter(comparison.fits.values())).design.response.levels or (0, 1)
+        each.set_xticks([0, 1], [label(level) for level in levels])
         observed = observed + np.random.default_rng(0).uniform(-0.3, 0.3, len(observed))
     many = len(rows) > _VECTOR_POINTS
     for side, color, rank in ((difference >= 0, style.BLUE, 1), (difference < 0, style.RED, 2)):
@@ -83,7 +81,7 @@ def rows_figure(comparison: Comparison) -> Figure:
             label=f"favours model {rank}",
         )
     each.margins(0.1)
-    _name_points(each, rows.index[:_NAMED_ROWS], observed, difference)
+    style.name_points(each, rows.index[:_NAMED_ROWS], observed, difference)
     each.set(xlabel=f"observed {label(comparison.response)}", ylabel="difference in log density")
     each.set_title("Row by row")
     total.plot(np.arange(1, len(rows) + 1), difference.cumsum(), color=style.INK)
@@ -93,18 +91,3 @@ def rows_figure(comparison: Comparison) -> Figure:
         axes.axhline(0, color=style.GREY, linewidth=0.7, zorder=0)
     drawn.legend(loc="outside lower left", ncols=2)
     return drawn
-
-
-def _levels(comparison: Comparison) -> tuple[object, ...]:
-    return next(iter(comparison.fits.values())).design.response.levels or (0, 1)
-
-
-def _name_points(axes: Any, names: Any, x: np.ndarray, y: np.ndarray) -> None:
-    """Name the first points, but for any whose name would fall on an earlier one's."""
-    placed: list[int] = []
-    for i, name in enumerate(names):
-        near = (abs(x[placed] - x[i]) <= np.ptp(x) / 6) & (abs(y[placed] - y[i]) <= np.ptp(y) / 16)
-        if not near.any():
-            placed.append(i)
-            options = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
-            axes.annotate(label(name, 16), (x[i], y[i]), (0, 4 if y[i] >= 0 else -11), **options)

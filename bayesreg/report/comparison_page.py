@@ -3,7 +3,12 @@
 import numpy as np
 
 from bayesreg.errors import InputError
-from bayesreg.report.comparison_figures import MOST_MODELS, numbered, plot_comparison, rows_figure
+from bayesreg.report.comparison_figures import (
+    MOST_MODELS,
+    numbered,
+    plot_comparison,
+    plot_comparison_rows,
+)
 from bayesreg.report.page import Banner, Block, Page, Picture, Section, Table
 from bayesreg.results.comparison import Comparison
 from bayesreg.results.validation import Validation
@@ -92,7 +97,7 @@ def _rows(comparison: Comparison) -> list[Block]:
         f"Model 1 leads model 2 by {lead:.1f} in LOO. The {len(rows)} rows on which they differ "
         f"most add up to {_signed(total)}, and all the others to {_signed(lead - total)}.",
         Picture(
-            rows_figure(comparison),
+            plot_comparison_rows(comparison),
             "A lead that builds up over many rows is a general one. If the running total is "
             "settled by the first few, check those rows before trusting the order.",
         ),

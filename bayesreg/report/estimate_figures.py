@@ -1,111 +1,136 @@
 """The coefficients by each method, and the criteria."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from bayesreg.report import arviz_panels
-from bayesreg.report.findings import Findings
-from bayesreg.report.style import BLUE, GREEN, GREY, INK, PALE, RED, SKY, figure, label
+from bayesreg.report import style
+from bayesreg.report.findings import Findings, Source
+from bayesreg.report.style import BLUE, GREEN, GREY, INK, RED, NothingToDraw, figure, label, styled
+from bayesreg.results.verdicts import LABELS
 
 MOST_TERMS = 20
-_EFFECT = "effect of one SD"
+_EFFECT = "effect of a typical step"
+_STEPS = "A step is one SD of a number, or from one level to another, so that sizes compare."
 # For up to four methods: a colour, a marker, and dashes that let the line below show through.
-_LOOKS = ((RED, "x", "-"), (INK, "+", ":"), (BLUE, "o", "-"), (GREEN, "d", "--"))
+_LOOKS = ((RED, "x", "-"), (INK, "+", ":"), (style.PINK, "s", "-"), (GREEN, "d", "--"))
 
 
-def shown_terms(findings: Findings) -> pd.Index:
-    """All the weights, or those furthest from 0 for their spread, in the design's order."""
-    names = findings.spreads.index
-    return names[names.isin(findings.strength.index[:MOST_TERMS])]
+def _methods(findings: Findings) -> pd.DataFrame:
+    """In a crosscheck, each method's effects."""
+    if findings.strength.empty:
+        raise NothingToDraw("This fit has no plain columns. For a smooth, use plot_curve.")
+    if (result := findings.crosscheck) is None:
+        return pd.DataFrame()
+    estimates = result.headed(result.coefficients.filter(regex="^(closed_form|pymc_map|.*_mean)$"))
+    return estimates.loc[findings.steps.index].mul(findings.steps, axis=0)
 
 
-def coefficients_figure(
-    findings: Findings,
-    methods: Mapping[str, pd.Series],
-    z: pd.DataFrame | None = None,
-    limit: float = np.nan,
-) -> Figure:
-    """A row for each term: the estimates of `methods`, the fit's forest plot, and any `z`."""
-    terms = shown_terms(findings)
-    spreads, rows = findings.spreads[terms], np.arange(len(terms))
-    count = 1 + bool(methods) + (z is not None)
-    made, (panels,) = figure(1, count, height=1.25 + 0.24 * len(terms), squeeze=False)
-    forest = panels[int(bool(methods))]
-    outer, inner = (
-        summary.iloc[: len(findings.coefficients)].loc[terms].mul(spreads, axis=0)
-        for summary in (findings.summary, findings.fit.summary(min(0.5, findings.prob)))
+@styled()
+def plot_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
+    """A forest plot of up to 20 coefficients, shrunk and unshrunk, as ratios where that suits.
+
+    For a crosscheck it adds each method's estimate, and how far NUTS is off.
+    """
+    findings = Findings.of(result, prob)
+    methods, check, family = _methods(findings), findings.crosscheck, findings.fit.posterior.family
+    steps = findings.steps[findings.steps.index.isin(findings.strength.index[:MOST_TERMS])]
+    terms, z, rows = steps.index, check and check.z, np.arange(len(steps))
+    count, ratio = 1 + (not methods.empty) + (z is not None), family and family.ratio
+    made, panels = figure(1, count, height=1.45 + 0.26 * len(terms), squeeze=False)
+    forest, *others = panels[0]
+
+    def shown(effects: pd.DataFrame) -> pd.DataFrame:
+        return np.exp(effects.clip(-30, 30)) if ratio else effects
+
+    posterior = findings.coefficients.loc[terms, ["median", "lower", "upper"]].mul(steps, axis=0)
+    free = findings.estimates.table.reindex(terms)[["estimate", "lower", "upper"]].mul(
+        steps, axis=0
     )
-    arviz_panels.forest(forest, outer, inner)
-    forest.set(title="Posterior by NUTS" if methods else "Posterior", xlabel=_EFFECT)
-    if methods:
-        shifts = np.linspace(-0.24, 0.24, len(methods))
-        for (name, values), (color, marker, _), shift in zip(
-            methods.items(), _LOOKS, shifts, strict=False
-        ):
-            panels[0].plot(values[terms] * spreads, rows + shift, marker, c=color, label=name, ms=4)
-        panels[0].set(title="Estimates by each method", xlabel=_EFFECT)
-        panels[0].sharex(forest)
-        made.legend(loc="outside lower left", ncols=len(methods), handletextpad=0.1)
-    if z is not None:
-        distances = z.reindex(terms)
-        panels[-1].axvspan(-limit, limit, color=GREEN, alpha=0.1, lw=0)
-        panels[-1].plot(distances.drop(columns="mean"), rows, "|", color=GREY)
-        panels[-1].plot(distances["mean"], rows, "o", color=GREEN)
-        panels[-1].set(title="How far NUTS is off", xlabel="Monte Carlo errors")
-    for axes in panels:
-        axes.axvline(0, color=GREY, lw=0.7, zorder=0)
-        axes.hlines(rows, 0, 1, PALE, lw=0.5, zorder=0, transform=axes.get_yaxis_transform())
-        axes.set(ylim=(len(terms) - 0.5, -0.5), yticks=[])
-        axes.locator_params(axis="x", nbins=5)
-    panels[0].set_yticks(rows, [label(term, 28) for term in terms])
+    shift = 0.16 if free.notna().any(axis=None) else 0.0
+    style.intervals(forest, shown(posterior), -shift, label="posterior")
+    made.caption = f"The posterior's median and {findings.interval}. {_STEPS}"
+    if shift:
+        style.intervals(forest, shown(free), shift, GREY, mfc="white", label="unshrunk")
+        made.caption += " To judge one column, read the unshrunk interval."
+    if len(findings.steps) > MOST_TERMS:
+        made.caption += f" These are the {MOST_TERMS} clearest of {len(findings.steps):,}."
+    forest.set(title="Coefficients", xlabel=f"{ratio} for a typical step" if ratio else _EFFECT)
+    for k, ((name, values), (color, marker, _)) in enumerate(
+        zip(methods.items(), _LOOKS, strict=False)
+    ):
+        others[0].plot(
+            shown(values[terms]), rows + 0.16 * k - 0.24, marker, c=color, label=name, ms=4
+        )
+        others[0].set(title="Estimates by each method", xlabel=forest.get_xlabel())
+        others[0].sharex(forest)
+    for axes in (forest, *others[: not methods.empty]):
+        axes.axvline(1 if ratio else 0, color=GREY, lw=0.7, zorder=0)
+    if ratio:
+        style.log_axis(forest)
+    if check is not None and check.z is not None:
+        distances, limit = check.z.reindex(terms), check.checks[1].limit
+        others[-1].axvspan(-limit, limit, color=GREEN, alpha=0.1, lw=0)
+        others[-1].plot(distances.drop(columns="mean"), rows, "|", color=GREY)
+        others[-1].plot(distances["mean"], rows, "o", color=GREEN)
+        others[-1].set(title="How far NUTS is off", xlabel="Monte Carlo errors")
+        made.caption += " On the right, dots are means and strokes are quantiles; green is chance."
+    style.name_rows(panels[0], terms)
+    made.legend(loc="outside lower center", ncols=6)
     return made
 
 
-def overview_figure(findings: Findings, methods: Mapping[str, pd.Series]) -> Figure:
-    """Every weight along one axis, for more terms than can have a row each."""
-    spreads = findings.spreads
-    table = findings.coefficients.loc[spreads.index].mul(spreads, axis=0)
+@styled()
+def plot_all_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
+    """Every coefficient along one axis, for more than can have a row each."""
+    findings = Findings.of(result, prob)
+    lines, steps = _methods(findings), findings.steps
+    table = findings.coefficients.loc[steps.index].mul(steps, axis=0)
     made, axes = figure(height=2.9)
     columns, many = np.arange(len(table)), len(table) > 1000
-    band = {"color": SKY, "alpha": 0.35, "lw": 0, "label": findings.interval, "rasterized": many}
-    axes.fill_between(columns, table["lower"], table["upper"], step="mid", **band)
-    lines = methods or {"posterior median": findings.coefficients["median"]}
-    looks = _LOOKS if methods else _LOOKS[2:]
+    band = {"color": style.SKY, "alpha": 0.35, "lw": 0, "rasterized": many, "step": "mid"}
+    axes.fill_between(columns, table["lower"], table["upper"], label=findings.interval, **band)
+    looks = [(BLUE, "", "-")] if lines.empty else _LOOKS
+    lines = table["median"].to_frame("posterior median") if lines.empty else lines
     for (name, values), (color, _, dashes) in zip(lines.items(), looks, strict=False):
-        effects = values[spreads.index] * spreads
-        axes.plot(columns, effects, c=color, ls=dashes, lw=1, label=name, drawstyle="steps-mid")
+        axes.plot(columns, values, c=color, ls=dashes, lw=1, label=name, drawstyle="steps-mid")
     ticks = np.unique(np.linspace(0, len(table) - 1, 7).round().astype(int))
     axes.set_xticks(ticks, [label(name, 14) for name in table.index[ticks]])
     axes.axhline(0, color=GREY, lw=0.7, zorder=0)
     axes.set(title=f"All {len(table):,} weights, in the order of the columns", ylabel=_EFFECT)
     axes.margins(x=0.01)
     made.legend(loc="outside lower center", ncols=5)
+    made.caption = _STEPS
     return made
 
 
-def criteria_figure(criteria: pd.DataFrame, df: float) -> Figure:
-    """`criteria` has only rows that are defined."""
-    made, (left, right) = figure(1, 2, height=1.0 + 0.25 * len(criteria))
-    rows = np.arange(len(criteria))
-    left.errorbar(criteria["elpd"], rows, xerr=criteria["se"], fmt="o", color=BLUE, lw=1.2)
+def named_criteria(findings: Findings) -> pd.DataFrame:
+    check = findings.crosscheck
+    return check.named_criteria if check else findings.criteria.rename(index=LABELS)
+
+
+@styled()
+def plot_criteria(result: Source) -> Figure:
+    """Each criterion's elpd with its standard error, and the parameters that it charges for."""
+    findings = Findings.of(result)
+    table, df = named_criteria(findings), findings.df
+    table = table[np.isfinite(table[["elpd", "se", "p_eff"]]).all(axis=1)]
+    if len(table) < 2:
+        raise NothingToDraw("Fewer than two criteria are defined. criteria() has the reasons.")
+    made, (left, right) = figure(1, 2, height=1.0 + 0.25 * len(table))
+    style.intervals(left, table[["elpd"]].to_numpy() + np.outer(table["se"], [0, -1, 1]))
     left.set(title="Predictive accuracy", xlabel="elpd ± standard error")
     left.ticklabel_format(axis="x", useOffset=False)
     left.locator_params(axis="x", nbins=4)
-    _bars(right, criteria["p_eff"], df)
-    for axes in (left, right):
-        axes.set(ylim=(len(rows) - 0.4, -0.6), yticks=[])
-    left.set_yticks(rows, criteria.index)
-    return made
-
-
-def _bars(axes: Axes, counts: pd.Series, df: float) -> None:
-    bars = axes.barh(range(len(counts)), counts, height=0.6, color=SKY)
-    axes.bar_label(bars, fmt="%.1f", label_type="center", fontsize=8)
-    axes.set(title="Effective parameters", xlabel="K, p_waic or p_loo")
+    bars = right.barh(range(len(table)), table["p_eff"], height=0.6, color=style.SKY)
+    right.bar_label(bars, fmt="%.1f", label_type="center", fontsize=8)
+    right.set(title="Effective parameters", xlabel="K, p_waic or p_loo")
     if np.isfinite(df):
-        axes.axvline(df, color=INK, ls="--", lw=1)
-        axes.set_xlabel(f"K, p_waic or p_loo; the dashes mark df = {df:.1f}")
+        right.axvline(df, color=INK, ls="--", lw=1)
+        right.set_xlabel(f"K, p_waic or p_loo; the dashes mark df = {df:.1f}")
+    style.name_rows([left, right], table.index)
+    made.caption = (
+        "Each criterion estimates the log predictive density of new data (elpd), where higher is "
+        "better. AIC's K is df and the family's own parameters. WAIC and LOO estimate theirs."
+    )
+    return made

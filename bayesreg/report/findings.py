@@ -1,36 +1,41 @@
 """A fit in plain words: how much to shrink, which model, and how well it will predict."""
 
 import re
-from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.design.columns import quoted
-from bayesreg.engines import NUTS, Exact
+from bayesreg.engines import NUTS, Laplace
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
-from bayesreg.families import Bernoulli, Gaussian
-from bayesreg.posterior import Pointwise, sum_error
-from bayesreg.priors import Flat, GroupedRidge, Horseshoe, Lasso, Prior, Ridge
+from bayesreg.families import Binomial
+from bayesreg.priors import Flat, GroupedRidge, Lasso, Ridge
 from bayesreg.results.agreement import Crosscheck
-from bayesreg.results.alignment import is_discrete
-from bayesreg.results.criteria import plug_in_terms
 from bayesreg.results.fit import Fit
-from bayesreg.results.held_out import HeldOut, can_simulate, family_of
-from bayesreg.results.inputs import rows_at_hand, some_rows
+from bayesreg.results.prediction import checked_prob
+from bayesreg.results.rivals import NO_PREDICTORS, log_losses, loo_leads, typical_errors
+from bayesreg.results.side_by_side import SideBySide, side_by_side
+from bayesreg.results.steps import typical_steps
 from bayesreg.results.verdicts import is_decisive
+from bayesreg.workflow.sensitivity import penalty_choices
 
-if TYPE_CHECKING:
-    from bayesreg.design.summaries.design import StreamedDesign
+# What a plot takes. The plots of one page share its `Findings`.
+type Source = Fit | Crosscheck | Findings
 
 SHRINK, WHICH, PREDICT = "How much to shrink?", "Which model?", "How well will it predict?"
-_MOST_CELLS = 5_000_000
-_NO_PREDICTORS = "the model with no predictors"
+RATIO = "λ = σε/σw"
+SYMBOLS = {
+    "sigma_eps": "σε",
+    "sigma_w": "σw",
+    "sigma_ratio": RATIO,
+    "tau": "τ",
+    "nu": "ν",
+    "phi": "φ",
+}
 
 
 class Answer(NamedTuple):
@@ -65,13 +70,19 @@ def setting_of(fit: Fit) -> str:
     """The data and the model, in one line."""
     design = fit.design
     dropped = f" ({design.n_dropped:,} dropped)" * bool(design.n_dropped)
-    text = f"{counted(design.n, 'row')}{dropped} and {counted(design.p, 'column')}; {model_of(fit)}"
+    sizes = {"column": design.p, "smooth": len(design.smooths), "group term": len(design.groups)}
+    terms = [counted(size, noun) for noun, size in sizes.items() if size]
+    text = f"{_listed([counted(design.n, 'row') + dropped, *terms])}; {model_of(fit)}"
+    if design.noise is not None:
+        text += f"; the noise varies with {quoted(design.noise.inputs())}"
     if levels := design.response.levels:
         text += f"; {quoted(levels[1:])} counts as 1"
     return text
 
 
 def engine_of(fit: Fit) -> str:
+    if isinstance(fit.engine, Laplace):
+        return f"Laplace engine, seed {fit.seed}"
     if not isinstance(fit.engine, NUTS):
         return "exact posterior"
     return f"NUTS, {counted(fit.engine.chains, 'chain')} of {fit.engine.draws:,}, seed {fit.seed}"
@@ -86,73 +97,112 @@ def circumstances(result: Fit | Crosscheck) -> str:
     return text
 
 
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 @dataclass(frozen=True, eq=False)
 class Findings:
     """What the summary in the terminal and the report both say about a fit."""
 
     fit: Fit
     prob: float = 0.95
+    crosscheck: Crosscheck | None = None
+
+    @classmethod
+    def of(cls, result: Source, prob: float = 0.95) -> "Findings":
+        if isinstance(result, Crosscheck):
+            return cls(result.fit, checked_prob(prob), result)
+        if not isinstance(result, Fit | Findings):
+            raise InputError(f"Expected a fit or a crosscheck, not {type(result).__name__}.")
+        return cls(result, checked_prob(prob)) if isinstance(result, Fit) else result
+
+    @property
+    def sampled(self) -> Fit:
+        """The fit whose draws are shown."""
+        return self.crosscheck.sampled if self.crosscheck else self.fit
 
     @cached_property
     def summary(self) -> pd.DataFrame:
         return self.fit.summary(self.prob)
+
+    @cached_property
+    def estimates(self) -> SideBySide:
+        return side_by_side(self.fit, self.prob)
 
     @property
     def coefficients(self) -> pd.DataFrame:
         names = self.fit.design.coef_names
         return self.summary.iloc[: len(names) * (tuple(self.summary.index[: len(names)]) == names)]
 
-    @property
+    @cached_property
     def scales(self) -> pd.DataFrame:
         """The other parameters, without those that this model lacks."""
-        scales = self.summary.iloc[len(self.coefficients) :].dropna(how="all")
-        return scales.rename(index=lambda name: name.removesuffix(" (parameter)"))
+        return self.estimates.scales.rename(index=lambda name: name.removesuffix(" (parameter)"))
+
+    @property
+    def learned(self) -> list[str]:
+        """Those of `scales` that are not fixed, and not another form of σw."""
+        varies = self.scales["upper"] - self.scales["lower"] > 1e-9 * self.scales["upper"].abs()
+        repeats = ("penalty", "df") if self.ridge else ("penalty", "df", "sigma_ratio")
+        return [name for name in self.scales.index[varies] if name not in repeats]
+
+    @property
+    def has_blocks(self) -> bool:
+        """Whether one σw does not describe the prior."""
+        prior = self.fit.prior
+        return isinstance(prior, GroupedRidge) or bool(prior and not self.fit.design.is_plain)
+
+    @cached_property
+    def blocks(self) -> pd.DataFrame:
+        """`Fit.shrinkage`, with λ only for the blocks that have a σε to set σw against."""
+        table, family = self.fit.shrinkage(self.prob), self.fit.family
+        lacking = [
+            not (family and family.has_noise) or it.startswith("noise: ") for it in table.index
+        ]
+        table.loc[lacking, table.filter(like="sigma_ratio").columns] = np.nan
+        return table.dropna(axis=1, how="all")
 
     @cached_property
     def strength(self) -> pd.Series:
-        """Each weight's distance from 0 in half-widths of its interval, the strongest first."""
+        """Each weight's distance from 0 in half-widths, unshrunk if it can be, largest first."""
         weights = self.coefficients.iloc[int(self.fit.design.intercept) :]
-        width = weights["upper"] - weights["lower"]
-        distance = ((weights["upper"] + weights["lower"]).abs() / width).fillna(0.0)
-        return distance.sort_values(ascending=False, kind="stable")
+        free, shrunk = (
+            (it["upper"] + it["lower"]).abs() / (it["upper"] - it["lower"])
+            for it in (self.estimates.table.reindex(weights.index), weights)
+        )
+        return free.fillna(shrunk).fillna(0.0).sort_values(ascending=False, kind="stable")
 
     @cached_property
     def criteria(self) -> pd.DataFrame:
         return self.fit.criteria()
 
-    @cached_property
-    def exact(self) -> ExactPosterior | None:
-        return self.fit.posterior.exact
-
     @property
     def ridge(self) -> ExactPosterior | None:
         """The exact posterior, if it has a λ."""
-        return self.exact if self.exact and self.exact.model.ridge else None
+        exact = self.fit.posterior.exact
+        return exact if exact and exact.model.ridge else None
 
     @property
     def df(self) -> float:
         """The effective parameters of the mean, at the estimate on which AIC stands."""
-        return self.exact.closed_form.df if self.exact else self.fit.plug_in.df
+        exact = self.fit.posterior.exact
+        return exact.closed_form.df if exact else self.fit.plug_in.df
 
     @cached_property
-    def spreads(self) -> pd.Series:
-        """By term, the SD of the column that the reported weight multiplies."""
-        design = self.fit.design
-        if design.to_coef is None:
-            values = np.sqrt(design.moments.squares / design.moments.total_weight)
-        else:
-            from scipy import sparse
-            from scipy.sparse.linalg import splu
-
-            basis = rows_at_hand(self.fit).basis
-            rows = sparse.csr_array(basis[some_rows(basis.shape[0], _MOST_CELLS // design.p)])
-            rows = np.column_stack([np.ones(rows.shape[0]), rows.toarray()])
-            values = splu(sparse.csc_array(design.to_coef)).solve(rows.T, "T")[1:].std(axis=1)
-        return pd.Series(values, design.features)
+    def picks(self) -> pd.DataFrame:
+        return penalty_choices(self.ridge) if self.ridge else pd.DataFrame()
 
     @cached_property
-    def held_out(self) -> HeldOut:
-        return self.fit.held_out
+    def steps(self) -> pd.Series:
+        return typical_steps(self.fit.design)
+
+    @cached_property
+    def failures(self) -> pd.Series:
+        """The message of each failed check, by its name."""
+        if not self.fit.failed_checks:
+            return pd.Series(dtype=str)
+        return self.fit.checks().query("not passed")["message"]
 
     @property
     def interval(self) -> str:
@@ -176,32 +226,39 @@ class Findings:
             names = [name for name in ("sigma_ratio", "sigma_w", "tau") if name in scales.index]
             learned = "".join(f" It has {name} = {self._estimate(name)}." for name in names[:1])
             return "As your model says", f"The prior is the one in your model.{learned}"
-        if not (design.penalized & ~design.scaling.constant).any():
-            return "Nothing to shrink", "No column is penalised, so there is no λ."
+        if self.has_blocks and len(self.blocks):
+            return self._block_shrinkage()
+        if not design.shrinkable.any():
+            return "Nothing to shrink", "No column is penalised."
         if isinstance(prior, Flat):
             return "Not at all", "The prior is flat. A Ridge prior would let the data choose."
         if isinstance(prior, Ridge) and "penalty" in scales.index:
             return self._ridge_shrinkage()
-        df = self.df
-        short = f"Keep {rounded(df)} of {len(design.coef_names):,} parameters"
-        if isinstance(prior, Lasso):
-            kept = round(df) - design.intercept
-            text = f"The lasso's point estimate leaves {kept:,} of {counted(design.p, 'weight')} "
-            text += "nonzero. Posterior means are shrunk, but never to 0."
-            if "sigma_w" in scales.index:
-                text += f" The weights' SD σw is {self._estimate('sigma_w')}."
-            return short, text
-        if isinstance(prior, Horseshoe):
-            return short, (
-                "The horseshoe shrinks weak weights hard and strong ones hardly at all. Its global "
-                f"scale τ is {self._estimate('tau')}."
-            )
-        groups = scales["median"].filter(regex=r"^sigma_w\[").sort_values(ascending=False)
-        if not isinstance(prior, GroupedRidge) or groups.empty:
+        if isinstance(prior, Ridge | GroupedRidge):
             return "Nothing to shrink", "The unpenalised columns explain all the others."
-        named = [f"{rounded(sd)} for {quoted([name[8:-1]])}" for name, sd in groups.items()]
-        span = named[0] if len(named) == 1 else f"largest at {named[0]} and least at {named[-1]}"
-        return short, f"Each group has its own σw, and a smaller one shrinks more. It is {span}."
+        short = f"Keep {rounded(self.df)} of {len(design.coef_names):,} parameters"
+        if isinstance(prior, Lasso):
+            return short, (
+                f"The lasso's point estimate leaves {round(self.df) - design.intercept:,} of "
+                f"{counted(design.p, 'weight')} nonzero. Posterior means are never 0."
+            )
+        return short, (
+            "The horseshoe shrinks weak weights hard and strong ones hardly at all. Its global "
+            f"scale τ is {self._estimate('tau')}."
+        )
+
+    def _block_shrinkage(self) -> tuple[str, str]:
+        table, parts = self.blocks.sort_values("df", ascending=False, kind="stable"), []
+        for name, row in table.head(4).rename({"columns": "the columns"}).iterrows():
+            ratio = row.get("sigma_ratio", np.nan)
+            parts.append(f"{row['df']:,.1f} for {name}")
+            parts[-1] += "" if np.isnan(ratio) else f" (λ ≈ {rounded(ratio)})"
+        if len(table) > 4:
+            parts.append(f"less for {len(table) - 4:,} more")
+        return f"Keep {rounded(table['df'].sum())} effective parameters", (
+            f"Each block has its own shrinkage, which leaves {_listed(parts)}. The intercept and "
+            "all else that is not shrunk come on top."
+        )
 
     def _ridge_shrinkage(self) -> tuple[str, str]:
         scales, count = self.scales, len(self.fit.design.coef_names)
@@ -218,105 +275,60 @@ class Findings:
         )
 
     def _choice(self) -> tuple[str, str]:
-        if not self.fit.design.p:
+        if not self.fit.design.term_names:
             return "No predictors", "Add some to the formula, and compare the two fits."
-        by, leads = self._leads()
+        leads = loo_leads(self.fit)
         short, clauses = "Compare it with others", []
         for rival, (lead, error) in leads.items():
             relation = "better than" if lead > 0 else "worse than"
             if not is_decisive(lead, error):
                 relation = f"perhaps {relation}" if is_decisive(lead, 0) else "about as well as"
             clauses.append(f"{relation} {rival} ({lead:+z,.1f} ± {error:,.1f})".replace("-", "−"))
-        if _NO_PREDICTORS in leads:
-            lead, error = leads[_NO_PREDICTORS]
+        if NO_PREDICTORS in leads:
+            lead, error = leads[NO_PREDICTORS]
             helps = lead > 0 and is_decisive(lead, error)
             short = "The predictors help" if helps else "No clear gain from predictors"
         losses = {rival: it[0] for rival, it in leads.items() if it[0] < 0 and is_decisive(*it)}
         if losses:
             short = f"Prefer {min(losses, key=losses.__getitem__)}"
-        listed = " and ".join(filter(None, [", ".join(clauses[:-1]), *clauses[-1:]]))
-        sentences = [f"By {by}, in elpd, it predicts {listed}."] * bool(clauses)
-        if len(self.strength):
-            clear = self.strength.index[self.strength > 1]
-            sentences.append(
-                f"The {self.interval} excludes 0 for {quoted(clear, 5)}."
-                if len(clear)
-                else f"No weight's {self.interval} excludes 0."
-            )
-        return short, " ".join(sentences) or "One fit cannot say. Use compare on several."
-
-    def _leads(self) -> tuple[str, dict[str, tuple[float, float]]]:
-        """The criterion, and the fit's lead over each quick rival, with its paired error."""
-        fit, design = self.fit, self.fit.design
-        if design.streamed or not (can_simulate(fit) or (design.y % 1).any()):
-            return "LOO", {}
-
-        def gaussian(prior: Prior, *, empty: bool = False) -> Callable[[], Pointwise]:
-            noise = fit.family if isinstance(fit.family, Gaussian) else Gaussian()
-            return lambda: ExactPosterior(
-                design.select([]) if empty else design, prior, noise, Exact(), 0
-            ).pointwise("loo")
-
-        def without_predictors() -> Pointwise:
-            from bayesreg.workflow.modes import penalized_estimate
-
-            estimate = penalized_estimate(design.select([]), Flat(), family_of(fit))
-            return plug_in_terms(estimate.plug_in, "aic")
-
-        rivals: dict[str, Callable[[], Pointwise]] = {}
-        if discrete := is_discrete(fit):
-            rivals = {_NO_PREDICTORS: without_predictors} if family_of(fit) else {}
-        elif self.ridge is not None:
-            rivals = {
-                _NO_PREDICTORS: gaussian(Flat(), empty=True),
-                "least squares": gaussian(Flat()),
-            }
-        else:
-            rivals = {
-                _NO_PREDICTORS: gaussian(Flat(), empty=True),
-                "Gaussian ridge": gaussian(Ridge()),
-            }
-        own, leads = fit.criterion("aic" if discrete else "loo").elpd, {}
-        for name, terms in rivals.items():
-            # Such as least squares with more columns than rows: a rival without a posterior.
-            with suppress(InputError):
-                if np.isfinite(difference := own - terms().elpd).all():
-                    leads[name] = float(difference.sum()), float(sum_error(difference))
-        return "AIC" if discrete else "LOO", leads
+        sentences = [f"By LOO, in elpd, it predicts {_listed(clauses)}." if clauses else ""]
+        sentences.append(self.estimates.sentence)
+        if len(self.failures) and not losses:
+            short = "Mend the failed checks first"
+        if "dependence" in self.failures:
+            sentences.append("All this takes the rows to be independent, which they are not.")
+        return short, " ".join(filter(None, sentences)) or "One fit cannot say. Use compare."
 
     def _accuracy(self) -> tuple[str, str]:
         fit, loo = self.fit, self.criteria.loc["loo"]
         score = f"LOO's elpd is {loo['elpd']:,.1f} ± {loo['se']:,.1f}.".replace("-", "−")
         if not np.isfinite(loo["elpd"]):
             return "Cannot be told", loo["note"] or "LOO is undefined on these rows."
-        if isinstance(family_of(fit), Bernoulli):
-            right = np.mean(fit.criterion("loo").elpd > np.log(0.5))
-            commoner = max(fit.design.y.mean(), 1 - fit.design.y.mean())
-            return f"{right:.0%} of outcomes right", (
-                f"With each row left out in turn, the likelier outcome is right {right:.0%} of the "
-                f"time. Always guessing the commoner one gets {commoner:.0%}. {score}"
+        if "dependence" in self.failures:
+            score += " Rows err together, so these figures may flatter the model."
+        which = "By GCV" if fit.design.streamed else "With each row left out in turn"
+        if isinstance(fit.posterior.family, Binomial):
+            loss, base, rate = log_losses(fit)
+            return f"Log loss {loss:.3f}, against {base:.3f}", (
+                f"By LOO, the log loss is {loss:.3f} a trial, where lower is better. Always "
+                f"predicting the base rate of {100 * rate:.3g}% has {base:.3f}. {score}"
             )
-        rows = self.held_out
-        if len(rows.y) < 2:
+        if len(fit.held_out.y) < 2:
             return f"elpd {rounded(loo['elpd'] / fit.design.n)} a row", score
-        error, spread = np.sqrt(np.mean((rows.y - rows.mean) ** 2)), rows.y.std()
-        covered = np.mean(np.abs(rows.pit - 0.5) <= self.prob / 2)
-        which = "With each row left out in turn"
-        if fit.design.streamed:
-            which, sample = f"By GCV on a sample of {len(rows.y):,} rows", rows_at_hand(fit)
-            if self.exact and sample.weights is None and sample.offset is None:
-                root, which = cast("StreamedDesign", fit.design).qr, "By GCV"
-                error, spread = self.exact.closed_form.gcv**0.5, root.lengths[-1] / root.weight**0.5
-        elif len(rows.y) < fit.design.n:
-            which = f"With each of {len(rows.y):,} rows left out in turn"
-        share = f" (R² {1 - (error / spread) ** 2:z.2f})".replace("-", "−") if spread else ""
-        if rows.optimistic:
+        error, spread = typical_errors(fit)
+        if fit.held_out.optimistic:
             return f"Typical error above {rounded(error)}", (
                 f"{score} The root mean squared error is above {rounded(error)}: that figure comes "
                 "from draws that the rows sway too much. cross_validate measures it by refitting."
             )
-        return f"Typical error {rounded(error)}", (
+        share = f" (R² {1 - (error / spread) ** 2:z.2f})".replace("-", "−") if spread else ""
+        covered = np.mean(np.abs(fit.held_out.pit - 0.5) <= self.prob / 2)
+        short = f"Typical error {rounded(error)}"
+        intervals = f"{covered:.0%} of values fall in their {self.interval}."
+        if {"variance", "curvature", "tails", "dispersion"} & {*self.failures.index}:
+            short += ", with doubtful intervals"
+            intervals = "A check failed, so do not trust the intervals."
+        return short, (
             f"{which}, the root mean squared error is {rounded(error)}, where "
-            f"{fit.design.response.name} has SD {rounded(spread)}{share}, and {covered:.0%} of "
-            f"values fall in their {self.interval}. {score}"
+            f"{fit.design.response.name} has SD {rounded(spread)}{share}. {intervals} {score}"
         )

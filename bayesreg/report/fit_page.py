@@ -1,165 +1,143 @@
 """The report of a fit, and that of a crosscheck, which adds the other methods to it."""
 
-from collections.abc import Sequence
+from collections.abc import Callable
+from contextlib import suppress
 from importlib.metadata import version
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
-import pandas as pd
 from matplotlib import rc_context
 
-from bayesreg.engines import NUTS
-from bayesreg.posterior import Pointwise
-from bayesreg.report import arviz_panels
-from bayesreg.report.check_figures import loo_picture, response_picture
-from bayesreg.report.estimate_figures import (
-    MOST_TERMS,
-    coefficients_figure,
-    criteria_figure,
-    overview_figure,
-)
-from bayesreg.report.findings import Findings, circumstances, subject_of
+from bayesreg.engines import NUTS, Laplace
+from bayesreg.errors import InputError
+from bayesreg.report import check_figures, estimate_figures, sampler_figures
+from bayesreg.report.findings import RATIO, SYMBOLS, Findings, circumstances, subject_of
 from bayesreg.report.page import Banner, Block, Cards, Page, Picture, Section, Table
-from bayesreg.report.shrinkage_figures import RATIO, SYMBOLS, scales_figure, shrinkage_figure
-from bayesreg.report.style import figure, label, styled
-from bayesreg.results.agreement import CRITERION_NAMES, HEADINGS, Crosscheck
-from bayesreg.results.fit import Fit
+from bayesreg.report.shrinkage_figures import plot_prior_posterior, plot_shrinkage
+from bayesreg.report.style import NothingToDraw, label, styled
+from bayesreg.report.term_figures import plot_curve, plot_group_effects
+from bayesreg.results.agreement import HEADINGS
+from bayesreg.results.curves import curved_inputs
 from bayesreg.results.held_out import can_simulate
-from bayesreg.results.verdicts import LABELS
-from bayesreg.workflow.monte_carlo import draws_by_name
-from bayesreg.workflow.sensitivity import penalty_choices, prior_sensitivity
+from bayesreg.results.inputs import rows_at_hand
+from bayesreg.workflow.sensitivity import prior_sensitivity
 
-if TYPE_CHECKING:
-    from bayesreg.engines.sampled import SampledPosterior
-
-_MOST_TABLE_ROWS, _MOST_RANKED = 2000, 250
+_MOST_TABLE_ROWS, _MOST_CURVES = 2000, 8
 # Beyond this many rows times directions and nodes, LOO under each other prior takes seconds.
 _MOST_REFITTED_CELLS = 5_000_000
-_SCALES = "The other parameters. σw and λ refer to the columns as the prior sees them. "
 # Titles at a fixed height, since Matplotlib would measure every tick again to place each one.
-_LAYOUT: Any = {"axes.titley": 1.0, "axes.titlepad": 13, "figure.constrained_layout.wspace": 0.05}
-_EFFECTS = "Each weight is multiplied by the SD of its column, so that their sizes compare."
+_LAYOUT: Any = {"axes.titley": 1.0, "axes.titlepad": 13}
+_DRAWS = {NUTS: "NUTS made", Laplace: "The Laplace engine needs no chains. It measures"}
 
 
 @styled()
 @rc_context(_LAYOUT)
-def fit_page(fit: Fit, prob: float) -> Page:
-    findings = Findings(fit, prob)
-    picks = penalty_choices(findings.ridge) if findings.ridge else None
-    table = findings.coefficients.rename(columns={"sd": "SD"})
-    caption = f"The posterior in the units of the data, with {findings.interval}s."
-    scales = Table(
-        findings.scales.rename(columns={"sd": "SD"}), _SCALES + f"With {findings.interval}s."
-    )
-    terms = None if fit.design.streamed else fit.criterion("loo")
+def fit_page(findings: Findings) -> Page:
+    fit, check = findings.fit, findings.crosscheck
+    opening: list[Block] = [
+        Banner(message, f"The check of {name} failed.", "bad")
+        for name, message in findings.failures.items()
+    ]
+    agreement: list[Block] = []
+    if check is not None:
+        failures = " ".join(it.sentence for it in check.checks if not it.passed)
+        opening.insert(0, Banner(failures, check.verdict, "good" if check.agrees else "bad"))
+        agreement = [
+            Banner(it.sentence, *(("Passed.", "good") if it.passed else ("Failed.", "bad")))
+            for it in check.checks
+        ]
+    opening += [*map(Banner, (check or fit).notes), Cards(findings.answers)]
     sections = [
-        Section("", [Cards(findings.answers), *_notes(fit.notes), *_shrinkage(findings, picks)]),
-        Section("Coefficients", [*_coefficients(findings), *_terms(findings, table, caption)]),
-        Section("Shrinkage", [*[scales] * bool(len(findings.scales)), *_rules(picks)]),
-        Section("The prior on λ", _sensitivity(findings)),
-        Section("Criteria", _criteria(fit, findings.criteria.rename(index=LABELS))),
-        Section("Model checks", _model_checks(findings, terms, fit)),
-        Section("The sampler", _sampler(findings)),
+        Section("", opening + _drawn(findings, plot_shrinkage)),
+        Section("Agreement", agreement),
+        Section("Curves", _curves(findings)),
+        Section("Coefficients", _coefficients(findings)),
+        Section("Groups", _groups(findings)),
+        Section("Shrinkage", _shrinkage(findings)),
+        Section("The prior", [*_drawn(findings, plot_prior_posterior), *_sensitivity(findings)]),
+        Section("Criteria", _criteria(findings)),
+        Section("Model checks", _model_checks(findings)),
+        Section("The computation", _computation(findings)),
     ]
-    return _page("Fit", subject_of(fit), circumstances(fit), sections)
+    subject = subject_of(fit)
+    title = f"{'Crosscheck' if check else 'Fit'} of {label(subject, 90)}"
+    footer = f"{subject} · made by bayesreg {version('bayesreg')}"
+    return Page(title, sections, circumstances(check or fit), footer)
 
 
-@styled()
-@rc_context(_LAYOUT)
-def crosscheck_page(result: Crosscheck) -> Page:
-    findings, sampled = Findings(result.fit), Findings(result.sampled)
-    failures = " ".join(check.sentence for check in result.checks if not check.passed)
-    verdict = Banner(failures, result.verdict, "good" if result.agrees else "bad")
-    opening = [verdict, Cards(findings.answers), *_notes(result.notes)]
-    checks = [
-        Banner(it.sentence, "Passed." if it.passed else "Failed.", "good" if it.passed else "bad")
-        for it in result.checks
-    ]
+def _drawn(findings: Findings, *plots: Callable[..., Any], **options: Any) -> list[Block]:
+    """Those of the plots that apply."""
+    pictures: list[Block] = []
+    for plot in plots:
+        with suppress(NothingToDraw):
+            drawn = plot(findings, **options)
+            pictures.append(Picture(drawn, drawn.caption))
+    return pictures
+
+
+def _curves(findings: Findings) -> list[Block]:
+    fit, blocks = findings.fit, list[Block]()
+    wanted = curved_inputs(rows_at_hand(fit)) if fit.posterior.family else {}
+    for name, by in [*wanted.items()][:_MOST_CURVES]:
+        # Such as a curve for each of too many levels.
+        with suppress(InputError):
+            blocks += _drawn(findings, plot_curve, column=name, by=by)
+    if len(blocks) < len(wanted):
+        blocks.append("plot_curve draws the curves that are not shown.")
+    return blocks
+
+
+def _groups(findings: Findings) -> list[Block]:
+    design, drawn = findings.fit.design, getattr(findings.fit.posterior, "variables", ())
+    terms = [*design.groups, *(design.noise.groups if design.noise else ())]
+    names = dict.fromkeys(term.group for term in terms if term.variable in drawn)
+    return [it for name in names for it in _drawn(findings, plot_group_effects, group=name)]
+
+
+def _coefficients(findings: Findings) -> list[Block]:
+    if findings.coefficients.empty:
+        return []
+    estimates, family = findings.estimates, findings.fit.posterior.family
+    blocks = _drawn(findings, estimate_figures.plot_coefficients)
+    if len(findings.strength) > estimate_figures.MOST_TERMS:
+        blocks += _drawn(findings, estimate_figures.plot_all_coefficients)
     caption = (
-        "In the units of the data. The point estimates are at the mode of the scales. The means "
-        "average over the scales, so they differ from those."
+        f"In the units of the data, with {findings.interval}s. The posterior predicts best, but "
+        f"its interval for one column can miss. {estimates.sentence}"
     )
-    coefficients = [
-        *_coefficients(sampled, result),
-        *_terms(findings, result.headed(result.coefficients), caption),
-    ]
-    scales = Table(result.headed(result.scales), _SCALES + "Medians and 95% intervals.")
-    # Beside an exact LOO, the point of Pareto k is to show whether plain PSIS can be trusted.
-    posterior = cast("SampledPosterior", result.sampled.posterior)
-    terms = posterior.psis_loo() if result.exact else result.sampled.criterion("loo")
-    sections = [
-        Section("", [*opening, *_shrinkage(findings, result.penalties)]),
-        Section("Agreement", checks),
-        Section("Coefficients", coefficients),
-        Section("Shrinkage", [*[scales] * bool(len(result.scales)), *_rules(result.penalties)]),
-        Section("The prior on λ", _sensitivity(findings)),
-        Section("Criteria", _criteria(result.fit, result.criteria.rename(index=CRITERION_NAMES))),
-        Section("Model checks", _model_checks(findings, terms, result.sampled)),
-        Section("The sampler", _sampler(sampled)),
-    ]
-    return _page("Crosscheck", subject_of(result.fit), circumstances(result), sections)
+    if len(estimates.table) > _MOST_TABLE_ROWS:
+        caption += f" These are the {_MOST_TABLE_ROWS:,} clearest of {len(estimates.table):,}."
+    tables = {"term": (estimates, caption)}
+    if family and family.ratio and len((ratios := estimates.as_ratios()).table):
+        tables = {
+            family.ratio: (ratios, "For one unit of each column. Below are the logs.")
+        } | tables
+    for name, (table, caption) in tables.items():
+        shown = table.shown(_MOST_TABLE_ROWS).replace("-", "−", regex=True)
+        blocks.append(Table(shown.rename_axis(name), caption))
+    if (check := findings.crosscheck) is not None:
+        frame = check.headed(check.coefficients).drop(findings.strength.index[_MOST_TABLE_ROWS:])
+        caption = "The point estimates are at the mode of the scales. The means average over them."
+        blocks.append(Table(frame, caption, dict.fromkeys(frame.filter(regex="^MAP −"), ".0e")))
+    return blocks
 
 
-def _page(kind: str, subject: str, subtitle: str, sections: Sequence[Section]) -> Page:
-    return Page(
-        f"{kind} of {label(subject, 90)}",
-        sections,
-        subtitle,
-        f"{subject} · made by bayesreg {version('bayesreg')}",
-    )
-
-
-def _notes(notes: Sequence[str]) -> list[Block]:
-    return [Banner(note) for note in notes]
-
-
-def _shrinkage(findings: Findings, picks: pd.DataFrame | None) -> list[Block]:
-    if findings.ridge is not None and picks is not None:
-        caption = (
-            "Left: the values of λ that the data support, and the one that each rule picks. Right: "
-            f"the weights as λ grows, with its median and {findings.interval} in blue."
-        )
-        return [Picture(shrinkage_figure(findings, findings.ridge, picks), caption)]
-    sampled = isinstance(findings.fit.engine, NUTS)
-    drawn = scales_figure(findings, draws_by_name(findings.fit)) if sampled else None
-    caption = f"The learned scales, with their medians and {findings.interval}s."
-    return [] if drawn is None else [Picture(drawn, caption)]
-
-
-def _coefficients(findings: Findings, result: Crosscheck | None = None) -> list[Block]:
-    if not (count := len(findings.strength)):
-        return []
-    methods, z, limit, blocks = {}, None, np.nan, list[Block]()
-    caption = f"The forest plot has the median, the 50% interval and the {findings.interval}."
-    if result is not None:
-        estimates = result.coefficients.filter(regex="^(closed_form|pymc_map|.*_mean)$")
-        methods, z = {str(name): it for name, it in result.headed(estimates).items()}, result.z
-    if result is not None and z is not None:
-        limit = result.checks[1].limit
-        caption += " On the right, dots are means and strokes are quantiles; green is chance."
-    if count > MOST_TERMS:
-        blocks.append(Picture(overview_figure(findings, methods), _EFFECTS))
-        caption = f"The {MOST_TERMS} of {count:,} weights that are clearest of 0. {caption}"
-    else:
-        caption = f"{_EFFECTS} {caption}"
-    return [*blocks, Picture(coefficients_figure(findings, methods, z, limit), caption)]
-
-
-def _terms(findings: Findings, table: pd.DataFrame, caption: str) -> list[Block]:
-    if len(weak := findings.strength.index[_MOST_TABLE_ROWS:]):
-        table = table.drop(index=weak)
-        caption += f" The {len(weak):,} weights that are least clear of 0 are left out."
-    formats = dict.fromkeys(table.filter(regex="^MAP −"), ".0e")
-    return [Table(table.rename_axis("term"), caption, formats)] if len(table) else []
-
-
-def _rules(picks: pd.DataFrame | None) -> list[Block]:
-    if picks is None:
-        return []
+def _shrinkage(findings: Findings) -> list[Block]:
+    check, blocks = findings.crosscheck, list[Block]()
+    if findings.has_blocks:
+        names = {it: SYMBOLS.get(it, it.rpartition("_")[2]) for it in findings.blocks}
+        caption = f"Each block's prior SD and the df that it leaves: medians, {findings.interval}s."
+        blocks.append(Table(findings.blocks.rename(columns=names), caption))
+    scales = check.headed(check.scales) if check else findings.scales.rename(columns={"sd": "SD"})
+    caption = f"The other parameters, with {findings.interval}s."
+    if "sigma_w" in scales.index:
+        caption += " σw refers to the columns as the prior sees them."
+    blocks.append(Table(scales, caption))
     caption = "The penalty that each rule picks. Its own score flatters the rule that chose it."
-    if "posterior_below" in picks:
+    if "posterior_below" in findings.picks:
         caption += " The last column is the share of λ's posterior below the pick."
-    return [Table(picks.rename(columns=HEADINGS), caption, {HEADINGS["posterior_below"]: ".0%"})]
+    formats = {HEADINGS["posterior_below"]: ".0%"}
+    return [*blocks, Table(findings.picks.rename(columns=HEADINGS), caption, formats)]
 
 
 def _sensitivity(findings: Findings) -> list[Block]:
@@ -169,64 +147,46 @@ def _sensitivity(findings: Findings) -> list[Block]:
     quick = design.n * (min(design.n, design.p) + 20) <= _MOST_REFITTED_CELLS
     found = prior_sensitivity(findings.fit, loo=quick)
     headings = {"sigma_ratio": RATIO, "elpd_loo": "LOO elpd", "shift": "largest shift"}
-    table = found.table.dropna(axis=1, how="all").rename(columns=headings | {"clear": "clear of 0"})
+    table = found.table.drop(columns="clear").dropna(axis=1, how="all").rename(columns=headings)
     caption = (
         "The model refitted exactly under other priors on R², each of which is a prior on λ: λ's "
-        "median and 95% interval, the largest shift of a weight in posterior SDs, and how many "
-        "weights have a 95% interval that excludes 0."
+        "median and 95% interval, and the largest shift of a weight in posterior SDs."
     )
     return [found.verdict, Table(table, caption, {"largest shift": ".2f", "LOO elpd": ".1f"})]
 
 
-def _criteria(fit: Fit, criteria: pd.DataFrame) -> list[Block]:
-    defined = criteria[np.isfinite(criteria[["elpd", "se", "p_eff"]]).all(axis=1)]
-    blocks: list[Block] = []
-    if len(defined) > 1:
-        best, worst = defined["elpd"].idxmax(), defined["elpd"].idxmin()
-        blocks.append(
-            "Each criterion estimates the log predictive density of new data (elpd), where higher "
-            f"is better. They span {np.ptp(defined['elpd']):,.1f}, from {worst} up to {best}, "
-            f"beside a standard error of {defined['se'].iloc[-1]:,.1f}."
-        )
-        caption = "AIC's K is df and the family's own parameters. WAIC and LOO estimate theirs."
-        blocks.append(Picture(criteria_figure(defined, Findings(fit).df), caption))
-    others = {"BIC": fit.bic, "the log evidence": fit.log_evidence}
+def _criteria(findings: Findings) -> list[Block]:
+    criteria = estimate_figures.named_criteria(findings)
+    others = {"BIC": findings.fit.bic, "the log evidence": findings.fit.log_evidence}
     apart = [
         f"{name} is {x:,.1f}".replace("-", "−") for name, x in others.items() if np.isfinite(x)
     ]
     caption = "The deviance is −2·elpd, the customary form of AIC."
-    caption += f" On other scales, {' and '.join(apart)}." * bool(apart)
+    if apart:
+        caption += f" On other scales, {' and '.join(apart)}."
     table = criteria.drop(columns="note")
-    blocks.append(Table(table, caption, dict.fromkeys(table, ",.2f")))
-    return blocks + _notes(list(dict.fromkeys(filter(None, criteria["note"]))))
+    return [
+        *_drawn(findings, estimate_figures.plot_criteria),
+        Table(table, caption, dict.fromkeys(table, ",.2f")),
+        *map(Banner, dict.fromkeys(filter(None, criteria["note"]))),
+    ]
 
 
-def _model_checks(findings: Findings, terms: Pointwise | None, drawn: Fit) -> list[Block]:
-    blocks: list[Block | None] = []
-    if len(findings.held_out.y) > 1:
-        blocks.append(response_picture(findings))
-    elif not can_simulate(findings.fit):
-        blocks.append("For the predictive checks, load this fit together with its model file.")
-    blocks.append(loo_picture(findings, terms, drawn.engine.draws * drawn.engine.chains))
-    return [block for block in blocks if block is not None]
+def _model_checks(findings: Findings) -> list[Block]:
+    if not can_simulate(findings.fit):
+        return ["For the model checks, load this fit together with its model file."]
+    checks = findings.fit.checks().dropna()
+    table = checks[["passed", "message"]].rename(columns={"message": "finding"})
+    caption = "A check fails if its departure is beyond chance and large enough to matter."
+    plots = check_figures.plot_residuals, check_figures.plot_predictive, check_figures.plot_loo
+    return [Table(table, caption), *_drawn(findings, *plots)]
 
 
-def _sampler(findings: Findings) -> list[Block]:
-    fit = findings.fit
-    if not isinstance(fit.engine, NUTS):
-        return ["None was needed: this posterior is exact, so it has no chains to trace or rank."]
-    found, draws = cast("SampledPosterior", fit.posterior).diagnostics, draws_by_name(fit)
-    wanted = (found.min_ess_at, *findings.strength.index[:1], *SYMBOLS)
-    names = [name for name in dict.fromkeys(wanted) if name in draws and np.ptp(draws[name])][:3]
-    if not names or fit.engine.chains < 2:
-        return [f"{found!r}."]
-    made, (panels,) = figure(1, len(names), height=2.1, squeeze=False)
-    # The plot's test takes the draws to be independent.
-    step = int(np.clip(found.draws / max(found.min_ess, 1) + 1, 1, max(fit.engine.draws // 20, 1)))
-    step = max(step, fit.engine.draws // _MOST_RANKED)
-    arviz_panels.ranks(list(panels), {SYMBOLS.get(it, it): draws[it][:, ::step] for it in names})
-    caption = (
-        "Rank plots of thinned draws, with a line for each chain, starting with the parameter "
-        "that mixes worst. Chains that agree stay near the middle, with p seldom under 0.01."
-    )
-    return [f"{found!r}.", Picture(made, caption)]
+def _computation(findings: Findings) -> list[Block]:
+    fits: Any = dict.fromkeys((findings.fit, findings.sampled))
+    sampled = [fit for fit in fits if type(fit.engine) in _DRAWS]
+    if not sampled:
+        return ["This posterior is exact, so it has no chains to trace or rank."]
+    plots = sampler_figures.plot_chains, sampler_figures.plot_energy, sampler_figures.plot_pairs
+    found = [f"{_DRAWS[type(fit.engine)]} {fit.posterior.diagnostics!r}." for fit in sampled]
+    return [*found, *_drawn(findings, *plots)]

@@ -97,9 +97,14 @@ class Page:
     footer: str = ""
 
     def html(self) -> str:
-        """A section with no blocks is left out."""
-        filled = [section for section in self.sections if section.blocks]
-        return _template().render(page=replace(self, sections=filled))
+        """An empty table is left out, and so is a section with nothing else."""
+        sections = [
+            Section(
+                it.title, [x for x in it.blocks if not (isinstance(x, Table) and x.frame.empty)]
+            )
+            for it in self.sections
+        ]
+        return _template().render(page=replace(self, sections=[it for it in sections if it.blocks]))
 
     def write(self, path: str | PathLike[str]) -> None:
         text = self.html()

@@ -1,50 +1,47 @@
-"""How much a fit shrinks: λ's posterior over the CV curve, the ridge path, and sampled scales."""
+"""How much a fit shrinks: λ's posterior, the ridge path, and the prior."""
+
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+from arviz_stats.base import array_stats
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 from scipy.special import expit
 
+from bayesreg.engines import Exact
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.scores import gcv, loo_mse
-from bayesreg.report.findings import Findings, rounded
-from bayesreg.report.style import (
-    BLUE,
-    COLORS,
-    GREEN,
-    GREY,
-    INK,
-    PALE,
-    PINK,
-    RED,
-    figure,
-    label,
-)
+from bayesreg.report import style
+from bayesreg.report.findings import RATIO, SYMBOLS, Findings, Source, rounded
+from bayesreg.report.style import BLUE, GREY, NothingToDraw, figure, label, log_axis, styled
 from bayesreg.results.inputs import some_rows
+from bayesreg.results.prior_draws import prior_draws
+from bayesreg.workflow.monte_carlo import draws_by_name
 
-RATIO = "λ = σε/σw"
-SYMBOLS = {
-    "sigma_eps": "σε",
-    "sigma_w": "σw",
-    "sigma_ratio": RATIO,
-    "tau": "τ",
-    "nu": "ν",
-    "phi": "φ",
-}
-_RULES = {"LOO": (RED, "-"), "GCV": (GREEN, "--"), "REML": (PINK, ":")}
-_NAMED_PATHS, _MOST_PATHS, _MOST_SCALES = 6, 400, 25
+_RULES = {"LOO": (style.RED, "-"), "GCV": (style.GREEN, "--"), "REML": (style.PINK, ":")}
+_NAMED_PATHS, _MOST_PATHS, _MOST_CELLS = 6, 400, 5_000_000
 
 
-def shrinkage_figure(findings: Findings, exact: ExactPosterior, picks: pd.DataFrame) -> Figure:
+@styled()
+def plot_shrinkage(result: Source, *, prob: float = 0.95) -> Figure:
+    """λ's posterior over the LOO curve, and the ridge path."""
+    findings = Findings.of(result, prob)
+    if (exact := findings.ridge) is None:
+        raise NothingToDraw(
+            "This plot is for Gaussian ridge on plain columns. Try fit.shrinkage()."
+        )
     made, (left, right) = figure(1, 2, height=3.2)
     line, tail = exact.scales.log_ratio, (1 - findings.prob) / 2
     bulk = np.exp(line.quantile(np.array([0.002, tail, 0.5, 1 - tail, 0.998])))
-    _posterior_over_curve(left, exact, picks["sigma_ratio"], bulk[[0, -1]])
+    _posterior_over_curve(left, exact, findings.picks["sigma_ratio"], bulk[[0, -1]])
     _path(right, findings, exact, bulk[1:-1])
+    made.caption = (
+        "Left: the values of λ that the data support, and the one that each rule picks. Right: "
+        f"the weights as λ grows, with its median and {findings.interval} in blue."
+    )
     return made
 
 
@@ -57,7 +54,9 @@ def _posterior_over_curve(
         name, errors = "GCV", gcv(exact.model.spectrum, ratios**2)
     else:
         name, errors = "LOO", loo_mse(exact.decomposition, ratios**2)
-    axes.plot(ratios, errors, color=INK, label=f"{name} error")
+    with np.errstate(divide="ignore", invalid="ignore"):
+        errors = 100 * (errors / errors.min() - 1)
+    axes.plot(ratios, errors, color=style.INK, label=f"{name} error")
     # The density fills the panel's lower part, whatever the units of the error.
     across, line = axes.get_xaxis_transform(), exact.scales.log_ratio
     if len(line.nodes) > 1:
@@ -72,12 +71,11 @@ def _posterior_over_curve(
         (color, dashes), at = _RULES[rule], np.clip(picks[rule], ratios[0], ratios[-1])
         text = f"{rule} picks {rounded(picks[rule])}"
         axes.axvline(at, ymax=0.66, color=color, ls=dashes, label=text, clip_on=False)
-    if np.isfinite(errors).all() and (span := np.ptp(errors)) > 1e-12 * errors.max():
-        axes.set_ylim(errors.min() - 0.25 * span, errors.max() + 0.55 * span)
-    axes.set(xlim=ratios[[0, -1]], ylabel="mean squared error", xlabel=RATIO)
-    axes.ticklabel_format(axis="y", useOffset=False)
+    if np.isfinite(errors).all() and (span := np.ptp(errors)) > 1e-10:
+        axes.set_ylim(-0.25 * span, 1.55 * span)
+    axes.set(xlim=ratios[[0, -1]], ylabel="squared error, % above its least", xlabel=RATIO)
     axes.set_title(f"The posterior of λ over the {name} curve")
-    _log_axis(axes)
+    log_axis(axes)
     axes.legend(loc="upper left", ncols=2, fontsize=8, columnspacing=1.2)
 
 
@@ -86,60 +84,68 @@ def _path(axes: Axes, findings: Findings, exact: ExactPosterior, interval: np.nd
     low = min(max(s[-1] / 5, interval[0] / 20), interval[0] / 3)
     ratios = np.geomspace(low, max(s[0] * 6, interval[2] * 3), 40)
     path = [RidgeFit(exact.decomposition, ratio**2).coef.to_numpy()[first:] for ratio in ratios]
-    effects = np.array(path) * findings.spreads.to_numpy()
+    effects = np.array(path) * findings.steps.to_numpy()
     at_median = np.abs(effects[np.searchsorted(ratios, interval[1])])
     named = np.argsort(-at_median)[:_NAMED_PATHS]
     others = np.setdiff1d(some_rows(effects.shape[1], _MOST_PATHS), named)
     lines = [np.column_stack([ratios, effects[:, j]]) for j in others]
     axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.5, alpha=0.5))
-    handles = [axes.plot(ratios, effects[:, j], color=COLORS[k])[0] for k, j in enumerate(named)]
+    handles = [
+        axes.plot(ratios, effects[:, j], color=style.COLORS[k])[0] for k, j in enumerate(named)
+    ]
     axes.axvspan(interval[0], interval[2], color=BLUE, alpha=0.12, lw=0)
     axes.axvline(interval[1], color=BLUE, lw=0.8)
-    axes.axhline(0, color=PALE, lw=0.8, zorder=0)
-    axes.set(xlim=ratios[[0, -1]], xlabel=RATIO, ylabel="effect of one SD", title="The ridge path")
-    _log_axis(axes)
+    axes.axhline(0, color=style.PALE, lw=0.8, zorder=0)
+    axes.set(
+        xlim=ratios[[0, -1]],
+        xlabel=RATIO,
+        ylabel="effect of a typical step",
+        title="The ridge path",
+    )
+    log_axis(axes)
     names = [label(exact.design.features[j], 18) for j in named]
-    axes.legend(handles, names, loc="upper right", fontsize=8, handlelength=1.2, labelspacing=0.3)
+    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, handlelength=1)
 
 
-def scales_figure(findings: Findings, draws: dict[str, np.ndarray]) -> Figure | None:
-    """A histogram of each learned scale, and the intervals of the groups' scales."""
-    learned = findings.scales.query("upper > lower * (1 + 1e-9) and lower > 0")
-    names = [name for name in SYMBOLS if name in learned.index and name in draws]
-    groups = learned.filter(regex=r"^sigma_w\[", axis=0).nlargest(_MOST_SCALES, "median")
-    if not (count := len(names) + (not groups.empty)):
-        return None
-    made, (panels,) = figure(1, count, height=max(2.1, 0.9 + 0.18 * len(groups)), squeeze=False)
-    for axes, name in zip(panels, names, strict=False):
-        values = draws[name].ravel()
-        low, high = np.quantile(values[values > 0], [0.001, 0.999])
-        edges = np.geomspace(low, high, 41)
-        axes.stairs(np.histogram(values, edges)[0], edges, fill=True, color=BLUE, alpha=0.3)
-        _intervals(axes, learned.loc[[name]])
-        axes.set(yticks=[], title=f"The posterior of {SYMBOLS[name]}")
+@styled()
+def plot_prior_posterior(result: Source) -> Figure:
+    """The prior and the posterior of the learned scales and the clearest coefficient."""
+    findings = Findings.of(result)
+    fit, names = findings.fit, [*findings.learned[:5], *findings.strength.index[:1]]
+    count = int(np.clip(_MOST_CELLS // (fit.design.p + 1), 100, 4000))
+    if (prior := prior_draws(fit, count)) is None:
+        raise NothingToDraw("The prior is improper, or in a model file that was not loaded.")
+    if isinstance(fit.posterior, ExactPosterior):
+        fit = replace(fit, posterior=replace(fit.posterior, engine=Exact(count, 1)))
+    before, after = draws_by_name(replace(fit, posterior=prior)), draws_by_name(fit)
+    usable = [
+        it for it in before.keys() & after.keys() & {*names} if 0 < np.ptp(after[it]) < np.inf
+    ]
+    if not (names := sorted(usable, key=names.index)):
+        raise NothingToDraw("This fit has no learned scale and no coefficient.")
+    columns = len(names) if len(names) < 5 else 3
+    rows = -(-len(names) // columns)
+    made, panels = figure(rows, columns, height=0.4 + 1.6 * rows, squeeze=False)
+    for axes, name in zip(panels.flat, names, strict=False):
+        logs = name in findings.learned and before[name].min() > 0
+        for draws, color, title in (before, GREY, "prior"), (after, BLUE, "posterior"):
+            values = np.log(draws[name].ravel()) if logs else draws[name].ravel()
+            low, high = np.quantile(values, [0.01, 0.99] if draws is before else [0.001, 0.999])
+            x, density = array_stats.kde(values[(values >= low) & (values <= high)], grid_len=128)[
+                :2
+            ]
+            look = {"color": color, "alpha": 0.4, "lw": 0.8, "label": title}
+            axes.fill_between(np.exp(x) if logs else x, density / density.max(), **look)
+        axes.set(title=label(SYMBOLS.get(name, name), 30), yticks=[], ylim=(0, 1.05))
         axes.spines["left"].set_visible(False)
-    if not groups.empty:
-        _intervals(panels[-1], groups[::-1])
-        panels[-1].set_yticks(range(len(groups)), [label(it[8:-1]) for it in groups.index[::-1]])
-        panels[-1].set(ylim=(-0.6, len(groups) - 0.4), title="σw by group")
-    for axes in panels:
-        _log_axis(axes)
+        axes.locator_params(axis="x", nbins=4)
+        if logs:
+            log_axis(axes)
+    for axes in panels.flat[len(names) :]:
+        axes.remove()
+    made.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    made.caption = (
+        "Prior against posterior, each scaled to the same height. Where they look alike, the data "
+        "say little. Any improper prior has a stand-in on the scale of the response."
+    )
     return made
-
-
-def _intervals(axes: Axes, rows: pd.DataFrame) -> None:
-    axes.hlines(range(len(rows)), rows["lower"], rows["upper"], color=BLUE, lw=2, clip_on=False)
-    axes.plot(rows["median"], range(len(rows)), "o", color=BLUE, clip_on=False, zorder=3)
-
-
-def _log_axis(axes: Axes) -> None:
-    """Few ticks, as plain numbers. Minor ones would take longer to lay out than all the rest."""
-    axes.set_xscale("log")
-    low, high = axes.get_xlim()
-    steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 40 * low else (1.0, 2.0, 5.0)
-    if high < 12 * low:
-        axes.xaxis.set_major_locator(MaxNLocator(5))
-    else:
-        axes.xaxis.set_major_locator(LogLocator(subs=steps, numticks=7))
-    axes.xaxis.set_minor_locator(NullLocator())
-    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}")

@@ -6,18 +6,27 @@ Draw inside `with styled():`, or in a function decorated with `@styled()`.
 import base64
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
 from typing import Any
 
 import matplotlib.style
+import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import Formatter, LogFormatterSciNotation
+from matplotlib.ticker import (
+    Formatter,
+    LogFormatterSciNotation,
+    LogLocator,
+    MaxNLocator,
+    NullLocator,
+)
 
 from bayesreg.display import printable
+from bayesreg.errors import InputError
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
@@ -39,6 +48,7 @@ _SETTINGS = {
     "axes.titlesize": 10,
     "axes.titleweight": "bold",
     "errorbar.capsize": 0,
+    "figure.constrained_layout.wspace": 0.05,
     "figure.dpi": 150,
     "font.sans-serif": ["DejaVu Sans", "Verdana", "Arial"],
     "font.size": 9,
@@ -64,6 +74,15 @@ _DRAWING = RLock()
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 
 
+class NothingToDraw(InputError):
+    """The plot does not apply to this fit. A report leaves it out."""
+
+
+def require(result: object, kind: Any, maker: str) -> None:
+    if not isinstance(result, kind):
+        raise InputError(f"Expected the result of {maker}(), not {type(result).__name__}.")
+
+
 @contextmanager
 def styled() -> Iterator[None]:
     """Matplotlib's defaults with ours on top. Dollar signs in names are not mathematics."""
@@ -73,7 +92,9 @@ def styled() -> Iterator[None]:
 
 
 class StyledFigure(Figure):
-    """A figure that keeps the style whenever and wherever it is saved."""
+    """A figure that keeps the style wherever it is saved. `caption` says how to read it."""
+
+    caption = ""
 
     def savefig(self, *args: Any, **kwargs: Any) -> None:
         with styled():
@@ -86,7 +107,7 @@ class StyledFigure(Figure):
 
 def figure(
     rows: int = 1, columns: int = 1, *, height: float = 3.2, width: float = WIDTH, **options: Any
-) -> tuple[Figure, Any]:
+) -> tuple[StyledFigure, Any]:
     """A figure and its axes, as from `plt.subplots`. Sizes are in inches."""
     made = StyledFigure(figsize=(width, height), layout="constrained")
     return made, made.subplots(rows, columns, **options)
@@ -96,6 +117,49 @@ def label(name: object, most: int = 32) -> str:
     """A user's name for an axis or a legend: printable, and shortened in the middle."""
     text = printable(name)
     return text if len(text) <= most else f"{text[: most // 2]}…{text[1 - most // 2 :]}"
+
+
+def intervals(axes: Axes, table: Any, shift: float = 0, color: str = BLUE, **look: Any) -> None:
+    """The k-th row at y = k: a dot at the first of three columns, and a line between the others."""
+    middle, lower, upper = np.asarray(table, dtype=float).T
+    rows = np.arange(len(middle)) + shift
+    axes.hlines(rows, lower, upper, color, lw=1.3)
+    axes.plot(middle, rows, "o", color=color, **look)
+
+
+def name_rows(panels: Sequence[Axes], names: Sequence[object]) -> None:
+    """Rows from the top down, named beside the first panel."""
+    rows = range(len(names))
+    for axes in panels:
+        axes.hlines(rows, 0, 1, PALE, lw=0.5, zorder=0, transform=axes.get_yaxis_transform())
+        axes.set(ylim=(len(names) - 0.5, -0.5), yticks=[])
+    panels[0].set_yticks(rows, [label(name, 34) for name in names])
+
+
+def name_points(axes: Axes, names: Sequence[object], x: np.ndarray, y: np.ndarray) -> None:
+    """Name the points in turn, but for any whose name would fall on an earlier one's."""
+    width, height, placed = np.ptp(axes.get_xlim()), np.ptp(axes.get_ylim()), list[int]()
+    for i, name in enumerate(names):
+        near = (abs(x[placed] - x[i]) <= width / 7) & (abs(y[placed] - y[i]) <= height / 16)
+        if not near.any():
+            placed.append(i)
+            look: Any = {"textcoords": "offset points", "ha": "center", "fontsize": 8}
+            axes.annotate(label(name, 16), (x[i], y[i]), (0, 4 if y[i] >= 0 else -11), **look)
+
+
+def log_axis(axes: Axes) -> None:
+    """Few ticks, as plain numbers. Minor ones would take longer to lay out than all the rest."""
+    axes.set_xscale("log")
+    low, high = axes.get_xlim()
+    steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 40 * low else (1.0, 2.0, 5.0)
+    locator = (
+        MaxNLocator(5, steps=[1, 2, 5, 10])
+        if high < 12 * low
+        else LogLocator(subs=steps, numticks=6)
+    )
+    axes.xaxis.set_major_locator(locator)
+    axes.xaxis.set_minor_locator(NullLocator())
+    axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}")
 
 
 def inline_image(drawn: Figure) -> str:

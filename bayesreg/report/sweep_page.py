@@ -8,10 +8,9 @@ import pandas as pd
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesreg.errors import InputError
 from bayesreg.report import style
 from bayesreg.report.page import Banner, Page, Picture, Section, Table
-from bayesreg.report.style import figure, label, styled
+from bayesreg.report.style import figure, label, require, styled
 from bayesreg.results.sweeps import ERRORS, Sweep, setting
 
 # One look for one idea, in whichever panel it appears: a name, a colour and a marker.
@@ -40,8 +39,7 @@ def plot_sweep(sweep: Sweep) -> Figure:
 
     Scores far worse than that of the simplest model run off the plot.
     """
-    if not isinstance(sweep, Sweep):
-        raise InputError(f"Expected the result of sweep(), not {type(sweep).__name__}.")
+    require(sweep, Sweep, "sweep")
     table = sweep.table.filter(list(_LOOKS)).replace([np.inf, -np.inf], np.nan)
     table = table.assign(bic=-table["bic"] / 2).dropna(axis=1, how="all")
     panels = {

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from bayesreg.errors import InputError
-from bayesreg.report.fit_page import crosscheck_page, fit_page
+from bayesreg.report.findings import Findings
+from bayesreg.report.fit_page import fit_page
 from bayesreg.report.page import Page
 from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.comparison import Comparison
@@ -34,11 +35,11 @@ def _page(result: Any, prob: float, validation: Any) -> Page:
     if validation is not None and not isinstance(result, Comparison):
         raise InputError("Only the report of a comparison takes a validation. Leave it out.")
     if isinstance(result, Fit):
-        return fit_page(result, prob)
+        return fit_page(Findings(result, prob))
     if prob != 0.95:
         raise InputError(f"prob={prob!r}: only the report of a fit takes one. Leave it out.")
     if isinstance(result, Crosscheck):
-        return crosscheck_page(result)
+        return fit_page(Findings.of(result))
     if isinstance(result, Comparison):
         from bayesreg.report.comparison_page import comparison_page
 

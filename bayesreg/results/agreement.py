@@ -1,5 +1,6 @@
 """`Crosscheck`: one model answered by independent routes, and whether they agree."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, cast
@@ -8,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.display import Displayed, Part
-from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines import NUTS, Exact, Laplace
 from bayesreg.results.criteria import criteria_parts, criteria_table
 from bayesreg.results.fit import Fit
 
@@ -19,20 +20,17 @@ HEADINGS = {
     "closed_form": "closed form",
     "pymc_map": "PyMC MAP",
     "map_difference": "MAP − closed",
-    "nuts_difference": "NUTS − exact",
     "mcse": "MC error",
     "sigma_ratio": "λ = σε/σw",
     "penalty": "penalty = λ²",
     "loo_mse": "LOO MSE",
     "posterior_below": "posterior below",
 }
-CRITERION_NAMES = {
-    "aic": "AIC",
-    "aicc": "AICc",
-    "waic": "exact WAIC",
-    "waic_draws": "WAIC from draws",
-    "loo": "exact LOO",
-    "loo_draws": "PSIS-LOO",
+# For each engine of a reference: the prefix of its columns, and the word for it in a heading.
+_REFERENCES: dict[type, tuple[str, str]] = {
+    Exact: ("exact", "exact"),
+    Laplace: ("laplace", "Laplace"),
+    NUTS: ("built_in", "built-in"),
 }
 
 
@@ -55,8 +53,9 @@ class Crosscheck(Displayed):
     """Made by `crosscheck`.
 
     reference: the fit against which `sampled` is held. It is the exact one if there is one, or else
-        for a user's model the sampled built-in one, whose columns start with "built_in", not
-        "exact". If it is None, those columns and the differences from them are absent.
+        the Laplace engine's, or else for a user's model the sampled built-in one. Their columns
+        start with "exact", "laplace" and "built_in". If it is None, those columns and the
+        differences from them are absent.
     coefficients: by term, `closed_form` (the penalised likelihood estimate), `pymc_map` and
         `map_difference`; `exact_mean`, `nuts_mean`, `nuts_difference` and its Monte Carlo error
         `mcse`; `exact_sd` and `nuts_sd`.
@@ -75,12 +74,11 @@ class Crosscheck(Displayed):
     @property
     def exact(self) -> Fit | None:
         """The exact fit, if the model has one."""
-        is_exact = self.reference and isinstance(self.reference.posterior, ExactPosterior)
-        return self.reference if is_exact else None
+        return self.reference if isinstance(self.fit.engine, Exact) else None
 
     @property
     def reference_name(self) -> str:
-        return "exact" if self.exact else "built_in"
+        return _REFERENCES[type(self.fit.engine)][0]
 
     @property
     def agrees(self) -> bool:
@@ -94,13 +92,15 @@ class Crosscheck(Displayed):
             return f"The answers do not agree. Failed: {failed}."
         if self.sampled.prior is None:
             return f"Your model agrees with {self.fit.prior!r}, {self.fit.family!r}."
-        if self.exact is None:
+        if self.reference is None:
             return "The penalised likelihood estimate and PyMC's MAP agree, and NUTS has converged."
+        if self.exact is None:
+            return "The penalised estimate, PyMC's MAP, the Laplace engine and NUTS agree."
         return "The closed form, PyMC's MAP, the exact posterior and NUTS agree."
 
     @property
     def fit(self) -> Fit:
-        """The fit of the built-in model: the exact one, if there is one."""
+        """The fit of the built-in model: the reference, if there is one."""
         return self.reference or self.sampled
 
     @cached_property
@@ -126,12 +126,14 @@ class Crosscheck(Displayed):
 
         terms = {kind: self.fit.criterion(kind) for kind in ("aic", "aicc")}
         posterior = cast("SampledPosterior", self.sampled.posterior)
+        for kind in ("waic", "loo"):
+            if not isinstance(self.fit.engine, NUTS):
+                terms[kind] = self.fit.criterion(kind)
+            plain = kind == "loo" and self.exact is not None
+            terms[f"{kind}_draws"] = posterior.psis_loo() if plain else posterior.pointwise(kind)
+        table, limit = criteria_table(terms), reliable_k(math.prod(posterior.shape))
         if self.exact is None:
-            terms |= {f"{kind}_draws": self.sampled.criterion(kind) for kind in ("waic", "loo")}
-            return criteria_table(terms)
-        terms |= {"waic": self.exact.criterion("waic"), "waic_draws": posterior.pointwise("waic")}
-        terms |= {"loo": self.exact.criterion("loo"), "loo_draws": posterior.psis_loo()}
-        table, limit = criteria_table(terms), reliable_k(posterior.diagnostics.draws)
+            return table
         if high := np.count_nonzero(np.asarray(terms["loo_draws"].pareto_k) > limit):
             table.loc["loo_draws", "note"] = (
                 f"Pareto k is above {limit:.2g} in {high:,} of the rows, so PSIS-LOO is "
@@ -146,15 +148,26 @@ class Crosscheck(Displayed):
 
     def headed(self, table: pd.DataFrame) -> pd.DataFrame:
         """One of the tables above, with headings for a reader."""
-        words = {"nuts": "NUTS", "sd": "SD"}
+        prefix, word = _REFERENCES[type(self.fit.engine)]
         headings = {
-            name: " ".join(words.get(it, it) for it in name.replace("t_in", "t-in").split("_"))
+            name: name.replace(prefix, word).replace("nuts", "NUTS").replace("_sd", " SD")
             for name in table
-        } | HEADINGS
+        }
+        headings = {name: it.replace("_", " ") for name, it in headings.items()} | HEADINGS
+        headings |= {"nuts_difference": f"NUTS − {word}"}
         if self.exact is None:
             headings |= {"closed_form": "estimate", "map_difference": "MAP − estimate"}
-            headings |= {"nuts_difference": "NUTS − built-in"}
         return table.rename(columns=headings)
+
+    @property
+    def named_criteria(self) -> pd.DataFrame:
+        """`criteria`, with its rows named for a reader."""
+        word = _REFERENCES[type(self.fit.engine)][1]
+        names = {"aic": "AIC", "aicc": "AICc", "waic": f"{word} WAIC", "loo": f"{word} LOO"}
+        drawn = "PSIS-LOO" if self.exact else "LOO from draws"
+        return self.criteria.rename(
+            index=names | {"waic_draws": "WAIC from draws", "loo_draws": drawn}
+        )
 
     def conclusion(self) -> list[Part]:
         """Each check in a sentence, and the verdict."""
@@ -163,13 +176,12 @@ class Crosscheck(Displayed):
 
     def details(self) -> list[Part]:
         """The main tables, each after a line that says what it is."""
-        criteria = self.criteria.rename(index=CRITERION_NAMES)
         spreads = [f"{self.reference_name}_sd", "nuts_sd"]
         shown = self.coefficients.drop(columns=spreads * bool(self.reference))
         parts: list[Part] = ["Point estimates and posterior means:", self.headed(shown)]
         if self.penalties is not None:
             parts += ["The penalty that each rule picks:", self.headed(self.penalties)]
-        return parts + criteria_parts(criteria)
+        return parts + criteria_parts(self.named_criteria)
 
     def _parts(self) -> list[Part]:
         return [*self.conclusion(), *self.details(), *self.notes]

@@ -7,6 +7,7 @@ import pandas as pd
 
 from bayesreg.design.columns import is_numeric, pick, show
 from bayesreg.design.design import Design
+from bayesreg.design.expressions import quote
 from bayesreg.design.formulas import columns_in
 from bayesreg.errors import InputError
 from bayesreg.results import inputs, prediction
@@ -83,3 +84,20 @@ def _typical(table: pd.DataFrame) -> pd.DataFrame:
     medians = np.quantile(table[numbers].to_numpy(float), [0.5], axis=0, method="lower")
     others = {name: table[name].mode().iloc[:1] for name in table.columns.difference(numbers)}
     return pd.DataFrame(medians, columns=numbers).assign(**others)
+
+
+def curved_inputs(design: Design) -> dict[str, str | None]:
+    """Each number that is in a smooth, a basis or the noise, or is the only input, and its `by`."""
+    names, found = inputs.input_names(design), dict[str, str | None]()
+    for term in design.smooths:
+        first, *others = term.columns
+        found.setdefault(first, others[-1] if others else None)
+        if others and term.by is None:
+            found.setdefault(others[0], first)
+    bases = [name for name, at in design.terms.items() if at.stop - at.start > 1]
+    wanted = [it for it in names if any(f"({quote(it)}," in term for term in bases)]
+    wanted += design.noise.inputs(groups=False) if design.noise else []
+    for name in names if len(names) == 1 else wanted:
+        if not inputs.is_category(design, inputs.column_at(design, name)):
+            found.setdefault(name, None)
+    return found

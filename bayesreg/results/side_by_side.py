@@ -1,6 +1,6 @@
 """Shrunk and unshrunk estimates in one table, and the sentence on which columns matter."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -66,6 +66,12 @@ class SideBySide:
         shown = pd.DataFrame(cells, names, heads)
         return shown.loc[:, (shown != "").any()]
 
+    def as_ratios(self) -> "SideBySide":
+        """For a log or logit link: the single coefficients but the intercept, exponentiated."""
+        table = self.table[self.table["columns"] == 1].drop("Intercept", errors="ignore")
+        logs = [*POSTERIOR, "estimate", "lower", "upper"]
+        return replace(self, table=table.assign(**np.exp(table[logs].clip(upper=700)), se=np.nan))
+
     def parts(self) -> list[Part]:
         shown = self.shown() if len(self.table) else self.table
         left_out = len(self.table) - len(shown)
@@ -109,6 +115,13 @@ def side_by_side(fit: "Fit", prob: float = 0.95) -> SideBySide:
     clear = tuple(p_values.index[p_values < 1 - prob])
     unknown = table.index[first:][table["p_value"].isna().to_numpy()[first:]]
     sentence = _sentence(free, clear, len(p_values), [*unknown], prob)
+    distance = (table["estimate"].abs() / (table["upper"] - table["estimate"]))[first:]
+    excluding = distance[distance > 1].sort_values(ascending=False).index
+    if alone := [name for name in excluding if name not in clear]:
+        sentence += (
+            f" Taken singly, the interval excludes 0 for {quoted(alone, 3)}, which counts only for "
+            f"a column chosen beforehand: chance alone gives {len(p_values) * (1 - prob):.1f} such."
+        )
     return SideBySide(table, clear, sentence, summary.iloc[count:].dropna(how="all"))
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.columns import quoted, show
+from bayesreg.design.columns import show
 from bayesreg.display import Displayed, Part
 from bayesreg.distributions import Beta
 from bayesreg.engines.exact.posterior import ExactPosterior
@@ -72,16 +72,12 @@ class Sensitivity(Displayed):
     @property
     def verdict(self) -> str:
         shift, elpd = self.table["shift"].max(), self.table["elpd_loo"].dropna()
-        verb = "matters little" if self.fragile else "hardly matters"
-        verb = verb if shift < SMALL_SHIFT else "matters"
+        verb = "hardly matters" if shift < SMALL_SHIFT else "matters"
         text = (
             f"The prior on λ {verb}: under {len(self.table) - 1} others, coefficients move by at "
             f"most {shift:.2f} posterior SD ({show(self.most_moved)})"
         )
-        text += f" and LOO varies by {np.ptp(elpd):.1f} in elpd." if len(elpd) > 1 else "."
-        if not self.fragile:
-            return f"{text} The same intervals exclude 0 under all of them."
-        return f"{text} Whether the interval excludes 0 depends on it for {quoted(self.fragile)}."
+        return text + (f" and LOO varies by {np.ptp(elpd):.1f} in elpd." if len(elpd) > 1 else ".")
 
     def _parts(self) -> list[Part]:
         return [self.verdict, self.table]

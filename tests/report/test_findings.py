@@ -1,11 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 import bayesreg as br
 from bayesreg.report.findings import Findings
 from bayesreg.results.held_out import replicates
+from bayesreg.results.rivals import log_losses
 
 
 @pytest.fixture(scope="module")
@@ -21,7 +22,7 @@ def table():
 def test_held_out_rows_equal_real_refits(table, prior, noise):
     model = {"prior": prior, "family": br.families.Gaussian(noise)}
     design = br.Design.from_formula("y ~ x + z", table, standardize=False, weights="v")
-    found = Findings(br.fit(design, **model)).held_out
+    found = br.fit(design, **model).held_out
     for row in (0, 17):
         rest = design.subset(np.arange(40) != row)
         refit, left_out = br.fit(rest, **model).posterior, design.held_out(rest, [row])
@@ -32,7 +33,7 @@ def test_held_out_rows_equal_real_refits(table, prior, noise):
 def test_importance_sampling_finds_the_same_rows(table):
     def held_out(intercept):
         prior = br.priors.Ridge(penalty=2, intercept=intercept)
-        return Findings(br.fit("y ~ x + z", table, prior=prior, seed=1)).held_out
+        return br.fit("y ~ x + z", table, prior=prior, seed=1).held_out
 
     exact, sampled = held_out(None), held_out(br.priors.Normal(0, 1e4))
     assert (sampled.method, sampled.optimistic) == ("by importance sampling", False)
@@ -61,12 +62,42 @@ def test_replicates_follow_the_predictive_distribution(table):
     assert stats.kstest(simulated[:, 3], law.cdf).pvalue > 1e-3
 
 
-def test_spreads_are_the_sds_of_the_columns_that_the_weights_multiply(table):
-    spreads = Findings(br.fit("y ~ x * g", table)).spreads
-    dummy = table.g == "b"
-    expected = {"x": table.x, "g[T.b]": dummy, "x:g[T.b]": table.x * dummy}
-    for name, column in expected.items():
-        assert spreads[name] == pytest.approx(column.std(ddof=0))
+def test_a_step_is_an_sd_or_a_change_of_level_and_is_shared_by_a_factors_columns(table):
+    table = table.assign(two=np.where(table.z > 1, 5.0, 2.0))
+    steps = Findings(br.fit("y ~ x * g + two", table)).steps
+    slope = table.x[table.g != "a"].std(ddof=0)
+    expected = {"x": table.x.std(ddof=0), "two": 3, "g[T.b]": 1, "g[T.c]": 1}
+    assert steps.to_dict() == pytest.approx(expected | {"x:g[T.b]": slope, "x:g[T.c]": slope})
+
+
+def test_a_logistic_fit_is_judged_by_loo_and_log_loss(table):
+    table = table.assign(up=table.y + 6 * table.v > 33)
+    fit, empty = (br.fit(f"up ~ {x}", table, seed=0) for x in "x1")
+    _, choice, accuracy = Findings(fit).answers
+    lead = fit.pointwise().sum() - empty.pointwise().sum()
+    assert choice.full.startswith("By LOO")
+    assert f"no predictors ({lead:+.1f} ±" in choice.full
+    base = -stats.bernoulli.logpmf(table.up, table.up.mean()).mean()
+    assert accuracy.short == f"Log loss {-fit.pointwise().mean():.3f}, against {base:.3f}"
+
+
+def test_the_log_loss_of_trials_is_that_of_each_one(table):
+    table = table.assign(n=np.arange(40) % 5 + 3, k=np.arange(40) % 3)
+    fit = br.fit("cbind(k, n - k) ~ z", table, seed=0)
+    orders = np.log(special.comb(table.n, table.k)).sum()
+    loss, _, rate = log_losses(fit)
+    assert loss == pytest.approx((orders - fit.pointwise().sum()) / table.n.sum())
+    assert rate == pytest.approx(table.k.sum() / table.n.sum())
+
+
+def test_a_treatment_that_ridge_hides_is_named():
+    rng = np.random.default_rng(4)
+    table = (
+        pd.DataFrame(rng.normal(size=(200, 50))).add_prefix("x").assign(treat=np.arange(200) % 2)
+    )
+    fit = br.fit("y ~ .", table.assign(y=0.65 * table.treat + rng.normal(size=200)))
+    assert fit.summary().loc["treat", "lower"] < 0 < fit.effect("treat")["lower"].item()
+    assert "'treat'" in Findings(fit).answers[1].full
 
 
 def test_the_choice_follows_loo(table):

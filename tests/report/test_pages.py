@@ -8,6 +8,7 @@ import pytest
 from scipy import optimize, special
 
 import bayesreg as br
+from bayesreg.report.findings import SHRINK
 from tests import rigs
 
 DIABETES = pd.read_csv(rigs.DIABETES)
@@ -28,7 +29,7 @@ def test_a_fits_page_opens_with_its_findings_and_stands_alone(report):
     assert f"at {median:.3g} (80% interval {lower:.3g} to {upper:.3g})" in page.text
     assert page.tags.index("h3") < page.tags.index("img") < page.tags.index("table")
     assert "The prior on λ hardly matters" in page.text
-    assert page.labels >= SHARED_TITLES | {"Posterior", "Influence", "bmi"}
+    assert page.labels >= SHARED_TITLES | {"Coefficients", "unshrunk", "Influence", "bmi", "prior"}
     assert all(address.startswith(("data:", "#")) for address in page.addresses)
     assert (plt.get_fignums(), dict(matplotlib.rcParams)) == ([], settings)
 
@@ -42,7 +43,8 @@ def test_a_crosscheck_of_400_predictors_stays_readable(report):
     own = {
         "Estimates by each method",
         "PyMC MAP",
-        "Posterior by NUTS",
+        "Energy",
+        "draw",
         "Pareto k",
         "fractional rank",
     }
@@ -92,19 +94,33 @@ def test_a_logistic_crosscheck_has_its_own_checks_and_figures(report):
     np.testing.assert_allclose(result.coefficients["pymc_map"][1:], expected, rtol=1e-6)
     page = report(result)
     assert page.labels >= {"Calibration", "Separation", "was worse", "LOO-PIT", "Pareto k"}
-    assert "of outcomes right" in page.text
+    assert "the Laplace engine and NUTS agree" in page.text
+    assert page.labels >= {"Laplace mean", "Laplace LOO", "odds ratio for a typical step"}
+    assert list(result.scales)[::3] == ["laplace_median", "nuts_median"]
+    assert "λ" not in page.text + "".join(filter(None, page.labels))
+    assert f"{np.exp(result.fit.coef['s5']):.4g}" in page.text
 
 
 def test_counts_get_a_rootogram_and_a_pit_that_shows_overdispersion(report):
-    fit = br.fit(
-        "y ~ bmi + bp",
-        DIABETES[:150],
-        family=br.families.Poisson(),
-        engine=br.NUTS(refits=0),
-        seed=1,
-    )
+    fit = br.fit("y ~ bmi + bp", DIABETES[:150], family="poisson", seed=1)
     page = report(fit)
-    assert page.labels >= {"Posterior predictive rootogram", "The posterior of σw", "p < 0.01"}
+    assert page.labels >= {"Posterior predictive rootogram", "Residuals", "σw", "p < 0.01"}
+    assert "rate ratio" in page.text
+    assert "draw" not in page.labels
+    # The failure comes before the headlines, and they no longer vouch for the intervals.
+    assert page.text.index(fit.checks().loc["dispersion", "message"]) < page.text.index(SHRINK)
+    assert "of values fall in" not in page.text
+
+
+def test_terms_get_their_curves_effects_and_degrees_of_freedom(report):
+    table = DIABETES[:120].assign(g=[f"<b>${k % 6}$" for k in range(120)])
+    fit = br.fit("y ~ s(bmi, k=5) + (1 | g)", table, noise="~ bp", seed=1)
+    page = report(fit)
+    assert page.labels >= {"y against bmi", "y against bp", "<b>$3$"}
+    assert "b" not in page.tags
+    row = fit.shrinkage().loc["s(bmi)"]
+    assert f"{row['df']:.1f} for s(bmi) (λ ≈ {row['sigma_ratio']:.3g})" in page.text
+    assert not re.search(r"\bnan\b", page.text)
 
 
 def test_other_things_are_refused(tmp_path):

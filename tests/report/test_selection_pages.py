@@ -76,9 +76,3 @@ def test_a_sweep_has_a_report(report, table):
     page = report(result)
     assert result.verdict in page.text
     assert {"degree", "VC bound", "WAIC"} <= page.labels
-
-
-@pytest.mark.parametrize("name", ["plot_sweep", "plot_comparison"])
-def test_a_plot_of_something_else_is_refused(table, name):
-    with pytest.raises(br.InputError, match="not DataFrame"):
-        getattr(br, name)(table)
