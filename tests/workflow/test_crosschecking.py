@@ -52,7 +52,7 @@ def test_the_tables_hold_each_engines_own_numbers(design, result):
 
 
 def test_it_fails_if_the_closed_forms_take_the_ratio_for_the_penalty(design, monkeypatch):
-    for name in ("shrinkage", "lost"):
+    for name in ("shrinkage", "complement"):
         right = getattr(Spectrum, name)
         monkeypatch.setattr(Spectrum, name, lambda self, a, right=right: right(self, np.sqrt(a)))
     confused = br.crosscheck(design.subset(slice(None)), seed=1)
