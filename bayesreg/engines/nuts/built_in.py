@@ -47,9 +47,11 @@ def _sample(
     counted[[] if model.left_out is None else model.left_out] = 0
     compiled = compile_once(built, names, start.values, counted)
     easy = model.is_plain and all(it.gaussian and it.few_scales for it in model.blocks)
-    tune = 200 if easy else 500
+    # The transforms of terms leave their coefficients correlated, which this adaptation learns.
+    correlated = not model.is_plain and len(start.theta) <= 1000
+    options: Any = {"tune": 200 if easy else 500, "adaptation": "low_rank" if correlated else "diag"}
     keys = [*map(str, range(len(names)))]
-    found, stats = run_chains(compiled, keys, engine, rng, tune=tune, progress=progress, cores=1)
+    found, stats = run_chains(compiled, keys, engine, rng, progress=progress, cores=1, **options)
     values, shape = (
         model.fixed | join_chains(dict(zip(names, found.values(), strict=True))),
         (engine.chains * engine.draws,),

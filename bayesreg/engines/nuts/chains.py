@@ -46,7 +46,7 @@ def run_chains(
     *,
     tune: int,
     progress: bool,
-    cores: int | None = None,
+    **options: Any,
 ) -> tuple[Arrays, Arrays]:
     """Draws of `names` and the sampler's statistics, each of shape (chain, draw, ...)."""
     report = reporter("NUTS: step")
@@ -65,10 +65,10 @@ def run_chains(
                     chains=engine.chains,
                     seed=int(rng.integers(1, 2**63)),
                     target_accept=target,
-                    cores=cores,
                     save_warmup=False,
                     progress_bar=progress,
                     progress_callback=None if progress else show,
+                    **options,
                 )
             except RuntimeError as error:
                 raise InputError(
