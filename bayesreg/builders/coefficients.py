@@ -161,8 +161,12 @@ def _effects(form: Plain, block: GroupBlock) -> Tensor:
         return pt.dot(pm.Normal.dist(size=size), factor.T)
 
     def logp(value: Tensor, factor: Tensor, *_: Tensor) -> Tensor:
-        white = pt.linalg.solve_triangular(factor, value.T, lower=True).T
-        return pm.logp(pm.Normal.dist(), white) - pt.log(pt.diagonal(factor))
+        # Written out for the few columns, this compiles many times faster than a solver.
+        white = list[Tensor]()
+        for j in range(block.term.shape[1]):
+            earlier = sum(factor[j, i] * white[i] for i in range(j * block.term.correlated))
+            white.append((value[:, j] - earlier) / factor[j, j])
+        return pm.logp(pm.Normal.dist(), pt.stack(white, axis=1)) - pt.log(pt.diagonal(factor))
 
     name = "MvNormal" if block.term.correlated else "Normal"
     return _custom(block.term.variable, name, dist, placed, dims, logp)

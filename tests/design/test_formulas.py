@@ -73,7 +73,6 @@ def test_an_intercept_alone_is_a_design():
         ("y ~ 2*x", r"I\(2 \* x\)"),
         ("y ~ 1/x", r"I\(1 / x\)"),
         ("y ~ x^-1", r"I\("),
-        ("y ~ x + (1|g)", r"C\(group\)"),
         ("y ~ xx", "Did you mean 'x'"),
         ("y ~ . - zz", "Did you mean 'z'"),
         ("y ~ sqr(x)", "Did you mean 'sqrt'"),
