@@ -1,13 +1,15 @@
 """The Laplace engine against long NUTS runs: `python -m benchmarks.laplace [NAME ...]`.
 
 Each figure is the worst over the rows of the summary, less three Monte Carlo errors. LOO is held
-against PSIS-LOO on the rows where Pareto k is under 0.5. The script fails if the engine accepts a
-problem and exceeds a limit. NUTS's results are kept in benchmarks/output.
+against PSIS-LOO on the rows where Pareto k is under 0.5, on average over four seeds. The script
+fails if the engine accepts a problem and exceeds a limit.
+NUTS's results are kept in benchmarks/output.
 """
 
 import pickle
 import sys
 import warnings
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
@@ -89,7 +91,8 @@ def measures(posterior):
     kept = ~table.index.isin(["penalty", "sigma_ratio", "df"]) & (np.ptp(draws, axis=1) > 0)
     if posterior.accuracy:
         size = min(posterior.accuracy.effective_draws, draws.shape[1])
-        size = np.where(table.index.isin(posterior.design.coef_names), size, min(size, 1000))[kept]
+        points = min(size, posterior.accuracy.effective_points)
+        size = np.where(table.index.isin(posterior.design.coef_names), size, points)[kept]
     else:
         size = mean_ess(draws[kept].reshape(-1, *posterior.shape))
     table, draws = table[kept].copy(), draws[kept]
@@ -112,6 +115,12 @@ def by_nuts(name, model):
     return pickle.loads(path.read_bytes())
 
 
+def others(model):
+    for seed in (2, 3, 4):
+        with suppress(Inaccurate):
+            yield br.Laplace(refits=0).fit(model, seed)
+
+
 def excesses(posterior, theirs, psis):
     ours = measures(posterior)
 
@@ -119,8 +128,11 @@ def excesses(posterior, theirs, psis):
         error = np.hypot(ours[f"{name} error"], theirs[f"{name} error"])
         return (((ours[name] - theirs[name]).abs() - 3 * error) / theirs["sd"]).clip(0).max()
 
-    sound, loo = psis.pareto_k < 0.5, posterior.pointwise("loo").elpd
-    gap = abs(np.sum((loo - psis.elpd)[sound])) / np.sqrt(len(loo) * loo.var())
+    sound, gaps = psis.pareto_k < 0.5, []
+    for each in (posterior, *others(posterior.model)):
+        loo = each.pointwise("loo").elpd
+        gaps.append(np.sum((loo - psis.elpd)[sound]) / np.sqrt(len(loo) * loo.var()))
+    gap = abs(np.mean(gaps))
     limits = max(beyond("lower"), beyond("upper"))
     return {"mean": beyond("mean"), "sd": beyond("sd"), "limits": limits, "loo": gap}
 
