@@ -13,7 +13,7 @@ from bayesreg.report.style import BLUE, GREY, figure, label, styled
 from bayesreg.results import inputs
 from bayesreg.results.partial_residuals import partial_residuals
 
-_NAMED_LEVELS, _MOST_NAMED_CURVES = 30, 20
+_NAMED_LEVELS = 30
 
 
 @styled()
@@ -58,9 +58,9 @@ def plot_curve(
     response = label(design.response.name, 28)
     axes.set(title=f"{response} against {label(column)}", xlabel=label(column))
     axes.set_ylabel("probability" if shares else response)
-    if by is not None and len(parts) <= _MOST_NAMED_CURVES:
-        made.legend(loc="outside right upper", title=label(by, 20), ncols=1 + (len(parts) > 10))
-    made.caption = f"The mean with its {findings.interval}"
+    if by is not None and not many:
+        made.legend(loc="outside right upper", title=label(by, 20))
+    made.caption = "The means" if many and not levels else f"The mean with its {findings.interval}"
     made.caption += "." if by or levels or shares else ", and in dashes that of a new observation."
     if shares:
         made.caption += " Each dot is the share of successes among neighbouring rows."
@@ -84,7 +84,7 @@ def plot_group_effects(result: Source, group: str, *, prob: float = 0.95) -> Fig
     height = 0.9 + 0.17 * min(len(order), _NAMED_LEVELS)
     made, (panels,) = figure(1, len(names), height=max(height, 1.8), squeeze=False)
     for k, (axes, name) in enumerate(zip(panels, names, strict=True)):
-        style.intervals(axes, effects[order, k], ms=4 if len(order) <= _NAMED_LEVELS else 1.5)
+        style.intervals(axes, effects[order, k], ms=4 if len(order) <= 80 else 2)
         axes.axvline(0, color=GREY, lw=0.7, zorder=0)
         axes.set(title=label(name, 70 // len(names)), ylim=(len(order), -1), yticks=[])
         axes.set_xlabel("departure from the population" if len(names) < 4 else "")
