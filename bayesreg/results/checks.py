@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 
 # The level of each check. Together they raise a false alarm in under 5% of fits.
 LEVEL = 0.005
-_FEWEST_ROWS, _MOST_ROWS, _RUN, _MOST_COLUMNS = 12, 5000, 5, 30
+_FEWEST_ROWS, _RUN, _MOST_COLUMNS = 12, 5, 30
 _PREDICTION = "the prediction"
 
 
@@ -82,9 +82,10 @@ class _Residuals:
     @cached_property
     def rows(self) -> HeldOut:
         rows = self.fit.held_out
-        if len(rows.y) <= _MOST_ROWS:
+        # Enough to see any departure that matters, and few enough to cost less than the fit.
+        if len(rows.y) <= (most := min(max(len(rows.y) // 20, 2000), 5000)):
             return rows
-        starts = inputs.some_rows(len(rows.y) // _RUN, _MOST_ROWS // _RUN) * _RUN
+        starts = inputs.some_rows(len(rows.y) // _RUN, most // _RUN) * _RUN
         return rows[(starts[:, None] + np.arange(_RUN)).ravel()]
 
     @cached_property

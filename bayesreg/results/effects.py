@@ -188,9 +188,10 @@ def effect(
     if (missing := np.isnan(table[:, 0])).any():
         reason = fit.unshrunk if isinstance(fit.unshrunk, str) else UNDETERMINED
         result["note"] = np.where(missing, f"Rests on the prior: {reason}.", "")
+        remedy = "Use fewer columns, or more rows." if family else "Fit a built-in family as well."
         warn(
             f"The effect of {show(column)} rests on the prior: {reason}. Its posterior interval "
-            "may cover the truth far less often than it says. Use fewer columns, or more rows."
+            f"may cover the truth far less often than it says. {remedy}"
         )
     return result
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from bayesreg.design.rows import Rows
 from bayesreg.engines.responses import linear_predictor
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, warn
 from bayesreg.results.held_out import affordable_draws, distributions, family_of, thinned
 
 if TYPE_CHECKING:
@@ -47,6 +47,8 @@ def r2(fit: "Fit") -> pd.Series:
         error = y[block, None] - center - mean
         sums += np.array([shares[block] @ it for it in (mean, mean**2, error, error**2)])
     explained, left = np.asarray(sums)[1::2] - np.asarray(sums)[::2] ** 2
+    if fit.held_out.optimistic:
+        warn("LOO R² is too high here, as rows sway their own predictions. Use cross_validate.")
     own = fit.held_out.positions
     squares = shares[own] @ (y[own] - fit.held_out.mean * unit[own]) ** 2
     with np.errstate(divide="ignore", invalid="ignore"):
