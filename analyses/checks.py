@@ -91,7 +91,7 @@ def faint(rng: Random, n: int) -> br.Fit:
 
 
 def analyse(study: Study) -> None:
-    rng, count = study.rng, study.size(300, quick=2)
+    rng, count = study.rng, study.size(200, quick=2)
     alarms = [[not it(rng).checks()["passed"].all() for _ in range(count)] for it in RIGHT.values()]
     false = study.record("false alarms", array(alarms, case=RIGHT, replicate=range(count)))
     caught = [

@@ -71,16 +71,21 @@ def spline_basis(x: np.ndarray) -> np.ndarray:
 
 
 def bend(z: np.ndarray, x: np.ndarray, slack: float) -> tuple[float, float]:
-    """A score test of a curve in x beyond the line, robust to unequal variance, and its R²."""
+    """A test of a curve in x beyond the line, and its R².
+
+    It takes the lesser of the classical and the HC3 statistic. The first fails under unequal
+    variance, and the second where a kink rests on a few rows.
+    """
     basis = spline_basis(x)
-    z, kinks = z - basis[:, :2] @ (z @ basis[:, :2]), basis[:, 2:]
-    if not kinks.size or not z.any():
+    coordinates, (n, k) = z @ basis, basis.shape
+    left, score = z - basis @ coordinates, coordinates[2:]
+    if not len(score) or not left.any():
         return 1.0, 0.0
-    score, terms = z @ kinks, kinks * z[:, None]
-    # A kink that rests on a few rows takes its variance from all of them.
-    variance = 0.8 * terms.T @ terms + 0.2 * np.mean(z * z) * np.eye(len(score))
-    statistic = slack * score @ np.linalg.solve(variance, score)
-    return float(special.chdtrc(len(score), statistic)), float(score @ score / (z @ z))
+    terms = basis[:, 2:] * (left / (1 - np.einsum("ij,ij->i", basis, basis)).clip(0.1))[:, None]
+    explained, variance = score @ score, left @ left / (n - k)
+    robust = score @ np.linalg.solve(terms.T @ terms + 1e-9 * variance * np.eye(k - 2), score)
+    ratio = slack * min(robust, explained / variance) / (k - 2)
+    return float(special.fdtrc(k - 2, n - k, ratio)), float(explained / (explained + left @ left))
 
 
 def l_moments(z: np.ndarray) -> tuple[float, float, float, float]:
