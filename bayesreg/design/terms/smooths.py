@@ -224,10 +224,11 @@ def learn_smooths(
     if by is not None:
         value = evaluate(by.tree, columns, learned, learn=True)
         value = columns.table[by.name] if not by.computed else value
-        if isinstance(value, pd.Series) and (by.name not in columns.numeric or value.dtype == bool):
-            found = (
-                levels.get(by.source) or (categories(value, asked=by.computed) or [None, None])[1]
-            )
+        if pd.api.types.is_bool_dtype(value):
+            found = [False, True]
+        elif isinstance(value, pd.Series) and by.name not in columns.numeric:
+            labelled = categories(value, asked=by.computed)
+            found = levels.get(by.source) or (labelled and labelled[1])
     check_size(len(x), size * len(found or "1"))
     name = f"{source.partition('(')[0]}({', '.join(it.name for it in inputs)})"
     base = Smooth(

@@ -30,6 +30,12 @@ def check_posterior(decomposition: Decomposition, model: ScaleModel) -> list[str
             f"Under a flat prior the data cannot tell apart {listing(aliased)}: they are aliased. "
             "Remove a column, or use priors.Ridge()."
         )
+    if isinstance(model.prior, Ridge) and spectrum.m and not spectrum.r and design.shrinkable.any():
+        names = np.array(design.features)[design.shrinkable]
+        raise InputError(
+            f"The unpenalised terms already span {listing(names)}, so nothing is left to shrink. "
+            "Leave those columns out."
+        )
     collapses = spectrum.rss0 == 0 and spectrum.r < spectrum.m and model.fixed_eps is None
     if not model.finite():
         if collapses:

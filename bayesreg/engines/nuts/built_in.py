@@ -1,6 +1,7 @@
 """The NUTS engine for a built-in model."""
 
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -49,7 +50,10 @@ def _sample(
     easy = model.is_plain and all(it.gaussian and it.few_scales for it in model.blocks)
     # The transforms of terms leave their coefficients correlated, which this adaptation learns.
     correlated = not model.is_plain and len(start.theta) <= 1000
-    options: Any = {"tune": 200 if easy else 500, "adaptation": "low_rank" if correlated else "diag"}
+    options: Any = {
+        "tune": 200 if easy else 500,
+        "adaptation": "low_rank" if correlated else "diag",
+    }
     keys = [*map(str, range(len(names)))]
     found, stats = run_chains(compiled, keys, engine, rng, progress=progress, cores=1, **options)
     values, shape = (

@@ -74,7 +74,7 @@ class Observed:
             {own("w"), own("intercept")} - renamed.keys() if own("w_std") in renamed else set()
         )
         named = [it for it in model.free_RVs + model.deterministics if it.name not in derived]
-        self.stored = {renamed.get(it.name, model.name_of(it.name)): it for it in named}
+        self.stored = {renamed.get(it.name, it.name): it for it in named}
         # What is computed from the rows must be computed again for new ones.
         self.by_row = {
             name

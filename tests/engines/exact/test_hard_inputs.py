@@ -206,3 +206,9 @@ def test_an_improper_posterior_is_refused():
         br.fit(arrays(*simulate(4, 3)), prior=P.Flat())
     with pytest.raises(br.InputError, match="improper"):
         br.fit(arrays(*simulate(20, 3)), prior=P.Ridge(sigma_w=P.Jeffreys()))
+
+
+def test_shrunk_columns_that_the_unpenalised_ones_span_are_refused():
+    x, noise = np.random.default_rng(0).normal(size=(2, 30))
+    with pytest.raises(br.InputError, match="already span d"):
+        br.fit("y ~ x + d", {"x": x, "d": 2 * x, "y": x + noise}, unpenalized=["x"])

@@ -206,3 +206,10 @@ def test_it_imports_no_sampler():
         "assert not {'pymc', 'pytensor', 'nutpie', 'arviz'} & sys.modules.keys()"
     )
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("flag", ["high", "I(v > 1)"])
+def test_a_smooth_by_truth_values_has_a_curve_for_each(flag):
+    table = TABLE.assign(high=TABLE["v"] > 1, label=np.where(TABLE["v"] > 1, "b", "a"))
+    own, labelled = (br.find_map(f"y ~ s(x, k=4, by={by})", table) for by in (flag, "label"))
+    assert own.predict(table).tolist() == pytest.approx(labelled.fitted.tolist(), abs=1e-5)

@@ -33,13 +33,15 @@ def test_each_file_has_the_density_of_its_built_in_twin(name):
         checked_model(MODELS / f"{name}.py", DESIGN),
         build_model(DESIGN, *TWINS[name], form="plain"),
     )
-    names = [rv.name.removesuffix("_std") for rv in twin.free_RVs]
+    names = [rv.name for rv in twin.free_RVs]
     point = random_point({rv.name: rv.shape.eval() for rv in own.free_RVs}, seed=1)
     height, values = evaluator(own, names)(point)
-    unconstrained = {n: x if n in ("w", "intercept") else np.log(x) for n, x in values.items()}
+    unconstrained = {
+        n: x if n in ("w_std", "intercept_std") else np.log(x) for n, x in values.items()
+    }
     # The logit of R² is 2 log σw plus other terms, and z is w over its SD.
     jacobian = np.log(2) * ("r2" in point)
-    jacobian -= np.log(values["w"] / point["z"]).sum() if "z" in point else 0
+    jacobian -= np.log(values["w_std"] / point["z"]).sum() if "z" in point else 0
     assert height + jacobian == pytest.approx(evaluator(twin, [])(unconstrained)[0], rel=1e-12)
 
 
