@@ -49,5 +49,5 @@ def test_a_model_file_that_takes_the_penalty_for_the_ratio_fails(run):
     outcome = run(*CROSSCHECK, "--model", "confused.py", *meant, "--out", "report")
     assert outcome.code == 1
     assert outcome.out.endswith("The answers do not agree. Failed: the posterior.\n")
-    assert "describe that with --prior and --family" in outcome.out
+    assert "(On the command line: --prior; --family)" in outcome.out
     assert "NUTS on your model differs" in Path("report/report.html").read_text(encoding="utf-8")

@@ -6,6 +6,7 @@ import typer
 
 from bayesreg.cli import options
 from bayesreg.cli.outputs import REPORT, claim_folder, publish
+from bayesreg.cli.spelling import with_flags
 from bayesreg.cli.terminal import show, show_json, working
 
 DISAGREEMENT = 1
@@ -65,6 +66,6 @@ def run(
     else:
         headline = f"Crosscheck of {subject_of(result.fit)} on {circumstances(result)}"
         found = [*failure_parts(result.fit), *answer_parts(findings)]
-        show([headline, *result.details(), *found, *result.conclusion()])
+        show([headline, *result.details(), *found, *map(with_flags, result.conclusion())])
     if not result.agrees:
         raise typer.Exit(DISAGREEMENT)
