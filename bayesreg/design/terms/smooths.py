@@ -220,7 +220,8 @@ def learn_smooths(
     # As in `row_products`, the first input varies fastest.
     orders = np.array([it[::-1] for it in product(*map(range, [s.size for s in splines][::-1]))])
     rough = np.array([each[order] for each, order in zip(roughness, orders.T, strict=True)])
-    curves, found = np.flatnonzero(rough.any(axis=0)), None
+    curves = np.flatnonzero(rough.any(axis=0))
+    found: list[Level] | None = None
     if by is not None:
         value = evaluate(by.tree, columns, learned, learn=True)
         value = columns.table[by.name] if not by.computed else value
