@@ -75,3 +75,15 @@ def set_rows(model: pm.Model, new: Any, **options: Any) -> None:
         updates.append((data.name, np.concatenate([*map(source.read, parts)]), labels))
     for name, values, labels in updates:
         model.set_data(name, values, coords=labels)
+
+
+def on_training_rows(model: pm.Model, design: Design) -> pm.Model:
+    """A copy with the rows that `set_rows` may have replaced, and `design` for an equal one."""
+    model = model.copy()
+    for data, source in sources(model).items():
+        own = source.design
+        same = own.formula == design.formula and np.array_equal(own.X, design.X)
+        data.tag.source = Source(design if same else own, source.read)
+        labels = {model.named_vars_to_dims[data.name][0]: own.index}
+        model.set_data(data.name, source.read(own.rows), coords=labels)
+    return model

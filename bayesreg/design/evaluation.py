@@ -129,6 +129,7 @@ _ON_COLUMNS: dict[str, Callable[..., Any]] = {
     "month": lambda x: _dates(x).month.to_numpy(dtype=int),
     "weekday": lambda x: _dates(x).day_of_week.to_numpy(dtype=int),
 }
+_INSTEAD = {"ti": "te(x, z)", "t2": "te(x, z)", "relevel": 'C(g, reference="b")'}
 _FUNCTIONS = sorted(filter(str.isidentifier, [*_ON_NUMBERS, *_ON_COLUMNS, *BASES, "C", "offset"]))
 # What this option asks of formulaic is what happens here anyway.
 _DEFAULTS = {("extrapolation", "extend")}
@@ -189,6 +190,8 @@ def _apply(node: Call, args: list[Any], keywords: dict[str, Any], index: pd.Inde
         return args
     if node.function in _ON_COLUMNS:
         return _call(_ON_COLUMNS[node.function], node, args, keywords)
+    if node.function in _INSTEAD:
+        raise InputError(f"For {node.function}(...) write {_INSTEAD[node.function]}.")
     if node.function not in _ON_NUMBERS:
         raise InputError(
             f"A formula cannot call {show(node.function)}. "

@@ -55,6 +55,13 @@ def replay(
     responses = _responses(design, table, y, index) if labelled else None
     offset_columns = columns_in([design.sources.offset_terms])
     inputs = [*design.inputs(groups=groups), *offset_columns]
+    if table is not None and (
+        lacking := {*inputs} - {*table} - {*design.inputs(groups=False), *offset_columns}
+    ):
+        raise InputError(
+            f"The new rows lack {quoted(sorted(lacking))}. Add it, with a new label for a new "
+            "group, or give groups=False for the population."
+        )
     used = None if matrix is not None else pick(table, inputs)
     if table is not None and design.table is not None:
         shared = design.table.columns.intersection(table.columns)

@@ -37,12 +37,12 @@ class Diagnostics:
         if not self.max_rhat <= MOST_RHAT:
             found.append(
                 f"The chains disagree on {self.max_rhat_at} (R-hat {self.max_rhat:.3f}, above "
-                f"{MOST_RHAT}). Raise draws and tune in NUTS()."
+                f"{MOST_RHAT}). Raise draws and tune in NUTS() or pm.sample."
             )
         if not self.min_ess >= LEAST_ESS:
             found.append(
                 f"{self.min_ess_at} has {self.min_ess:.0f} effective draws, under {LEAST_ESS}. "
-                "Raise draws in NUTS()."
+                "Raise draws in NUTS() or pm.sample."
             )
         return tuple(found)
 

@@ -65,7 +65,7 @@ class NegativeBinomial(_Counts):
 
     phi: Scale = _OVERDISPERSION
 
-    aliases = ("negbin",)
+    aliases = ("negbin", "nb")
     starts: ClassVar = {"phi": 2.0}
 
     def variance(self, at: Given) -> np.ndarray:

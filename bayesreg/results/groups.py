@@ -22,6 +22,7 @@ from bayesreg.errors import InputError, listing
 from bayesreg.model.model import describe_model
 from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.progress import tracked
+from bayesreg.results.verdicts import elpd_lead
 from bayesreg.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -124,10 +125,8 @@ class GroupComparison(Displayed):
     @property
     def verdict(self) -> str:
         gap, error = self.table[["elpd_diff", "dse"]].iloc[1]
-        return (
-            f"For a new group, {show(self.best)} predicts best. Over {len(self.groups):,} groups "
-            f"it leads {show(self.table.index[1])} by {-gap:.1f} ± {error:.1f}."
-        )
+        by = f"LOO over {len(self.groups):,} groups"
+        return f"For a new group, {elpd_lead(self.best, self.table.index[1], by, gap, error)}"
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -12,8 +12,8 @@ from bayesreg.results.storage import read_fit
 def load(path: str | PathLike[str], *, model: Any = None) -> Fit:
     """The fit that `Fit.save` wrote. It needs no table, and runs no code from the file.
 
-    model: for a fit of your own model, its `build` function or file. Only a likelihood that is
-        none of the built-in families needs it, and only to predict.
+    model: for a fit of your own model, the `pm.Model`, or its `build` function or file. Only a
+        likelihood that is none of the built-in families needs it, and only to predict.
     """
     fit = Fit(*read_fit(path))
     if model is None:

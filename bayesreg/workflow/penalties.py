@@ -2,14 +2,19 @@
 
 from typing import Any
 
-from bayesreg.design.design import Design
+from bayesreg.design.design import Design, as_design
 from bayesreg.errors import InputError, warn
 from bayesreg.families import Gaussian
 from bayesreg.linear import closed_form
 
 
 def ridge(
-    design: Design, *, penalty: float | str | None = None, sigma_eps: float | None = None
+    design: Design | str,
+    table: Any = None,
+    *,
+    penalty: float | str | None = None,
+    sigma_eps: float | None = None,
+    **design_options: Any,
 ) -> Any:
     """Minimise RSS + penalty·‖w‖², where w are the weights of the prepared columns `design.X`.
 
@@ -18,7 +23,10 @@ def ridge(
         a number is then that of the plain columns.
     sigma_eps: the noise SD, if it is known. Otherwise it is estimated, and AIC counts it.
     """
-    if not isinstance(design, Design) or design.is_plain:
+    if isinstance(table, int | float | str):
+        raise InputError(f"Give the penalty by name, as in penalty={table!r}.")
+    design = as_design(design, table, **design_options)
+    if design.is_plain:
         rule = "loo" if penalty is None else penalty
         return closed_form.ridge(design, penalty=rule, sigma_eps=sigma_eps)
     from bayesreg.engines.laplace.marginal import reml_estimate

@@ -19,7 +19,7 @@ def from_pymc(
     design: by default the one that `build_model` or the first `linear_predictor` took.
     seed: for simulations, and for any refits that LOO needs.
     """
-    from bayesreg.builders.data import sources
+    from bayesreg.builders.data import on_training_rows, sources
     from bayesreg.engines.nuts.chains import STATISTICS
     from bayesreg.engines.nuts.model_files import checked_model
     from bayesreg.engines.nuts.observed import Observed
@@ -30,7 +30,7 @@ def from_pymc(
     design = design or next((source.design for source in sources(model).values()), None)
     if not isinstance(design, Design):
         raise InputError("Give the Design whose X and y the model uses, as the third argument.")
-    model = _on_training_rows(model, design)
+    model = on_training_rows(model, design)
     observed = Observed(checked_model(lambda _: model, design), design)
     posterior, names = draws["posterior"].dataset, [it.name for it in observed.stored.values()]
     if absent := [name for name in names if name not in posterior]:
@@ -45,17 +45,3 @@ def from_pymc(
     for note in sampled.notes:
         warn(note)
     return Fit(design, None, None, engine, seed, sampled)
-
-
-def _on_training_rows(model: Any, design: Design) -> Any:
-    """A copy with the rows that `set_rows` may have replaced, and `design` for an equal one."""
-    from bayesreg.builders.data import Source, sources
-
-    model = model.copy()
-    for data, source in sources(model).items():
-        own = source.design
-        same = own.formula == design.formula and np.array_equal(own.X, design.X)
-        data.tag.source = Source(design if same else own, source.read)
-        labels = {model.named_vars_to_dims[data.name][0]: own.index}
-        model.set_data(data.name, source.read(own.rows), coords=labels)
-    return model

@@ -79,7 +79,7 @@ def test_a_predictor_goes_twice_into_a_named_model():
     assert model["spread"].shape.eval() == 3
 
 
-def test_raw_rows_predict_what_the_fit_does_and_the_draws_come_back():
+def test_raw_rows_predict_what_the_fit_does_and_the_draws_come_back(tmp_path):
     table = data("datasets", "cars")
     fit = br.fit("dist ~ speed", table, engine=br.Exact(draws=200, chains=2), seed=0)
     model, new = build_model("dist ~ speed", table), pd.DataFrame({"speed": [10, 20]}, ["a", "b"])
@@ -99,6 +99,8 @@ def test_raw_rows_predict_what_the_fit_does_and_the_draws_come_back():
     assert back.predict(new)["mean"].tolist() == pytest.approx(mu.mean(("chain", "draw")).values)
     assert br.compare({"own": back, "exact": fit}).table["elpd_diff"].min() > -0.5
     assert back.model.named_vars.keys() == fit.model.named_vars.keys()
+    back.save(tmp_path / "back.nc")
+    assert len(br.load(tmp_path / "back.nc", model=model).model.coords["obs"]) == len(table)
 
 
 def test_new_levels_are_refused_unless_the_population_is_asked_for():

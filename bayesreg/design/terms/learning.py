@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from bayesreg.design.columns import Columns, quoted
+from bayesreg.design.expressions import Call, as_factor
 from bayesreg.design.formulas import Product
 from bayesreg.design.terms.base import Term
 from bayesreg.design.terms.groups import Groups, learn_groups
@@ -29,6 +30,14 @@ def learn_terms(
             terms += learn_groups(source, columns, levels)
         else:
             terms += learn_smooths(source, columns, taken, dict(levels))
+    trees = [factor.tree for term in plain for factor in term]
+    coded = [it.args[0] for it in trees if isinstance(it, Call) and it.function == "C" and it.args]
+    for it in terms:
+        if isinstance(it, Smooth) and it.by and not it.levels and as_factor(it.by).tree in coded:
+            raise InputError(
+                f"{it.source} takes {it.by} as a number, and another term takes it as categories. "
+                f"For a curve each write by=C({it.by}); for a varying slope, by=I(1 * {it.by})."
+            )
     names = [term.name for term in terms]
     names += [f"{it.group}: {x}" for it in terms if isinstance(it, Groups) for x in it.features]
     if twice := [name for name, count in Counter(names).items() if count > 1]:

@@ -131,6 +131,8 @@ def read_smooth(source: str) -> tuple[list[Factor], Factor | None, dict[str, lis
     call = as_factor(source).tree
     assert isinstance(call, Call)
     options, count = dict(call.keywords), len(call.args)
+    if options.get("bs") in ("re", "fs"):
+        raise InputError(f"For {show(source)} write a group term, as in s(x) + (x | g) or (1 | g).")
     if call.function == "s" and count > 1 and all(map(columns_of, call.args)):
         inputs = ", ".join(map(text_of, call.args))
         raise InputError(f"s(...) takes one column. For a surface write te({inputs}).")

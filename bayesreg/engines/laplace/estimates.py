@@ -13,10 +13,11 @@ from scipy import optimize
 from bayesreg.blocks import Values, noise_scale
 from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
-from bayesreg.engines.laplace.expansion import Approximation
+from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
 from bayesreg.engines.laplace.modes import REACH, approximate, coefficient_mode, marginal_mode
 from bayesreg.engines.laplace.search import Search, blas_for
 from bayesreg.engines.responses import linear_blocks
+from bayesreg.errors import InputError
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
 
@@ -57,6 +58,25 @@ class MapEstimate(Displayed):
         """Coefficients in the user's units."""
         values = self.model.mean.coefficients(self.model.split(self.theta)[0])
         return pd.Series(values, pd.Index(self.model.design.coef_names, name="term"), name="coef")
+
+    @cached_property
+    def posterior_sd(self) -> pd.Series:
+        """Standard errors, from the observed curvature with the scales fixed at these values."""
+        model, predictor = self.model, self.model.mean
+        if not all(block.gaussian for block in model.blocks):
+            raise InputError("The lasso's mode has no standard errors. Use fit() for intervals.")
+        own = [predictor.positions.get(name, ()) for name in ("intercept_std", "w_std")]
+        positions = np.array([j for j in np.hstack(own) if j >= 0], dtype=int)
+        units = np.zeros((len(positions), predictor.size))
+        units[np.arange(len(positions)), positions] = 1
+        linear_map = predictor.coefficients(units)
+        at = Expansion(model, Anchor(self.theta, self.values)).given(self.values)
+        covariance = at.posteriors[0].covariance(positions)[:, positions]
+        variance = np.vecdot(linear_map @ covariance, linear_map)
+        return pd.Series(np.sqrt(variance), self.coef.index, name="posterior_sd")
+
+    def summary(self) -> pd.DataFrame:
+        return pd.concat([self.coef, self.posterior_sd], axis=1)
 
     @cached_property
     def scales(self) -> dict[str, Any]:
@@ -137,7 +157,8 @@ class MapEstimate(Displayed):
         return 2 * self.plug_in.n_parameters - 2 * self.log_likelihood
 
     def _parts(self) -> Sequence[Part]:
-        numbers = self.scales | {"penalty": self.penalty, "df": self.df}
+        penalty = self.penalty if self.model.is_plain or self.model.mean.plain else math.nan
+        numbers = self.scales | {"penalty": penalty, "df": self.df}
         scalars = (
             f"{k} {number(x)}" for k, x in numbers.items() if np.ndim(x) == 0 and not np.isnan(x)
         )

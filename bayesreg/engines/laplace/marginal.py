@@ -5,7 +5,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from scipy import optimize
 
 from bayesreg.engines.laplace.basis_size import basis_notes
@@ -21,30 +20,7 @@ _STEP = 1e-4
 _PIN = 1e10
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class RemlEstimate(MapEstimate):
-    """Ridge with a penalty for each block, chosen by REML."""
-
-    at: Approximation
-
-    @cached_property
-    def posterior_sd(self) -> pd.Series:
-        """SD of the coefficients with the scales fixed at these values: lme4's standard errors."""
-        predictor = self.model.mean
-        own = [predictor.positions.get(name, ()) for name in ("intercept_std", "w_std")]
-        positions = np.array([j for j in np.hstack(own) if j >= 0], dtype=int)
-        units = np.zeros((len(positions), predictor.size))
-        units[np.arange(len(positions)), positions] = 1
-        linear_map = predictor.coefficients(units)
-        covariance = self.at.posteriors[0].covariance(positions)[:, positions]
-        variance = np.vecdot(linear_map @ covariance, linear_map)
-        return pd.Series(np.sqrt(variance), self.coef.index, name="posterior_sd")
-
-    def summary(self) -> pd.DataFrame:
-        return pd.concat([self.coef, self.posterior_sd], axis=1)
-
-
-def reml_estimate(model: Model) -> RemlEstimate:
+def reml_estimate(model: Model) -> MapEstimate:
     search = Search(model, hyperprior=False)
     with blas_for(model):
         best, bounded = search.at_boundaries(search.run())
@@ -53,9 +29,8 @@ def reml_estimate(model: Model) -> RemlEstimate:
         "fit() averages over the scales instead of picking them."
         for name in bounded
     )
-    own: Any = vars(estimate_at(best)) | {"kind": "reml", "on_boundary": bool(notes)}
-    own["notes"] = (*notes, *basis_notes(model, best.mean[0], best.values))
-    return RemlEstimate(**own, at=best)
+    others = basis_notes(model, best.mean[0], best.values)
+    return replace(estimate_at(best), kind="reml", on_boundary=bool(notes), notes=(*notes, *others))
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

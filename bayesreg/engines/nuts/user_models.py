@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayesreg.builders.data import on_training_rows
 from bayesreg.design.design import Design
 from bayesreg.engines import NUTS
 from bayesreg.engines.nuts.chains import compile_model, run_chains, run_compound
@@ -76,9 +77,10 @@ def user_posterior(
     return dataclasses.replace(posterior, known=known)
 
 
-def with_model(posterior: SampledPosterior, source: ModelSource) -> SampledPosterior:
+def with_model(posterior: SampledPosterior, source: ModelSource | pm.Model) -> SampledPosterior:
     """A loaded posterior that can predict again, given the model from which it was sampled."""
-    model = checked_model(source, posterior.design)
+    build = partial(on_training_rows, source) if isinstance(source, pm.Model) else source
+    model = checked_model(build, posterior.design)
     observed = Observed(model, posterior.design)
     same = (
         observed.stored.keys() - observed.by_row

@@ -101,6 +101,10 @@ def test_loo_by_row_and_by_group_is_that_of_refits(fit, grid):
     groups = [grid.left_out(np.equal(G, level)) for level in range(9)]
     other = br.fit("y ~ x", TABLE, weights="v", offset="o")
     compared = br.compare({"mixed": fit, "pooled": other}, leave_out="g")
+    twins = br.compare(
+        {"one": other, "two": br.fit("y ~ I(2 * x)", TABLE, weights="v", offset="o")}, leave_out=G
+    )
+    assert "cannot tell" in twins.verdict
     assert compared.pointwise()["mixed"].tolist() == pytest.approx(groups, abs=0.2)
     assert fit.criteria(leave_out="g").loc["loo", "elpd"] == pytest.approx(sum(groups), abs=0.3)
     assert compared.table.loc["pooled", "elpd_loo"] == pytest.approx(

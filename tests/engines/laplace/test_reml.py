@@ -132,3 +132,49 @@ def test_a_local_mode_of_the_scales_is_passed_over():
         "cars ~ price + (income || country)", data("AER", "OECDGas"), unpenalized=["price"]
     )
     assert br.ridge(design).sigma_eps == pytest.approx(0.095842516, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("formula", "source", "expected"),
+    [
+        # The second to fourth of sqrt(diag(vcov(m))), for glmer with use.hessian=FALSE
+        (
+            "Claims ~ C(District) + Group + Age + offset(log(Holders))",
+            ("MASS", "Insurance"),
+            [0.043015794, 0.050511565, 0.061673276],
+        ),
+        (
+            "TICKS ~ C(YEAR) + HEIGHT + (1 | LOCATION/BROOD)",
+            ("lme4", "grouseticks"),
+            [0.2276268758, 0.2545233357, 0.0034492644],
+        ),
+    ],
+)
+def test_standard_errors_are_glms_and_glmers(formula, source, expected):
+    design = br.Design.from_formula(formula, data(*source))
+    found = br.penalized_estimate(design, br.priors.Flat(), "poisson").summary()
+    assert found["posterior_sd"].tolist()[1:4] == pytest.approx(expected, rel=1e-3)
+
+
+def test_a_formula_with_no_penalty_on_its_plain_columns_is_lmers():
+    # lmer(weight ~ Time * Diet + (Time | Chick), ChickWeight)
+    found = br.ridge("weight ~ Time * C(Diet) + (Time | Chick)", data("ChickWeight"), penalty=0)
+    assert found.summary().loc["Time"].tolist() == pytest.approx([6.276994, 0.7613516], rel=1e-4)
+    assert "penalty" not in repr(found)
+    with pytest.raises(br.InputError, match=r"lack 'Chick'.*groups=False"):
+        found.predict({"Time": [1], "Diet": [1]})
+
+
+@pytest.mark.parametrize(
+    ("terms", "remedy"),
+    [
+        ("s(Time, by=Diet) + factor(Diet)", r"by=C\(Diet\)"),
+        ("s(Chick, bs='re')", "a group term"),
+        ("s(Time, Chick, bs='fs')", "a group term"),
+        ("ti(Time, Diet)", r"write te\("),
+        ("relevel(Diet, ref=2)", "reference="),
+    ],
+)
+def test_habits_from_r_are_refused_with_what_to_write(terms, remedy):
+    with pytest.raises(br.InputError, match=remedy):
+        br.Design.from_formula(f"weight ~ {terms}", data("ChickWeight"))
