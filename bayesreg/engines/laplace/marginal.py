@@ -15,7 +15,7 @@ from bayesreg.engines.laplace.search import Search, blas_for, length
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
 
-_STEP = 1e-4
+_STEP, _SHAPE_STEP = 1e-4, 1e-3
 # How many times its own curvature holds an unshrunk coefficient in place.
 _PIN = 1e10
 
@@ -48,6 +48,8 @@ class MarginalEstimate(MapEstimate):
 def marginal_estimate(model: Model) -> MarginalEstimate:
     """Maximise over the unshrunk coefficients and the scales, as `glmer` and `lmer(REML=FALSE)`."""
     k, d = model.mean.n_flat, model.n_scales
+    names = [h.name for h in model.learned for _ in np.ndindex(h.shape)]
+    shapes = [] if model.is_gaussian else np.flatnonzero(np.isin(names, [*model.family.parameters]))
     with blas_for(model):
         search = Search(model, tolerance=0.01, hyperprior=False)
         latest = first = search.run()
@@ -62,6 +64,13 @@ def marginal_estimate(model: Model) -> MarginalEstimate:
             theta[:k] = first.mean[0, :k] + root @ x[:k]
             latest = _pinned_mode(model, Anchor(theta, model.from_point(point)), pin)
             by_coefficient, by_scale = _slopes(latest, point)
+            # A family's parameters also move the rows' curvatures, which the expansion holds fixed.
+            for j in shapes:
+                up, down = (
+                    _pinned_mode(model, Anchor(latest.mean[0], model.from_point(point + h)), pin)
+                    for h in np.outer([_SHAPE_STEP, -_SHAPE_STEP], np.eye(d)[j])
+                )
+                by_scale[j] = (up.log_evidence[0] - down.log_evidence[0]) / (2 * _SHAPE_STEP)
             height = latest.log_evidence[0] + np.log(pin).sum() / 2
             return -height, -np.append(by_coefficient @ root, by_scale * unit)
 

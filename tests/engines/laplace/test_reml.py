@@ -156,6 +156,16 @@ def test_standard_errors_are_glms_and_glmers(formula, source, expected):
     assert found["posterior_sd"].tolist()[1:4] == pytest.approx(expected, rel=1e-3)
 
 
+def test_a_familys_parameter_is_at_its_maximum_too():
+    # glmer.nb(TICKS ~ YEAR + cHEIGHT + (1 | LOCATION/BROOD), grouseticks) takes the expected
+    # curvature. At its estimates, dense algebra with the observed one gives an AIC of 1791.919.
+    formula = "TICKS ~ C(YEAR) + HEIGHT + (1 | LOCATION/BROOD)"
+    design = br.Design.from_formula(formula, data("lme4", "grouseticks"))
+    found = br.penalized_estimate(design, br.priors.Flat(), "nb")
+    assert found.scales["phi"] == pytest.approx(3.303395, rel=0.01)
+    assert 1791.681 < found.aic < 1791.919
+
+
 def test_a_formula_with_no_penalty_on_its_plain_columns_is_lmers():
     # lmer(weight ~ Time * Diet + (Time | Chick), ChickWeight)
     found = br.ridge("weight ~ Time * C(Diet) + (Time | Chick)", data("ChickWeight"), penalty=0)
