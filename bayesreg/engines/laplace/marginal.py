@@ -49,7 +49,7 @@ def marginal_estimate(model: Model) -> MarginalEstimate:
     """Maximise over the unshrunk coefficients and the scales, as `glmer` and `lmer(REML=FALSE)`."""
     k, d = model.mean.n_flat, model.n_scales
     names = [h.name for h in model.learned for _ in np.ndindex(h.shape)]
-    shapes = [] if model.is_gaussian else np.flatnonzero(np.isin(names, [*model.family.parameters]))
+    shapes = np.flatnonzero(np.isin(names, [] if model.is_gaussian else [*model.family.parameters]))
     with blas_for(model):
         search = Search(model, tolerance=0.01, hyperprior=False)
         latest = first = search.run()
