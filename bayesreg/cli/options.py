@@ -113,7 +113,7 @@ class Shaping:
     weights: Annotated[str | None, _design(metavar="COLUMN", help="Each row's precision.")] = None
     counts: Annotated[str | None, _design(metavar="COLUMN", help="Times a row occurs.")] = None
     offset: Annotated[
-        str | None, _design(metavar="COLUMN", help="Added to the linear predictor.")
+        str | None, _design(metavar="COLUMN", help="Added to the predictor: log(exposure).")
     ] = None
     unpenalized: Annotated[
         list[str] | None, _design(metavar="TERM", help="Predict with it unshrunk. Repeatable.")
@@ -171,7 +171,7 @@ class Effects:
     scale: Annotated[str | None, _effect(help="response (the default), link or ratio.")] = None
 
     def __post_init__(self) -> None:
-        if not self.effect and (given := [name for name, it in vars(self).items() if it]):
+        if not self.effect and (given := [it for it in ("at", "by", "scale") if vars(self)[it]]):
             raise InputError(f"--{given[0]} is a setting of an effect. Add --effect COLUMN.")
 
     def tables(self, fit: "Fit", prob: float) -> dict[str, "pd.DataFrame"]:

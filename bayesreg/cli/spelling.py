@@ -19,6 +19,8 @@ def with_flags(message: str) -> str:
     """For example, a message that names `missing=["<5"]` ends by giving `--missing '<5'`."""
     named = (it for it in re.finditer(r"(?<![\w'])(\w+)=", message) if it[1] in _KEYWORDS)
     flags = dict.fromkeys(_flag(it[1], message[it.end() :]) for it in named)
+    if " as `" in message:
+        flags["put the formula in single quotes, or the shell runs what is in backticks"] = None
     return f"{message} (On the command line: {'; '.join(flags)})" if flags else message
 
 

@@ -8,8 +8,8 @@ from bayesreg.cli.spelling import with_flags
 from bayesreg.display import Part
 from bayesreg.report.findings import Findings, circumstances, subject_of
 from bayesreg.results.criteria import criteria_parts
+from bayesreg.results.effects import shown_effect
 from bayesreg.results.fit import Fit
-from bayesreg.results.side_by_side import side_by_side
 
 
 def answer_parts(findings: Findings) -> list[Part]:
@@ -26,15 +26,13 @@ def fit_output(findings: Findings, effects: dict[str, pd.DataFrame], *, as_json:
     if as_json:
         rows = {name: [*it.reset_index().to_dict("records")] for name, it in effects.items()}
         return fit_document(findings) | {"effects": rows}
-    for name, table in effects.items():
-        parts += [f"The effect of {name!r}, on average over the rows:"]
-        parts += [table.drop(columns="note", errors="ignore")]
-        parts += [*filter(None, dict.fromkeys(table.get("note", ())))]
+    for table, caption in map(shown_effect, effects.values()):
+        parts += [caption, table]
     return [
         f"Fit of {subject_of(fit)} on {circumstances(fit)}",
         *failure_parts(fit),
         f"The posterior, and the estimate with no shrinkage, with {findings.interval}s:",
-        *side_by_side(fit, findings.prob).parts(),
+        *findings.estimates.parts(),
         *parts,
         *criteria_parts(findings.criteria),
         *answer_parts(findings),
@@ -58,7 +56,7 @@ def diagnostics_of(fit: Fit) -> dict[str, Any] | None:
 
 def fit_document(findings: Findings) -> dict[str, Any]:
     fit, design = findings.fit, findings.fit.design
-    estimates = side_by_side(fit, findings.prob)
+    estimates = findings.estimates
     return description_of(fit) | {
         "n": design.n,
         "p": design.p,

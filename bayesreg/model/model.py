@@ -288,6 +288,11 @@ def _check_family(design: Design, family: Family) -> None:
             f"weights= are precisions, which {kind} does not have. Use counts= for repeated rows, "
             "offset= for exposure, or cbind(k, n - k) ~ ... for trials."
         )
+    if rows.offset is not None and np.ptp(rows.offset) > 100:
+        raise InputError(
+            f"The offset reaches {np.abs(rows.offset).max():.4g}, but {kind} adds it on a log "
+            "scale. For an exposure, write offset(log(exposure)) in the formula instead."
+        )
     family.check(rows.response, rows.weights, rows.index)
     # A sample of the rows may lack a rare outcome that the others have.
     whole = len(rows) == design.n or np.ptp(design.response.original) == 0

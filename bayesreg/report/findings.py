@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -108,6 +108,8 @@ class Findings:
     fit: Fit
     prob: float = 0.95
     crosscheck: Crosscheck | None = None
+    effects: tuple[pd.DataFrame, ...] = ()
+    cluster: Any = None
 
     @classmethod
     def of(cls, result: Source, prob: float = 0.95) -> "Findings":
@@ -128,7 +130,7 @@ class Findings:
 
     @cached_property
     def estimates(self) -> SideBySide:
-        return side_by_side(self.fit, self.prob)
+        return side_by_side(self.fit, self.prob, self.cluster)
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -296,7 +298,8 @@ class Findings:
         if len(self.failures) and not losses:
             short = "Mend the failed checks first"
         if "dependence" in self.failures:
-            sentences.append("All this takes the rows to be independent, which they are not.")
+            what = "All this" if self.cluster is None else "LOO"
+            sentences.append(f"{what} takes the rows to be independent, which they are not.")
         return short, " ".join(filter(None, sentences)) or "One fit cannot say. Use compare."
 
     def _accuracy(self) -> tuple[str, str]:

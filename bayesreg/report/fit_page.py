@@ -18,6 +18,7 @@ from bayesreg.report.style import NothingToDraw, label, styled
 from bayesreg.report.term_figures import plot_curve, plot_group_effects
 from bayesreg.results.agreement import HEADINGS
 from bayesreg.results.curves import curved_inputs
+from bayesreg.results.effects import shown_effect
 from bayesreg.results.held_out import can_simulate
 from bayesreg.results.inputs import rows_at_hand
 from bayesreg.workflow.sensitivity import prior_sensitivity
@@ -47,6 +48,8 @@ def fit_page(findings: Findings) -> Page:
             for it in check.checks
         ]
     opening += [*map(Banner, (check or fit).notes), Cards(findings.answers)]
+    for table, caption in map(shown_effect, findings.effects):
+        opening.append(Table(table.rename(columns=lambda it: it.replace("_", " ")), caption))
     sections = [
         Section("", opening + _drawn(findings, plot_shrinkage)),
         Section("Agreement", agreement),

@@ -13,7 +13,7 @@ from bayesreg.report.style import BLUE, GREY, figure, label, styled
 from bayesreg.results import inputs
 from bayesreg.results.partial_residuals import partial_residuals
 
-_NAMED_LEVELS = 30
+_NAMED_LEVELS = 60
 
 
 @styled()

@@ -1,8 +1,11 @@
 """`write_report`: a result as one self-contained HTML page."""
 
+from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from bayesreg.errors import InputError
 from bayesreg.report.findings import Findings
@@ -16,26 +19,41 @@ from bayesreg.results.sweeps import Sweep
 
 
 def write_report(
-    result: Any, path: str | PathLike[str], *, prob: float = 0.95, validation: Any = None
+    result: Any,
+    path: str | PathLike[str],
+    *,
+    prob: float = 0.95,
+    effects: Iterable[pd.DataFrame] = (),
+    cluster: Any = None,
+    validation: Any = None,
 ) -> Path:
     """Write the findings, tables and figures of a fit, crosscheck, comparison or sweep to `path`.
 
     The page needs no network and no other file.
 
     prob: for a fit, the probability of its intervals.
+    effects: for a fit, a list of tables from its `effect`, to show on the first screen.
+    cluster: for a fit, as in `effect`. The coefficients' robust intervals and tests allow for it.
     validation: for a comparison, the result of `cross_validate` on the same models.
     """
     if not isinstance(path, str | PathLike):
         raise InputError(f"A report is written to a path, not to a {type(path).__name__}.")
-    _page(result, checked_prob(prob), validation).write(path)
+    effects = (effects,) if isinstance(effects, pd.DataFrame) else tuple(effects)
+    if not all(isinstance(it, pd.DataFrame) for it in effects):
+        raise InputError('effects= takes tables, as in effects=[fit.effect("x")].')
+    if isinstance(result, Fit) and validation is None:
+        page = fit_page(Findings(result, checked_prob(prob), None, effects, cluster))
+    elif effects or cluster is not None:
+        raise InputError("Only the report of a fit takes effects= or cluster=. Leave them out.")
+    else:
+        page = _page(result, checked_prob(prob), validation)
+    page.write(path)
     return Path(path).expanduser()
 
 
 def _page(result: Any, prob: float, validation: Any) -> Page:
     if validation is not None and not isinstance(result, Comparison):
         raise InputError("Only the report of a comparison takes a validation. Leave it out.")
-    if isinstance(result, Fit):
-        return fit_page(Findings(result, prob))
     if prob != 0.95:
         raise InputError(f"prob={prob!r}: only the report of a fit takes one. Leave it out.")
     if isinstance(result, Crosscheck):

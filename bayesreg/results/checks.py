@@ -211,8 +211,9 @@ def _curvature(at: _Residuals) -> Findings:
             elif own := [it for it in at.design.smooths if name in it.columns]:
                 remedy = f"Try k={2 * len(own[0].knots[0])} in {own[0].name}."
             else:
+                place = f"place of {quote(name)}" if name in at.design.terms else "the formula"
                 remedy = (
-                    f"Try {_curved(at, name)} in {'the' if at.design.formula else 'a'} formula."
+                    f"Try {_curved(at, name)} in {place if at.design.formula else 'a formula'}."
                 )
             return (
                 f"The residuals bend with {_PREDICTION if name is None else show(name)}: a curve "
@@ -311,10 +312,12 @@ def _dependence(at: _Residuals) -> Findings:
         p_value, icc = tests.anova(z, codes, at.slack)
 
         def alike(name: str = name, icc: float = icc) -> str:
+            # Clusters must hold any groups whole.
+            cluster = f"cluster={show(name)} for an effect" * (not design.groups)
             return (
                 f"Rows with the same {show(name)} err together (correlation {icc:.2f}). Do not "
-                "trust the intervals, or LOO for a new group. Try adding "
-                f"(1 | {quote(name)}), or cluster={show(name)} for an effect."
+                "trust the intervals, or LOO for a new group. "
+                + _either(f"adding (1 | {quote(name)})", cluster)
             )
 
         findings.append((-icc, Finding(2 * len(categories) * p_value, icc > 0.05, alike)))
@@ -373,14 +376,15 @@ def _influence(at: _Residuals) -> Findings:
 
     def message() -> str:
         labels, one = at.design.index[rows.positions[strong]], len(strong) == 1
-        family = family_of(at.fit)
+        family, whole = family_of(at.fit), at.design.whole_table
+        counted = whole is not None and whole.index.equals(pd.RangeIndex(len(whole)))
         robust = {Gaussian: 'family="student"', Poisson: 'family="negbin"'}.get(type(family))
         return (
             f"{'Row' if one else 'Rows'} {quoted(labels, 3)} {'lies' if one else 'lie'} far from "
             f"what the others predict, and {'moves' if one else 'move'} the fit by more than its "
             f"standard error. Do not trust the coefficients until you have checked "
             f"{'it' if one else 'them'}. {_either(robust or '', 'a fit without such rows')}"
-        )
+        ) + " The first row of data is row 0." * counted
 
     return [Finding(p_values.min(), len(strong) > 0, message)]
 

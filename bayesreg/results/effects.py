@@ -16,7 +16,7 @@ from bayesreg.design.formulas import columns_in
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, warn
-from bayesreg.families import Family
+from bayesreg.families import Binomial, Family
 from bayesreg.results import inputs
 from bayesreg.results.held_out import distributions, family_of, thinned
 from bayesreg.results.side_by_side import POSTERIOR, UNDETERMINED, UNSHRUNK
@@ -165,11 +165,7 @@ def effect(
             f"That is {len(pairs) * len(strata):,} contrasts; the limit is {_MOST_LINES}. Name two "
             "levels with at=, or give by= a column with few values."
         )
-    codes = (
-        None if cluster is None else pd.factorize(inputs.labels_at(design, cluster, "cluster"))[0]
-    )
-    if codes is not None and codes.max() < 2:
-        raise InputError(f"cluster= needs 3 clusters or more, and has {codes.max() + 1}.")
+    codes = inputs.cluster_codes(design, cluster)
     contrasts = [
         _Contrast(design, column, values, positions)
         for positions, values in itertools.product(strata.values(), pairs)
@@ -185,6 +181,11 @@ def effect(
         name = by if isinstance(by, str) else "by"
         index = pd.MultiIndex.from_product([[*strata], names], names=[name, "contrast"])
     result = pd.DataFrame(table, index, [*UNSHRUNK, *POSTERIOR])
+    allowed = "unequal variance" if cluster is None else inputs.clusters_named(cluster)
+    result.attrs["caption"] = (
+        f"The effect of {show(column)}, on average over the rows, as {_unit(fit, scale)}. The "
+        f"estimate is unshrunk, and its {100 * prob:g}% interval allows for {allowed}."
+    )
     if (missing := np.isnan(table[:, 0])).any():
         reason = fit.unshrunk if isinstance(fit.unshrunk, str) else UNDETERMINED
         result["note"] = np.where(missing, f"Rests on the prior: {reason}.", "")
@@ -242,7 +243,7 @@ def _estimates(
         measure.average(replace(it, design=design), theta, theta, it.positions) for it in contrasts
     ]
     estimates, gradients, directions = map(np.array, zip(*found, strict=True))
-    spread = free.by_rows(gradients) if codes is None else free.by_clusters(gradients, codes)
+    spread = free.spread(gradients, codes)
     known = free.estimable(directions)
     if np.isnan(spread.variance[known]).any():
         raise InputError(
@@ -351,6 +352,28 @@ def _strata(design: Design, by: Any) -> dict[Any, np.ndarray]:
     codes, labels = pd.factorize(inputs.labels_at(design, by, "by"), sort=True)
     ends = np.bincount(codes).cumsum()[:-1]
     return dict(zip(labels, np.split(np.argsort(codes, kind="stable"), ends), strict=True))
+
+
+def _unit(fit: "Fit", scale: str) -> str:
+    response, family = fit.design.response, family_of(fit)
+    if scale == "link" and family and family.ratio:
+        return f"the log of the {family.ratio}"
+    if scale == "ratio" and family and family.has_noise and response.transform in _LOG_UNITS:
+        return "a ratio of geometric means"
+    mean = f"the mean of {response.name}"
+    if isinstance(family, Binomial):
+        mean = f"the probability of {show(response.levels[1]) if response.levels else 'a success'}"
+    return f"a {'ratio' if scale == 'ratio' else 'difference'} in {mean}"
+
+
+def shown_effect(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
+    """A table from `effect` with one label a row, and its caption with any notes."""
+    notes = filter(None, dict.fromkeys(table.get("note", ())))
+    caption = " ".join([table.attrs.get("caption", ""), *notes])
+    if table.index.nlevels > 1:
+        by = table.index.names[0]
+        table = table.set_axis([f"{name}, at {by} = {as_level(it)}" for it, name in table.index])
+    return table.drop(columns="note", errors="ignore"), caption
 
 
 def _label(column: str, values: tuple[Any, Any] | None, scale: str) -> str:

@@ -22,6 +22,7 @@ from bayesreg.errors import InputError, listing
 from bayesreg.model.model import describe_model
 from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.progress import tracked
+from bayesreg.results.inputs import labels_at
 from bayesreg.results.verdicts import elpd_lead
 from bayesreg.threads import serial_blas
 
@@ -30,23 +31,11 @@ if TYPE_CHECKING:
 
 
 def group_labels(design: Design, leave_out: Any) -> np.ndarray:
-    """A label for each row, from a column that the model reads or from labels as such."""
-    if isinstance(leave_out, str):
-        if design.table is None or leave_out not in design.table:
-            raise InputError(
-                f"The fit keeps only the columns that it reads, and {show(leave_out)} is not one. "
-                f"Give the labels themselves, as in leave_out=table[{leave_out!r}]."
-            )
-        leave_out = design.table[leave_out]
-    design.require_same_order(leave_out, "leave_out")
-    labels = np.asarray(leave_out)
-    if labels.ndim == 1 and len(labels) == design.n + design.n_dropped > design.n:
-        labels = labels[design.positions]
-    if labels.shape != (design.n,) or pd.isna(labels).any() or len(pd.unique(labels)) < 2:
-        raise InputError(
-            f"leave_out= needs a label for each of the {design.n:,} rows, and two groups or more."
-        )
-    return labels
+    """A label for each row, from any column of the table or from labels as such."""
+    labels = labels_at(design, leave_out, "leave_out")
+    if labels.nunique() < 2:
+        raise InputError("leave_out= needs two groups or more.")
+    return labels.to_numpy()
 
 
 def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:

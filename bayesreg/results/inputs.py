@@ -68,7 +68,8 @@ def column_at(design: Design, name: str) -> pd.Series:
     if design.whole_table is None:
         raise InputError(
             f"This fit keeps only the columns that its model reads, and {show(name)} is not among "
-            f"{quoted(input_names(design, groups=True))}. Give the column itself, not its name."
+            f"{quoted(input_names(design, groups=True))}. Fit again from the table, or in Python "
+            "give the column's values."
         )
     return pick(design.whole_table, [name])[name].iloc[design.positions]
 
@@ -90,6 +91,19 @@ def labels_at(design: Design, given: Any, option: str) -> pd.Series:
             "Fill them, or fit without those rows."
         )
     return values
+
+
+def cluster_codes(design: Design, cluster: Any) -> np.ndarray | None:
+    if cluster is None:
+        return None
+    codes = pd.factorize(labels_at(design, cluster, "cluster"))[0]
+    if codes.max() < 2:
+        raise InputError(f"cluster= needs 3 clusters or more, and has {codes.max() + 1}.")
+    return codes
+
+
+def clusters_named(cluster: Any) -> str:
+    return f"clusters by {show(cluster)}" if isinstance(cluster, str) else "clusters"
 
 
 def is_coded(design: Design, name: str) -> bool:

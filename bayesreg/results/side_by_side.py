@@ -1,7 +1,7 @@
 """Shrunk and unshrunk estimates in one table, and the sentence on which columns matter."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,9 @@ from scipy import special
 from bayesreg.design.columns import quoted
 from bayesreg.design.design import Design
 from bayesreg.display import Part, number
+from bayesreg.errors import InputError
+from bayesreg.priors import Flat
+from bayesreg.results.inputs import cluster_codes, clusters_named
 from bayesreg.results.unshrunk import Unshrunk, population_coefficients
 
 if TYPE_CHECKING:
@@ -83,8 +86,12 @@ class SideBySide:
         ]
 
 
-def side_by_side(fit: "Fit", prob: float = 0.95) -> SideBySide:
+def side_by_side(fit: "Fit", prob: float = 0.95, cluster: Any = None) -> SideBySide:
     design, summary, free = fit.design, fit.summary(prob), fit.unshrunk
+    if design.streamed and cluster is not None:
+        raise InputError(
+            "Clusters need the rows, which a streamed fit does not keep. Fit in memory."
+        )
     names, first = design.coef_names, int(design.intercept)
     count = len(names) * (tuple(summary.index[: len(names)]) == names)
     values = np.full((len(names), 9), np.nan)
@@ -105,16 +112,21 @@ def side_by_side(fit: "Fit", prob: float = 0.95) -> SideBySide:
         [*POSTERIOR, *UNSHRUNK, "columns", "p_value"],
     ).astype({"columns": int})
     if isinstance(free, Unshrunk):
-        reported = _reported(design, free)
-        estimates, p_values = _coefficients(free, reported[single], prob)
+        reported, codes = _reported(design, free), cluster_codes(design, cluster)
+        estimates, p_values = _coefficients(free, reported[single], codes, prob)
         table.iloc[: len(single), 3:7] = estimates
         p_values[:first] = np.nan
-        together = [_whole_term(free, reported[own]) for own in joined.values()]
-        table["p_value"] = _holm(np.concatenate([p_values, together, _smooths(design, free)]))
+        together = [_whole_term(free, reported[own], codes) for own in joined.values()]
+        together += _smooths(design, free, codes)
+        table["p_value"] = _holm(np.concatenate([p_values, together]))
     p_values = table["p_value"].dropna().sort_values(kind="stable")
     clear = tuple(p_values.index[p_values < 1 - prob])
     unknown = table.index[first:][table["p_value"].isna().to_numpy()[first:]]
-    sentence = _sentence(free, clear, len(p_values), [*unknown], prob)
+    sentences = [_clear_ones(clear, len(p_values), prob, cluster)] * bool(len(p_values))
+    if len(unknown):
+        which = quoted(unknown, 3) if len(p_values) else "any one column"
+        sentences.append(_untested(fit, which, summary, cluster))
+    sentence = " ".join(sentences)
     distance = (table["estimate"].abs() / (table["upper"] - table["estimate"]))[first:]
     excluding = distance[distance > 1].sort_values(ascending=False).index
     if alone := [name for name in excluding if name not in clear]:
@@ -139,40 +151,38 @@ def _estimates(free: Unshrunk, functionals: np.ndarray) -> np.ndarray:
 
 
 def _coefficients(
-    free: Unshrunk, functionals: np.ndarray, prob: float
+    free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None, prob: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """`UNSHRUNK` for each, and its p-value."""
-    spread = free.by_rows(functionals)
+    spread = free.spread(functionals, codes)
     table = spread.table(_estimates(free, functionals), prob)
     table[~free.estimable(functionals)] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         return table, 2 * special.stdtr(spread.df, -np.abs(table[:, 0]) / table[:, 1])
 
 
-def _whole_term(free: Unshrunk, functionals: np.ndarray) -> float:
-    return _all_zero(free, free.whitened(functionals[free.estimable(functionals)]))
+def _whole_term(free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None) -> float:
+    return _all_zero(free, free.whitened(functionals[free.estimable(functionals)]), codes)
 
 
-def _smooths(design: Design, free: Unshrunk) -> list[float]:
+def _smooths(design: Design, free: Unshrunk, codes: np.ndarray | None) -> list[float]:
     """Each smooth is measured by its sum of squares over the rows."""
     start, p_values = 1 + design.p, []
     for term in design.smooths:
         columns = design.term_rows[term.name].values
         sizes, axes = np.linalg.eigh(columns.T @ columns)
         own = np.eye(len(sizes), len(free.aliases), start)
-        p_values.append(_all_zero(free, (axes * np.sqrt(sizes.clip(0))).T @ own))
+        p_values.append(_all_zero(free, (axes * np.sqrt(sizes.clip(0))).T @ own, codes))
         start += len(sizes)
     return p_values
 
 
-def _all_zero(free: Unshrunk, functionals: np.ndarray) -> float:
+def _all_zero(free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None) -> float:
     """Their sum of squares over its expectation is about F-distributed (Box's approximation)."""
     if not len(functionals):
         return np.nan
-    estimates, (covariance, df) = (
-        _estimates(free, functionals),
-        free.by_rows(functionals, pooled=True),
-    )
+    estimates = _estimates(free, functionals)
+    covariance, df = free.spread(functionals, codes, pooled=True)
     total = np.trace(covariance)
     with np.errstate(divide="ignore", invalid="ignore"):
         return special.fdtrc(total**2 / np.sum(covariance**2), df[0], estimates @ estimates / total)
@@ -185,20 +195,27 @@ def _holm(p_values: np.ndarray) -> np.ndarray:
     return adjusted
 
 
-def _sentence(
-    free: Unshrunk | str, clear: tuple[str, ...], tested: int, unknown: list[str], prob: float
-) -> str:
-    sentences = []
-    if tested:
-        allowing = f", allowing for the {tested:,} that were looked at" if tested > 1 else ""
-        level = f"at the {100 - 100 * prob:g}% level{allowing}"
-        sentences.append(
-            f"With no shrinkage, there is a clear effect of {quoted(clear)} ({level})."
-            if clear
-            else f"With no shrinkage, no column has a clear effect ({level})."
+def _clear_ones(clear: tuple[str, ...], tested: int, prob: float, cluster: Any) -> str:
+    allowed = [f"the {tested:,} that were looked at"] * (tested > 1)
+    allowed += [clusters_named(cluster)] * (cluster is not None)
+    allowing = f", allowing for {' and for '.join(allowed)}" * bool(allowed)
+    found = (
+        f"there is a clear effect of {quoted(clear)}" if clear else "no column has a clear effect"
+    )
+    return f"With no shrinkage, {found} (at the {100 - 100 * prob:g}% level{allowing})."
+
+
+def _untested(fit: "Fit", which: str, summary: pd.DataFrame, cluster: Any) -> str:
+    """Why some lines have no p-value."""
+    free = fit.unshrunk
+    if isinstance(free, Unshrunk) and cluster is not None:
+        return f"There is no test of {which}: {UNDETERMINED}, or too few clusters differ in it."
+    # The df that are lost bound the share by which any direction is shrunk.
+    lost = len(fit.design.coef_names) - summary["lower"].get("df", 0)
+    if fit.design.streamed and (lost < 0.05 or isinstance(fit.prior, Flat)):
+        return (
+            "The prior hardly moves these estimates. A streamed fit has no robust intervals: its "
+            "own take the rows to be independent, and their variance to be as modelled."
         )
-    if unknown:
-        reason = free if isinstance(free, str) else UNDETERMINED
-        which = quoted(unknown, 3) if tested else "any one column"
-        sentences.append(f"What is said of {which} rests on the prior: {reason}.")
-    return " ".join(sentences)
+    reason = free if isinstance(free, str) else UNDETERMINED
+    return f"What is said of {which} rests on the prior: {reason}."

@@ -126,6 +126,19 @@ class Unshrunk:
         slack = 1 - self.information * self.posterior.variance(self.model.data.matrices[0])[0]
         return np.where((slack > _PINNED) & ~self.separated, slack, 0.0)
 
+    def spread(
+        self, functionals: np.ndarray, codes: np.ndarray | None, *, pooled: bool = False
+    ) -> Variance:
+        """By clusters if there are `codes`, and else by rows."""
+        if codes is None:
+            return self.by_rows(functionals, pooled=pooled)
+        if pooled:
+            return self.by_clusters(functionals, codes, pooled=True)
+        k = self.model.mean.n_dense
+        blocks = row_blocks(len(functionals), k * (k + codes.max()), cells=1 << 24)
+        found = [self.by_clusters(functionals[some], codes) for some in blocks]
+        return Variance(*np.hstack([np.empty((2, 0)), *found]))
+
     def by_rows(self, functionals: np.ndarray, *, pooled: bool = False) -> Variance:
         """HC2, with Bell and McCaffrey's df if the hat matrix is even off its diagonal.
 
@@ -148,10 +161,13 @@ class Unshrunk:
         df = self._df(v, sums[0], squares, pooled=pooled)
         return Variance(covariance if pooled else np.diagonal(covariance).clip(0), df)
 
-    def by_clusters(self, functionals: np.ndarray, codes: np.ndarray) -> Variance:
+    def by_clusters(
+        self, functionals: np.ndarray, codes: np.ndarray, *, pooled: bool = False
+    ) -> Variance:
         """CR2 with Bell and McCaffrey's df, once the group effects are integrated out.
 
         The variance is NaN where most of it lies in a comparison that one cluster decides.
+        With `pooled` it is their covariance, with their average df.
         """
         predictor, matrix = self.model.mean, self.model.data.matrices[0]
         _require_nested(self.model.design, codes)
@@ -177,8 +193,12 @@ class Unshrunk:
         total, seen = (g * g).sum(axis=0), expected.sum(axis=0)
         v = self._solved(functionals)[0]
         smooth = sum(self._prior_part(v, block) for block in predictor.blocks)
-        variance = np.square(terms).sum(axis=0) + (total - seen).clip(0)
-        df = self._df(v, seen, squares, groups=False)
+        unseen, df = (total - seen).clip(0), self._df(v, seen, squares, groups=False)
+        if pooled:
+            covariance = np.transpose(terms) @ terms + np.diag(unseen)
+            known = np.sum(seen + smooth) >= 0.6 * total.sum()
+            return Variance(np.where(known, covariance, np.nan), df[None] @ total / total.sum())
+        variance = np.square(terms).sum(axis=0) + unseen
         return Variance(np.where(seen + smooth >= 0.6 * total, variance, np.nan), df)
 
     def _prior_part(self, v: np.ndarray, block: Block) -> np.ndarray:

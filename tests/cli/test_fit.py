@@ -1,4 +1,5 @@
 import dataclasses
+import html
 import inspect
 from pathlib import Path
 
@@ -93,7 +94,7 @@ def test_standard_input_gives_the_same_fit(run):
         ((*FIT, "--family", "Bernoulli"), "0 and 1"),
         ((*FIT, "--family", "StudentT", "--engine", "exact"), "--engine nuts"),
         ((*FIT, "--tune", 100), "--engine nuts"),
-        ((*FIT, "--cluster", "sex"), "--effect"),
+        ((*FIT, "--by", "sex"), "--effect"),
         ((*FIT, "--effect", "bmii", "--out", "o"), "'bmi'"),
         ((*FIT, "--effect", "bmi", "--at", "low", "--at", "high"), "numbers"),
         ((*FIT, "--effect", "bmi", "--stream"), "--effect"),
@@ -230,3 +231,34 @@ def test_scheduler_sends_the_chunks_to_that_cluster(run):
         outcome = run(*FIT, "--scheduler", cluster.scheduler_address, "--json")
         assert cluster.scheduler.n_tasks > 0
     pd.testing.assert_frame_equal(summary_of(outcome), summary_of(run(*FIT, "--json")), rtol=1e-8)
+
+
+def test_cluster_reaches_the_printed_table_and_the_report(run, sleep):
+    command = ("fit", "sleep.csv", "-f", "Reaction ~ Days", "--cluster", "Subject")
+    expected = br.fit("Reaction ~ Days", sleep).effect("Days", cluster="Subject").iloc[0]
+    found = run(*command, "--json").json["estimates"]["Days"]
+    assert [found["se"], found["upper"]] == pytest.approx([expected.se, expected.upper])
+    printed = run(*command, "--effect", "Days", "--by", "Days", "--out", "o").out
+    for text in (printed, html.unescape(Path("o/report.html").read_text("utf-8"))):
+        assert "allowing for clusters by 'Subject'" in text
+        assert "as a difference in the mean of Reaction" in text
+        assert "Days: slope, at Days = 3" in text
+        assert f"{expected.upper:.4g}]" in text
+
+
+def test_an_exposure_that_was_not_logged_is_refused(run):
+    outcome = run("fit", "diabetes.csv", "-f", "y ~ bmi", "--family", "poisson", "--offset", "s1")
+    assert (outcome.code, "offset(log(exposure))" in outcome.err) == (2, True)
+
+
+def test_backticks_come_with_the_shells_quoting(run):
+    outcome = run("fit", "-", "-f", "y ~ class size", stdin="y,class size\n1,2\n2,4\n4,5\n")
+    assert all(words in outcome.err for words in ("`class size`", "single quotes"))
+
+
+def test_a_stream_blames_the_prior_only_if_it_shrinks(run):
+    few, many = (
+        run("fit", "diabetes.csv", "-f", it, "--stream").out for it in ("y ~ bmi", "y ~ .")
+    )
+    assert ("rests on the prior" in few, "hardly moves" in few) == (False, True)
+    assert ("rests on the prior" in many, "hardly moves" in many) == (True, False)

@@ -104,6 +104,21 @@ def test_a_few_large_coefficients_call_for_the_horseshoe(engine, p):
     assert all(words in message for words in ("Horseshoe", *(f"'x{j}'" for j in range(5))))
 
 
+def test_the_horseshoe_then_predicts_new_rows_better():
+    """Its mode stands in for its posterior, which takes minutes to sample."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(700, 1000))
+    y = X[:, :5].sum(axis=1) + rng.normal(size=700)
+    ridge = br.fit(br.Design.from_arrays(X[:100], y[:100]), seed=1)
+    assert "Horseshoe" in ridge.checks().message["prior"]
+    coef = br.penalized_estimate(ridge.design, br.priors.Horseshoe()).coef.to_numpy()
+    # The mode's own σε is far too small, so further rows measure it.
+    spare, new = np.split(y[100:] - coef[0] - X[100:] @ coef[1:], 2)
+    mended = stats.norm.logpdf(new, scale=np.sqrt(np.mean(spare**2)))
+    gains = mended - ridge.score_rows((X[400:], y[400:])).log_density
+    assert gains.mean() > 4 * stats.sem(gains)
+
+
 def test_l_moments_are_scipys():
     z = np.random.default_rng(1).gamma(2, size=50)
     assert residual_tests.l_moments(z)[::2] == pytest.approx(stats.lmoment(z, [3, 4]))
@@ -122,3 +137,20 @@ def test_a_saved_fit_keeps_its_checks_and_not_the_other_columns(tmp_path):
     pd.testing.assert_frame_equal(loaded.checks(), fit.checks())
     with pytest.raises(br.InputError, match="Give the column itself"):
         loaded.effect("x", cluster="school")
+
+
+def test_advice_can_be_followed_as_written():
+    bent = simulated(lambda r, x, e, u: x + 0.3 * x**2 + e + 30 * (x.index == 7)).checks().message
+    assert "s(x) in place of x" in bent["curvature"]
+    assert "first row of data is row 0" in bent["influence"]
+    # Clusters that cut across a group term would be refused.
+    crossed = simulated(lambda r, x, e, u: x + u + e, formula="y ~ x + (1 | floor(z))")
+    assert crossed.checks().message["dependence"].endswith("Try adding (1 | school).")
+
+
+def test_leave_out_finds_a_column_that_the_model_does_not_read():
+    fit = simulated(lambda r, x, e, u: x + u + e, n=100)
+    labels = fit.design.whole_table.school.to_numpy()
+    assert fit.criteria(leave_out="school").equals(fit.criteria(leave_out=labels))
+    other = br.fit("y ~ x", fit.design.whole_table, seed=1)
+    assert "cannot tell" in br.compare({"a": fit, "b": other}, leave_out="school").verdict

@@ -232,3 +232,13 @@ def test_a_trials_treatment_is_clear_though_ridge_hides_it():
     found = fit.effect("treat").iloc[0]
     assert found.posterior_lower < 0 < found.lower
     assert found.estimate == pytest.approx(1608, abs=1)
+
+
+def test_a_whole_term_is_tested_against_its_clusters():
+    rng = np.random.default_rng(0)
+    school = np.repeat(np.arange(80), 10)
+    table = pd.DataFrame({"school": school, "g": school % 8, "x": rng.normal(size=800)})
+    table["y"] = table.x**2 + 3 * rng.normal(size=80)[school] + rng.normal(size=800)
+    fit = br.fit("y ~ C(g) + s(x)", table, seed=1)
+    assert set(side_by_side(fit).clear) == {"C(g)", "s(x)"}
+    assert side_by_side(fit, cluster="school").clear == ("s(x)",)

@@ -46,7 +46,8 @@ def run(
     claim_folder(out, [FIT, REPORT] if report else [FIT], [data, model], overwrite=overwrite)
     fitted: Fit
     possible = model is None and can_stream(keywords["prior"], keywords["engine"])
-    if streaming.applies(data, possible=possible and not (shaping.noise or effects.effect)):
+    possible = possible and not (shaping.noise or effects.effect or effects.cluster)
+    if streaming.applies(data, possible=possible):
         keywords |= shaping.keywords() | {"scheduler": streaming.scheduler}
         with working("Fitting in chunks"):
             fitted = fit_stream(formula, data, reading=reading.keywords, **keywords)
@@ -55,10 +56,16 @@ def run(
         with working("Fitting"):
             fitted = fit(formula, table, progress=True, **keywords, **shaping.keywords(table))
     with working("Leaving out each row"):
-        output = fit_output(Findings(fitted, prob), effects.tables(fitted, prob), as_json=as_json)
+        tables, findings = (
+            effects.tables(fitted, prob),
+            Findings(fitted, prob, cluster=effects.cluster),
+        )
+        output = fit_output(findings, tables, as_json=as_json)
     if out is not None:
         with working("Saving"):
             fitted.save(out / FIT)
         tell(f"Wrote {out / FIT}")
-    publish(fitted, out if report else None, prob=prob)
+    publish(
+        fitted, out if report else None, prob=prob, effects=tables.values(), cluster=effects.cluster
+    )
     (show_json if as_json else show)(output)

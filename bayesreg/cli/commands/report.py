@@ -20,7 +20,8 @@ def run(
     from bayesreg.report.findings import Findings
 
     claim_folder(out, [REPORT], [saved_fit(fit), model], overwrite=overwrite)
-    findings = Findings(load_fit(fit, model), prob)
-    output = fit_output(findings, effects.tables(findings.fit, prob), as_json=as_json)
-    publish(findings.fit, out, prob=prob)
+    findings = Findings(load_fit(fit, model), prob, cluster=effects.cluster)
+    tables = effects.tables(findings.fit, prob)
+    output = fit_output(findings, tables, as_json=as_json)
+    publish(findings.fit, out, prob=prob, effects=tables.values(), cluster=effects.cluster)
     (show_json if as_json else show)(output)
