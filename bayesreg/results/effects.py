@@ -363,7 +363,7 @@ def _unit(fit: "Fit", scale: str) -> str:
     mean = f"the mean of {response.name}"
     if isinstance(family, Binomial):
         mean = f"the probability of {show(response.levels[1]) if response.levels else 'a success'}"
-    return f"a {'ratio' if scale == 'ratio' else 'difference'} in {mean}"
+    return f"a factor on {mean}" if scale == "ratio" else f"a difference in {mean}"
 
 
 def shown_effect(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
