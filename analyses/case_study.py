@@ -23,14 +23,14 @@ from kit.study import Study, main
 from matplotlib import pyplot
 
 import bayesreg as br
-from bayesreg.builders import build_model
+from bayesreg.builders import build_model, set_rows
 from bayesreg.report.page import Picture, Table
 from bayesreg.report.style import BLUE, GREY, RED, SKY, WIDTH, label
 
 SCALES = ["sigma_eps", "sigma_w"]
 
 
-def sample(study: Study, design: br.Design, new_X: np.ndarray) -> tuple[xr.DataTree, xr.DataArray]:
+def sample(study: Study, design: br.Design, new: pd.DataFrame) -> tuple[xr.DataTree, xr.DataArray]:
     """PyMC's draws, and its simulated responses at the new rows."""
     common = {"random_seed": study.seed, "progressbar": False}
     with build_model(design) as model:
@@ -38,7 +38,7 @@ def sample(study: Study, design: br.Design, new_X: np.ndarray) -> tuple[xr.DataT
         idata = pm.sample(**options, **common, quiet=True)
         pm.compute_log_likelihood(idata, progressbar=False)
         pm.sample_posterior_predictive(idata, extend_inferencedata=True, **common)
-        pm.set_data({"X": new_X}, coords={"obs": range(len(new_X))})
+        set_rows(model, new)
         return idata, pm.sample_posterior_predictive(
             idata, predictions=True, **common
         ).predictions.y
@@ -95,7 +95,7 @@ def analyse(study: Study) -> None:
     new, exact = table.held_out(design, test), br.fit(design, seed=study.seed)
     logging.getLogger("pymc").setLevel(logging.WARNING)
     with pytensor.config.change_flags(**study.size({}, quick={"mode": "FAST_COMPILE"})):
-        idata, simulated = sample(study, design, design.scaling.apply(new.basis))
+        idata, simulated = sample(study, design, new.table)
     summary, loo = check_sampler(study, idata, exact), az.loo(idata)
     exact_loo = exact.pointwise("loo")
     study.equal(

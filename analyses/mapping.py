@@ -16,7 +16,8 @@ from kit.estimates import array, axis, over
 from kit.study import Study, main
 
 import bayesreg as br
-from bayesreg.engines.nuts.optimum import pymc_map
+from bayesreg.engines.nuts.optimum import pymc_mode
+from bayesreg.model.model import describe_model
 from bayesreg.report.style import COLORS, MARKERS
 
 POWERS = {"λ² (right)": 2, "λ": 1, "λ⁴": 4}
@@ -25,8 +26,9 @@ POWERS = {"λ² (right)": 2, "λ": 1, "λ⁴": 4}
 def answers(design: br.Design, sigma_eps: float, sigma_w: float) -> xr.Dataset:
     model = {"prior": br.priors.Ridge(sigma_w=sigma_w), "family": br.families.Gaussian(sigma_eps)}
     precision = design.X.T @ design.X / sigma_eps**2 + np.eye(design.p) / sigma_w**2
+    described = describe_model(design, **model)
     weights = {
-        "pymc": pymc_map(design, **model).iloc[1:],
+        "pymc": described.mean.coefficients(pymc_mode(described, {}))[1:],
         "ridge": br.ridge(design, penalty=(sigma_eps / sigma_w) ** 2).coef.iloc[1:],
         "sd": br.fit(design, **model).summary().sd.iloc[1 : design.p + 1],
         "dense_sd": np.diag(np.linalg.inv(precision)) ** 0.5,

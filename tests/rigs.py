@@ -1,5 +1,6 @@
 """What several folders of tests run on: the example table, and a Dask cluster on this machine."""
 
+import tracemalloc
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -24,3 +25,13 @@ def two_workers(folder):
         Client(cluster, set_as_default=False) as client,
     ):
         yield client
+
+
+def peak_bytes(call):
+    """The most memory that Python and NumPy held at once for the call."""
+    tracemalloc.start()
+    try:
+        call()
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()

@@ -37,7 +37,7 @@ class Refitter:
 
 
 def _is_collapsible(model: Model) -> bool:
-    return model.is_gaussian and model.is_plain and any(h.dim for h in model.learned)
+    return model.is_gaussian and model.is_plain and model.mean.plain is not None
 
 
 def _scale_draws(model: Model, draws: Values, rows: int) -> Values:

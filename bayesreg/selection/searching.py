@@ -1,6 +1,6 @@
 """`forward_select`: adding terms one at a time, by LOO."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import combinations
@@ -17,12 +17,14 @@ from bayesreg.design.formulas import term_name
 from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part
 from bayesreg.engines import Engine
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.posterior import sum_error
-from bayesreg.priors import Prior
+from bayesreg.priors import Prior, Ridge
 from bayesreg.progress import tracked
 from bayesreg.results.fit import Fit
+from bayesreg.selection.ceilings import loo_ceilings
 from bayesreg.selection.choosing import OuterFolds, in_outer_folds, score_in_words
 from bayesreg.selection.specifications import BayesSpecification
 from bayesreg.selection.splits import as_splitter, require_count
@@ -94,7 +96,7 @@ def forward_select(
 
     keep: the terms to start from.
     folds: the outer folds in which the search is repeated, to measure its optimism; None for none.
-    The other arguments are those of `fit`. Every candidate is fitted at every step.
+    The other arguments are those of `fit`.
     """
     if most is not None:
         require_count(most, "most", 1)
@@ -142,7 +144,11 @@ class _Search:
         while self.most is None or len(steps) <= self.most:
             best, added = current, None
             waiting = [t for t in design.term_names if t not in terms and needs[t] <= set(terms)]
+            ceilings = _ceilings(design, current, waiting, needs)
+            waiting.sort(key=lambda term: -ceilings[term])
             for term in tracked(waiting, f"Step {len(steps)}: term"):
+                if ceilings[term] < _loo(best).sum():
+                    break
                 # A term that leaves no proper posterior, or no LOO, is not a candidate.
                 with suppress(InputError):
                     trial = self.specification.fit(design.select([*terms, term]))
@@ -159,6 +165,35 @@ class _Search:
 
 def _loo(fit: Fit) -> np.ndarray:
     return fit.criterion("loo").elpd
+
+
+def _ceilings(
+    design: Design, current: Fit, waiting: Sequence[str], needs: Mapping[str, set[str]]
+) -> dict[str, float]:
+    """What LOO can reach at most with each term, so that few need to be fitted."""
+    ceilings = dict.fromkeys(waiting, np.inf)
+    posterior, prior = current.posterior, current.prior
+    tied = isinstance(prior, Ridge) and prior.sigma_w is None
+    if not (tied and isinstance(posterior, ExactPosterior) and posterior.model.conjugate):
+        return ceilings
+    # How an interaction or a category is coded can depend on which other terms are in.
+    encoder, recoded = design.encoder, set[str]()
+    if isinstance(encoder, FormulaEncoder):
+        recoded.update(*(needs[term] for term in current.design.terms))
+        for term in encoder.terms:
+            if len(term) > 1 or (not design.intercept and term[0].name in encoder.levels):
+                recoded.add(term_name(term))
+    columns = {
+        term: at.start
+        for term in waiting
+        if (at := design.terms.get(term, slice(0, 0))).stop == at.start + 1
+        and design.penalized[at.start]
+        and term not in recoded
+    }
+    if len(columns) > 2:
+        found = loo_ceilings(posterior.decomposition, design.X[:, list(columns.values())])
+        ceilings.update(zip(columns, found, strict=True))
+    return ceilings
 
 
 def _lower_terms(design: Design) -> dict[str, set[str]]:

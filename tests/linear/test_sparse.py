@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import bayesreg as br
-from benchmarks.harness import peak_bytes
+from tests.rigs import peak_bytes
 
 pytestmark = pytest.mark.filterwarnings("ignore::bayesreg.BayesregWarning")
 

@@ -3,8 +3,12 @@ import warnings
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import bayesreg as br
+from bayesreg.linear.decomposition import decompose
+from bayesreg.selection.ceilings import loo_ceilings
 from tests.oracles import simulate
 
 
@@ -86,3 +90,35 @@ def test_an_interaction_waits_for_its_parts_and_kept_terms_stay(table):
 def test_mistakes_are_named(table, formula, options, message):
     with pytest.raises(br.InputError, match=message):
         br.forward_select(formula, table, **options)
+
+
+@given(
+    st.integers(0, 10_000),
+    st.sampled_from([8, 15, 60]),
+    st.integers(0, 3),
+    st.sampled_from([1e-2, 1, 30]),
+    st.sampled_from(["plain", "outlier", "collinear", "weighted", "unscaled", "unpenalised"]),
+)
+def test_no_exact_loo_passes_its_ceiling(seed, n, inside, noise, kind):
+    X, y = simulate(n, inside + 3, seed, noise)
+    y[0] += 20 * noise * (kind == "outlier")
+    X[:, 1:] += 15 * X[:, :1] * (kind == "collinear")
+    design = br.Design.from_arrays(
+        X,
+        y,
+        weights=np.linspace(0.1, 9, n) if kind == "weighted" else None,
+        standardize=kind != "unscaled",
+        unpenalized=[0] * (kind == "unpenalised" and inside > 0),
+    )
+    start, rest = design.features[:inside], design.features[inside:]
+    ceilings = loo_ceilings(decompose(design.select(start)), design.X[:, inside:])
+    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
+        exact = [br.fit(design.select([*start, term])).pointwise().sum() for term in rest]
+    assert (ceilings >= exact).all()
+
+
+def test_ceilings_are_close_enough_to_rule_terms_out():
+    design = br.Design.from_arrays(*simulate(300, 8))
+    ceilings = loo_ceilings(decompose(design.select(["x0", "x1"])), design.X[:, 2:])
+    exact = [br.fit(design.select([0, 1, j])).pointwise().sum() for j in range(2, 8)]
+    np.testing.assert_allclose(ceilings, exact, atol=1)

@@ -7,8 +7,7 @@ from scipy import sparse
 
 import bayesreg as br
 from bayesreg.engines.exact import batches, many
-from benchmarks.harness import peak_bytes
-from tests.rigs import two_workers
+from tests.rigs import peak_bytes, two_workers
 
 priors, Gaussian = br.priors, br.families.Gaussian
 

@@ -15,11 +15,12 @@ from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
 from bayesreg.engines.laplace.modes import REACH, approximate, coefficient_mode, marginal_mode
-from bayesreg.engines.laplace.search import Search, blas_for
+from bayesreg.engines.laplace.search import Search
 from bayesreg.engines.responses import linear_blocks
 from bayesreg.errors import InputError
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
+from bayesreg.threads import serial_blas
 
 # Beyond this, ν and φ make the likelihood Gaussian and Poisson to within rounding.
 _MOST_SHAPE = 1e8
@@ -191,7 +192,7 @@ def estimate_at(best: Approximation) -> MapEstimate:
 def mode_estimate(model: Model) -> MapEstimate:
     """The mode of the coefficients, at the marginal mode of any scales that are learned."""
     if not model.is_plain:
-        with blas_for(model):
+        with serial_blas():
             return estimate_at(Search(model).run())
     if not model.learned:
         return _plain_estimate(model, *model.first_guess())

@@ -7,7 +7,7 @@ Gaussian of an `Expansion`, and weights by the true likelihood both remove its e
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 from scipy import special
@@ -115,6 +115,7 @@ class Sampler:
         self.best, self.rng = best, rng
         self.expansion, self.model = best.expansion, best.expansion.model
         self.expansions, self.centers = [best.expansion], np.zeros((1, self.model.n_scales))
+        self.exact_part = self.model.mean.size * given_noise.applies(self.model)
         self.weighs = not self.model.is_gaussian
         affordable = _BUDGET / sum(it.work for it in self.expansion.parts)
         self.count = (
@@ -131,6 +132,8 @@ class Sampler:
             )
         count, proposals = self.count, wanted
         most = max(min(_MOST_DRAWS, _MOST_CELLS / size), wanted)
+        # With the mean exact, few dimensions are left to the weights, which then reach further.
+        too_wide = _TOO_WIDE + 0.15 * bool(self.exact_part)
         for attempt in range(_ROUNDS):
             latest = self._round(proposal, count, proposals, _FLOOR * self.weighs * (attempt > 0))
             points, effective = map(effective_size, (latest.point_weights, latest.weights))
@@ -138,7 +141,7 @@ class Sampler:
             local, widening = len(self.expansions) > 1, latest.widening if self.weighs else 1.0
             needed, wide = (
                 wanted * (1 if local else 0.6),
-                widening > (_TOO_WIDE if local else _WIDE),
+                widening > (too_wide if local else _WIDE + 0.7 / effective**0.5),
             )
             if enough and effective >= needed and not wide and not latest.pareto_k > MOST_K:
                 break
@@ -159,7 +162,7 @@ class Sampler:
         accuracy = Accuracy(
             len(latest.x), points, len(latest.weights), effective, latest.pareto_k, attempt > 0
         )
-        if widening > _TOO_WIDE:
+        if widening > too_wide:
             raise Inaccurate("Laplace's approximation misses the tails of the scales here.")
         if (
             effective < LEAST_DRAWS
@@ -237,10 +240,10 @@ class Sampler:
         nearest, parts = np.vecdot(gaps, gaps).argmin(axis=1), []
         for k, expansion in enumerate(self.expansions):
             points = np.flatnonzero(nearest == k)
-            for batch in tracked(
-                [points[run] for run in expansion.batches(len(points))], "Scales: batch"
-            ):
-                heights, at = self._log_marginal(proposal, x[batch], expansion)
+            batches = [points[run] for run in expansion.batches(len(points))]
+            marginal = partial(self._log_marginal, proposal, expansion=expansion)
+            found = thread_map(marginal, (x[it] for it in batches), worthwhile=len(batches) > 4)
+            for batch, (heights, at) in zip(tracked(batches, "Scales: batch"), found, strict=True):
                 log_shares[batch] = heights - density[batch] - proposal.log_mass
                 shares = np.exp(log_shares[batch].clip(max=2)).clip(floor) * np.isfinite(heights)
                 ends = carried + np.append(0, usual * shares.cumsum())
@@ -267,16 +270,17 @@ class Sampler:
     ) -> Iterator[tuple[np.ndarray, ...]]:
         """For each sign: the draws' points, θ, log weights, and approximate log-likelihood."""
         model, own = self.model, np.repeat(np.arange(len(pairs)), pairs)
-        white, log_ratios = _white(self.rng, len(own), at.mean.shape[1], heavy)
+        exact = self.exact_part
+        white, log_ratios = _white(self.rng, len(own), at.mean.shape[1] - exact, heavy)
+        white = np.hstack([self.rng.standard_normal((len(own), exact)), white]) if exact else white
         spread = at.deviations(white, np.arange(pairs.max()) < pairs[:, None])
-        values, k = model.from_point(logs[own]), model.mean.size
+        values = model.from_point(logs[own])
         for sign in (1, -1):
             theta, rough = at.mean[own] + sign * spread, np.zeros(len(own))
-            if again := given_noise.applies(model):
-                theta[:, :k] = at.expansion.anchor.theta[:k]
+            theta[:, :exact] = at.expansion.anchor.theta[:exact]
             if self.weighs:
                 rough += at.expansion.log_likelihood(theta, values)
-            if again:
+            if exact:
                 with np.errstate(all="ignore"):
                     rough += at.posteriors[0].log_evidence[own] - given_noise.redraw(
                         model, theta, values, sign * white

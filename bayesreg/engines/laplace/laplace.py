@@ -10,12 +10,13 @@ from bayesreg.engines import Laplace
 from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.expansion import Anchor, Approximation
 from bayesreg.engines.laplace.importance import Accuracy, Sampler
-from bayesreg.engines.laplace.search import Search, approximation, blas_for
+from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.engines.propriety import check_proper
 from bayesreg.engines.repair import refitter
 from bayesreg.engines.sampled import Arrays, SampledPosterior
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
+from bayesreg.threads import serial_blas
 
 
 def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) -> SampledPosterior:
@@ -48,7 +49,7 @@ def _start(model: Model) -> Anchor | None:
         return None
     on_sample = replace(model, stream=lambda function, shared: function(shared, rows))
     try:
-        with blas_for(model):
+        with serial_blas():
             best = Search(on_sample, tolerance=0.05).run()
     except Inaccurate:
         return None
@@ -56,7 +57,7 @@ def _start(model: Model) -> Anchor | None:
 
 
 def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[Arrays, Accuracy]:
-    with blas_for(best.expansion.model):
+    with serial_blas():
         theta, values, accuracy = Sampler(best, rng).run(count)
     model, squares = best.expansion.model, None
     if model.is_plain and model.mean.plain:

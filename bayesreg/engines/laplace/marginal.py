@@ -11,9 +11,10 @@ from bayesreg.engines.laplace.basis_size import basis_notes
 from bayesreg.engines.laplace.elimination import Elimination
 from bayesreg.engines.laplace.estimates import MapEstimate, estimate_at
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
-from bayesreg.engines.laplace.search import Search, blas_for, length
+from bayesreg.engines.laplace.search import Search, length
 from bayesreg.model.model import Model
 from bayesreg.posterior import PlugIn
+from bayesreg.threads import serial_blas
 
 _STEP, _SHAPE_STEP = 1e-4, 1e-3
 # How many times its own curvature holds an unshrunk coefficient in place.
@@ -22,7 +23,7 @@ _PIN = 1e10
 
 def reml_estimate(model: Model) -> MapEstimate:
     search = Search(model, hyperprior=False)
-    with blas_for(model):
+    with serial_blas():
         best, bounded = search.at_boundaries(search.run())
     notes = tuple(
         f"REML puts a scale of {name} on its boundary, such as an SD of 0. "
@@ -50,7 +51,7 @@ def marginal_estimate(model: Model) -> MarginalEstimate:
     k, d = model.mean.n_flat, model.n_scales
     names = [h.name for h in model.learned for _ in np.ndindex(h.shape)]
     shapes = np.flatnonzero(np.isin(names, [] if model.is_gaussian else [*model.family.parameters]))
-    with blas_for(model):
+    with serial_blas():
         search = Search(model, tolerance=0.01, hyperprior=False)
         latest = first = search.run()
         root = np.linalg.cholesky(first.posteriors[0].covariance(np.arange(k))[:, :k])

@@ -1,7 +1,6 @@
 """The mode of the scales and the coefficients at it, for any model, a pass over the rows a step."""
 
 import math
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -194,15 +193,9 @@ def _with_lasso(at: Approximation) -> Approximation:
     return at
 
 
-def blas_for(model: Model) -> AbstractContextManager[None]:
-    """BLAS's threads help only with large matrices, and on small ones cost several times over."""
-    largest = max((group.size for group in model.mean.groups), default=0)
-    return nullcontext() if model.mean.size - largest > 400 else serial_blas()
-
-
 def approximation(model: Model, start: Anchor | None = None) -> Approximation:
     """The Gaussian that suits the posterior's mass, at about the mode of the scales."""
     search = Search(model, tolerance=0.05)
-    with blas_for(model):
+    with serial_blas():
         best = search.run(start)
         return best if model.is_gaussian else search.averaged(best)

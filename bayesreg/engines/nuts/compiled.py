@@ -99,7 +99,7 @@ def _code(values: list[Any], held: list[Any], outputs: list[Any]) -> _Code:
             return code
     rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
     # `local_view_op` would strip the marks that keep a Cholesky factor from being differentiated.
-    height = rewrite_graph(outputs[0], include=rewrites, exclude=["local_view_op"])
+    height = rewrite_graph(clone_replace(outputs[0]), include=rewrites, exclude=["local_view_op"])
     slopes = pt.grad(height, values, disconnected_inputs="ignore")
     point, sizes, swaps, axes, end = pt.dvector(), pt.lvector(), {}, itertools.count(), 0
     for value in values:

@@ -7,7 +7,7 @@ from scipy import special, stats
 
 import bayesreg as br
 from bayesreg import families, priors
-from bayesreg.builders import build_model
+from bayesreg.builders import build_model, set_rows
 from bayesreg.builders.evidence import worth_integrating
 from bayesreg.engines.laplace.collapsed import left_out_log_density
 from bayesreg.engines.laplace.start import rough_start
@@ -110,12 +110,12 @@ def test_pymcs_own_functions_sample_extend_and_predict_from_the_model():
         assert_agrees(tree, exact)
         assert errors_off(tree["posterior"]["contrast"], exact.coef["x0"] - exact.coef["x1"]) < 4
         new = design.basis[:3] + 1
-        pm.set_data({"X": design.scaling.apply(new)}, coords={"obs": list("abc")})
+        set_rows(model, new)
         with interpreted():
             made = pm.sample_posterior_predictive(
                 tree, predictions=True, random_seed=1, progressbar=False
             )
-    for label, row in zip("abc", exact.predict(new).itertuples(), strict=True):
+    for label, row in zip(range(3), exact.predict(new).itertuples(), strict=True):
         assert_moments(made["predictions"]["y"].sel(obs=label).values, row.mean, row.sd)
 
 
