@@ -225,7 +225,7 @@ class SampledPosterior:
         elpd, error, lppd, p_waic = terms = self.leave_out().terms(data)
         # A second look at the doubtful rows alone, with more draws, saves most refits.
         if len(rows := np.flatnonzero(error > MOST_ERROR)):
-            terms[:, rows] = self.leave_out(2, len(rows)).terms(data[rows])
+            terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
         # Where the Gaussian is rough, the draws do better on each row that they can measure.
         if self.accuracy and self.accuracy.rough and len(data) <= _MOST_BY_DRAWS:
             own = self._by_row(

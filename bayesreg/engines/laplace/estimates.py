@@ -146,7 +146,8 @@ class MapEstimate(Displayed):
         if "sigma_eps" in best and best["sigma_eps"] < 1e-12 * spread:
             note = "AIC is undefined: rows are fitted exactly, so the likelihood has no maximum."
             return PlugIn(terms * np.nan, self.df, self.df + len(best), note)
-        return PlugIn(terms, self.df, self.df + len(best))
+        note = "The estimate all but fits every row, so AIC flatters it; prefer LOO."
+        return PlugIn(terms, self.df, self.df + len(best), note * (self.df > 0.9 * len(terms)))
 
     @property
     def log_likelihood(self) -> float:

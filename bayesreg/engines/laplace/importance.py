@@ -202,7 +202,9 @@ class Sampler:
             for h in model.learned
         ]
         d = len(mode)
-        proposal = Proposal(mode, np.hstack([[], *rooted]) > 0, np.zeros(d), np.eye(d), 0.0)
+        # Scales have long tails, unless the data are so many that few points are affordable.
+        dof = 3.0 if self.count >= 2 * _FEWEST_POINTS else 8.0
+        proposal = Proposal(mode, np.hstack([[], *rooted]) > 0, np.zeros(d), np.eye(d), 0.0, dof)
         heights = self._log_marginal(proposal, step * stencil(d), self.expansion)[0]
         if not np.isfinite(heights).all():
             raise Inaccurate("The posterior of the scales has no clear mode.")

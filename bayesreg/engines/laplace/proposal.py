@@ -6,8 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-_DOF = 8.0
-
 
 def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
@@ -26,6 +24,7 @@ class Proposal:
     center: np.ndarray
     root: np.ndarray
     log_mass: float
+    dof: float
 
     def logs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The log scales, and the log of their Jacobian, which is −∞ where x is out of range."""
@@ -41,11 +40,15 @@ class Proposal:
             golden = (1 + golden) ** (1 / (d + 2))
         steps = np.sqrt(_PRIMES[: d + 1]) if d > 2 else golden ** -np.arange(1.0, d + 2)
         u = (np.outer(np.arange(count), steps) + rng.random(d + 1)) % 1
-        z = special.ndtri(u[:, :d]) * np.sqrt(_DOF / 2 / special.gammaincinv(_DOF / 2, u[:, d:]))
-        peak = (
-            math.lgamma((_DOF + d) / 2) - math.lgamma(_DOF / 2) - d / 2 * math.log(_DOF * math.pi)
+        z = special.ndtri(u[:, :d]) * np.sqrt(
+            self.dof / 2 / special.gammaincinv(self.dof / 2, u[:, d:])
         )
-        density = peak - (_DOF + d) / 2 * np.log1p(np.vecdot(z, z) / _DOF)
+        peak = (
+            math.lgamma((self.dof + d) / 2)
+            - math.lgamma(self.dof / 2)
+            - d / 2 * math.log(self.dof * math.pi)
+        )
+        density = peak - (self.dof + d) / 2 * np.log1p(np.vecdot(z, z) / self.dof)
         return self.center + z @ self.root.T, density - np.linalg.slogdet(self.root)[1]
 
     def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> "Proposal":

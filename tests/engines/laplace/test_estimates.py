@@ -161,3 +161,10 @@ def test_many_rows_give_statsmodels_estimate_however_alike_the_columns(apart):
     ours = br.penalized_estimate(br.Design.from_arrays(X, y), priors.Flat(), families.Poisson())
     theirs = sm.GLM(y, sm.add_constant(X), sm.families.Poisson()).fit(tol=1e-12)
     np.testing.assert_allclose(ours.coef, theirs.params, rtol=1e-8)
+
+
+def test_the_aic_of_an_estimate_that_fits_every_row_carries_a_caution():
+    design = design_for(families.Poisson(), n=10, p=30)
+    for penalty, cautioned in [(1e-4, True), (100, False)]:
+        estimate = br.penalized_estimate(design, priors.Ridge(penalty=penalty), "poisson")
+        assert ("prefer LOO" in estimate.plug_in.note) is cautioned
