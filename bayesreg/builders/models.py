@@ -94,7 +94,7 @@ def assemble(model: Model, form: Form, start: Start | None, hold: Hold) -> pm.Mo
         mean = model.family.inverse_link(eta, pt)
         mu = pm.Deterministic("mu", mean * weights if design.response.trials else mean, dims=obs)
         at = model.family.at(mu if mean is eta else eta, values, weights)
-        y = hold(design.y.astype(int) if model.family.discrete else design.y)
+        y = hold(design.y)  # as floats, since PyMC would wrap integers to 32 bits
         model.family.observe(pm, at, "y", observed=y, dims=obs)
     return built
 

@@ -10,6 +10,8 @@ from bayesreg.distributions import InverseGamma, Scale
 from bayesreg.families.base import Family, Given
 
 _OVERDISPERSION = InverseGamma(0.5, 0.1)
+# From counts this large, PyMC's own densities lose too many digits for NUTS.
+_LARGE = 1e8
 
 
 @dataclass(frozen=True, repr=False)
@@ -23,6 +25,24 @@ class _Counts(Family):
 
     def at_limit(self, y: np.ndarray, weights: np.ndarray | None) -> bool:
         return not y.any()
+
+    def observe(self, pm: Any, at: Given, name: str, **where: Any) -> Any:
+        kind, others = getattr(pm, type(self).__name__), list(at.values.values())
+        if where["observed"].eval(mode="FAST_COMPILE").max() < _LARGE:
+            return kind(name, pm.math.exp(at.eta), *others, **where)
+        return pm.CustomDist(
+            name,
+            at.eta,
+            *others,
+            dist=lambda eta, *rest: kind.dist(pm.math.exp(eta), *rest[:-1], size=rest[-1]),
+            logp=lambda y, *given: self._large_logp(pm.math, y.astype("float64"), *given),
+            class_name=kind.__name__,
+            **where,
+        )
+
+    def _large_logp(self, xp: Any, y: Any, eta: Any, *others: Any) -> Any:
+        """The log density in PyMC's functions `xp`, in a form that cancels no digits."""
+        raise NotImplementedError
 
 
 @dataclass(frozen=True, repr=False)
@@ -55,8 +75,11 @@ class Poisson(_Counts):
     def information(self, at: Given) -> np.ndarray:
         return at.mean()
 
-    def observe(self, pm: Any, at: Given, name: str, **where: Any) -> Any:
-        return pm.Poisson(name, pm.math.exp(at.eta), **where)
+    def _large_logp(self, xp: Any, y: Any, eta: Any, *others: Any) -> Any:
+        count = xp.maximum(y, 1)
+        excess, peak = eta - xp.log(count), y * xp.log(count) - count - xp.gammaln(y + 1)
+        peak = xp.switch(y > 1e4, -xp.log(2 * np.pi * count) / 2 - 1 / (12 * count), peak)
+        return y * excess - count * xp.expm1(excess) + peak
 
 
 @dataclass(frozen=True, repr=False)
@@ -100,8 +123,12 @@ class NegativeBinomial(_Counts):
     def curvature(self, at: Given, y: np.ndarray) -> np.ndarray:
         return at.information() * (at["phi"] + y) / (at["phi"] + at.mean())
 
-    def observe(self, pm: Any, at: Given, name: str, **where: Any) -> Any:
-        return pm.NegativeBinomial(name, mu=pm.math.exp(at.eta), alpha=at["phi"], **where)
+    def _large_logp(self, xp: Any, y: Any, eta: Any, *others: Any) -> Any:
+        (phi,), c = others, y + 1
+        stirling = (c - 0.5) * xp.log1p((phi - 1) / c) + (phi - 1) * (xp.log(y + phi) - 1)
+        ways = xp.switch(c > 1e6, stirling, xp.gammaln(y + phi) - xp.gammaln(c)) - xp.gammaln(phi)
+        log_odds = eta - xp.log(phi)
+        return ways - y * xp.log1pexp(-log_odds) - phi * xp.log1pexp(log_odds)
 
 
 def _poisson(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:

@@ -1,6 +1,5 @@
 """A fit in plain words: how much to shrink, which model, and how well it will predict."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -55,11 +54,7 @@ def counted(count: int, noun: str) -> str:
 
 
 def model_of(fit: Fit) -> str:
-    if fit.prior is None:
-        return "your own PyMC model"
-    return re.sub(
-        r"(?<==)\d+\.\d{7,}", lambda it: f"{float(it[0]):.4g}", f"{fit.prior!r}, {fit.family!r}"
-    )
+    return "your own PyMC model" if fit.prior is None else fit.model_in_words
 
 
 def subject_of(fit: Fit) -> str:

@@ -158,6 +158,10 @@ class Comparison(Displayed):
         winners = dict(self.winners)
         if self.best is not None and np.isnan(self.evidence.loc[self.best, "log_evidence"]):
             winners.pop("evidence", None)
+        # A criterion that only one model has prefers nothing.
+        for kind, column in {"aic": "aic", "aicc": "aicc", "bic": "aic"}.items():
+            if self.table[f"elpd_{column}"].count() < 2:
+                winners.pop(kind, None)
         return verdicts.verdict(self.table, winners, self.terms, self.alignment.index)
 
     @property

@@ -1,5 +1,6 @@
 """`Fit`: a model and its posterior, the same type for every engine."""
 
+import re
 from dataclasses import dataclass, replace
 from functools import cached_property
 from os import PathLike
@@ -365,14 +366,19 @@ class Fit(Displayed):
             raise InputError(f'groups={groups!r}: give "all", or leave it out.')
         save_fit(self, path, everything=groups == "all")
 
+    @property
+    def model_in_words(self) -> str:
+        """The prior and the family, with their numbers rounded."""
+        text = "your own model" if self.prior is None else f"{self.prior!r}, {self.family!r}"
+        return re.sub(r"(?<==)\d+\.\d{7,}", lambda it: f"{float(it[0]):.4g}", text)
+
     def _parts(self) -> list[Part]:
         from bayesreg.results.side_by_side import side_by_side
 
         design = self.design
-        model = "your own model" if self.prior is None else f"{self.prior!r}, {self.family!r}"
         headline = (
             f"Fit of {design.formula or design.response.name} on {design.n:,} rows: "
-            f"{model}, {self.engine!r}. Intervals are 95%."
+            f"{self.model_in_words}, {self.engine!r}. Intervals are 95%."
         )
         failures = (f"Check failed. {message}" for message in self.failed_checks)
         return [headline, *failures, *side_by_side(self).parts(), *self.notes]

@@ -29,6 +29,9 @@ from bayesreg.threads import serial_blas
 if TYPE_CHECKING:
     from bayesreg.results.fit import Fit
 
+# A group's weights have long tails, so its Monte Carlo error can be several times the estimate.
+_REFIT_FROM = 0.02
+
 
 def group_labels(design: Design, leave_out: Any) -> np.ndarray:
     """A label for each row, from any column of the table or from labels as such."""
@@ -58,7 +61,7 @@ def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
         )
         elpd, error = harmonic_mean(given)
         # A group moves the scales far more than a row does. Where too far, they are drawn again.
-        for j in np.argsort(-error)[: min(np.sum(error > MOST_ERROR), Laplace.refits)]:
+        for j in np.argsort(-error)[: min(np.sum(error > _REFIT_FROM), Laplace.refits)]:
             with suppress(InputError):
                 again = approximation(
                     model.without(members[j]), replace(best.expansion.anchor, posteriors=())

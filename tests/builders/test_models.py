@@ -74,3 +74,12 @@ def test_a_proper_model_gives_prior_predictive_draws_from_its_prior(form):
 def test_an_unknown_form_is_refused():
     with pytest.raises(br.InputError, match='"whitened", "plain" or'):
         build_model(br.Design.from_arrays(*simulate(20, 3)), form="centred")
+
+
+@pytest.mark.parametrize("family", [families.Poisson(), families.NegativeBinomial(3.0)], ids=repr)
+def test_large_counts_have_the_familys_own_density(family):
+    y = np.array([0, 7, 2e4, 3e12, 1e14])
+    design = br.Design.from_arrays(np.zeros((5, 0)), y, offset=np.log(y + 1))
+    model = build_model(design, family=family, form="plain")
+    terms = model.compile_logp(model.observed_RVs, sum=False)({"intercept_std": np.array(1e-7)})
+    assert terms[0] == pytest.approx(family.at(design.offset + 1e-7, {}).log_density(y), abs=1e-5)

@@ -87,7 +87,7 @@ def test_large_counts_cancel_no_digits(size):
     # Counts this large are gamma. R 4.2.2: MASS::gamma.shape(glm(y ~ x, Gamma("log"))) is 20.7.
     estimate = br.penalized_estimate(design, **model)
     assert estimate.aic == pytest.approx(403.77 + 16 * np.log(size / 1e10), abs=0.01)
-    summary = br.fit(design, **model, seed=1).summary()
+    summary = br.fit(design, **model, engine=br.NUTS(), seed=1).summary()
     assert summary.loc["x0", "lower"] < estimate.coef["x0"] < summary.loc["x0", "upper"]
     assert summary.loc["phi", "lower"] < 20.7 < summary.loc["phi", "upper"]
     # A Poisson count at its own mean is normal.
