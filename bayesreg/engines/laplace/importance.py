@@ -151,7 +151,8 @@ class Sampler:
             with np.errstate(divide="ignore"):
                 refitted = proposal.refitted(latest.x, np.log(latest.point_weights))
             # The mass of the expansion, by which draws are shared out, is still the same.
-            proposal = replace(refitted, log_mass=proposal.log_mass)
+            # Far out an expansion fails, so a model that needs more rounds gets shorter tails.
+            proposal = replace(refitted, log_mass=proposal.log_mass, dof=8.0)
             if wide and not local and not hopeless:
                 proposal = self._localised(proposal)
             else:
@@ -203,7 +204,9 @@ class Sampler:
         ]
         d = len(mode)
         # Scales have long tails, unless the data are so many that few points are affordable.
-        dof = 3.0 if self.count >= 2 * _FEWEST_POINTS else 8.0
+        # Under Student-t or varying noise, the expansion is no guide that far out in σε.
+        near = self.count < 2 * _FEWEST_POINTS or (self.weighs and model.family.has_noise)
+        dof = 8.0 if near else 3.0
         proposal = Proposal(mode, np.hstack([[], *rooted]) > 0, np.zeros(d), np.eye(d), 0.0, dof)
         heights = self._log_marginal(proposal, step * stencil(d), self.expansion)[0]
         if not np.isfinite(heights).all():
