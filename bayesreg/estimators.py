@@ -270,9 +270,11 @@ class BayesianLogisticClassifier(ClassifierMixin, _Estimator):
 
 def _log_odds(columns: np.ndarray, mean: np.ndarray, root: np.ndarray) -> np.ndarray:
     """Of the probability's mean, by Gauss's rule, for coefficients of covariance rootᵀ·root."""
-    nodes, weights = np.polynomial.hermite_e.hermegauss(40)
+    from bayesreg.engines.laplace.expansion import hermite_rule
+
+    nodes, weights = hermite_rule(40)
     center, sd = columns @ mean, np.linalg.norm(columns @ root.T, axis=1)
-    rarer = special.expit(np.outer(sd, nodes) - np.abs(center)[:, None]) @ weights / weights.sum()
+    rarer = special.expit(np.outer(sd, nodes) - np.abs(center)[:, None]) @ weights
     return -np.sign(center) * special.logit(np.maximum(rarer, 1e-300))
 
 

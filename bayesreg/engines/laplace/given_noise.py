@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bayesreg.blocks import Values
+from bayesreg.design.encoders import row_products
 from bayesreg.design.rows import row_blocks
 from bayesreg.engines.laplace.elimination import inverse_root
 from bayesreg.model.model import Model
@@ -30,7 +31,7 @@ def redraw(model: Model, theta: np.ndarray, values: Values, white: np.ndarray) -
     """
     data, mean, k = model.data, model.mean, model.mean.size
     C, z, result = data.matrices[0] @ np.eye(k), white[:, :k], np.empty(len(theta))
-    products = (C[:, :, None] * C[:, None]).reshape(len(C), -1) if not mean.groups else _products(C)
+    products = _products(C) if mean.groups else row_products(C, C)
     for run in row_blocks(len(theta), k * k + len(C), least=16):
         own = {name: it[run] if np.ndim(it) else it for name, it in values.items()}
         information = model.given(data, model.etas(data, theta[run]), own).information().T
