@@ -112,13 +112,10 @@ class Block:
     def log_prior(self, w: np.ndarray, values: Values) -> np.ndarray:
         """The log density of each coefficient, along the last axis."""
         sd = self.sd(values)
-        if self.gaussian:
-            return -((w / sd) ** 2) / 2 - np.log(math.sqrt(2 * math.pi) * sd)
-        return -math.sqrt(2) * np.abs(w) / sd - np.log(math.sqrt(2) * sd)
+        return -((w / sd) ** 2) / 2 - np.log(math.sqrt(2 * math.pi) * sd)
 
     def draw(self, values: Values, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
-        draw = rng.normal if self.gaussian else rng.laplace
-        return draw(0, self.sd(values) * (1 if self.gaussian else 0.5**0.5), (*size, self.size))
+        return rng.normal(0, self.sd(values), (*size, self.size))
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,11 +145,9 @@ class RidgeBlock(Block):
         sigma_w = self.sd(values, hold)[..., 0]
         ratio = noise_scale(values) / sigma_w
         found = {} if self.hyperparameters else {"sigma_w": sigma_w}
-        return (
-            found
-            | ({"sigma_ratio": ratio} if "sigma_eps" in values else {})
-            | {"penalty": ratio**2}
-        )
+        if "sigma_eps" in values:
+            found["sigma_ratio"] = ratio
+        return found | {"penalty": ratio**2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -169,6 +164,13 @@ class LassoBlock(RidgeBlock):
 
     def derived(self, values: Values, hold: Hold = as_is) -> dict[str, Any]:
         return {}
+
+    def log_prior(self, w: np.ndarray, values: Values) -> np.ndarray:
+        sd = self.sd(values)
+        return -math.sqrt(2) * np.abs(w) / sd - np.log(math.sqrt(2) * sd)
+
+    def draw(self, values: Values, size: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.laplace(0, self.sd(values) * 0.5**0.5, (*size, self.size))
 
 
 @dataclass(frozen=True, eq=False)

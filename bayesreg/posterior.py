@@ -25,7 +25,8 @@ def sum_error(terms: np.ndarray) -> np.ndarray:
 
 def waic_caution(flagged: int, n: int) -> str:
     """The note on WAIC when so many of n rows are above `DOUBTFUL`."""
-    return f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO." * bool(flagged)
+    note = f"p_waic exceeds {DOUBTFUL} in {flagged:,} of {n:,} rows; prefer LOO."
+    return note if flagged else ""
 
 
 @dataclass(frozen=True)

@@ -55,9 +55,6 @@ __all__ = [
     "Ridge",
 ]
 
-# The prior scale of a smooth's or a group term's SD, in SDs of the response.
-TERM_SCALE = 1.0
-
 
 @dataclass(frozen=True, repr=False)
 class Prior(Description):
@@ -91,8 +88,13 @@ class Prior(Description):
         """With every default that depends on the data made a number."""
         if self.term_sd is not None or not design.penalized_terms:
             return self
-        scale = TERM_SCALE * _spread(design) if family.has_noise else family.eta_scale
+        scale = _spread(design) if family.has_noise else family.eta_scale
         return replace(self, term_sd=HalfStudentT(3, scale))
+
+    @property
+    def ratio_moments(self) -> float:
+        """The order from which the posterior moments of λ are infinite."""
+        return math.inf
 
     def block(self, design: Design, spread: float) -> Block:
         """The block of the design's shrinkable columns. `spread` is a rough SD of the predictor."""
@@ -176,6 +178,13 @@ class Ridge(ScaledPrior):
 
     spectral = True
 
+    @property
+    def ratio_moments(self) -> float:
+        # The data never rule out σw = 0, so λ has only the moments that its prior has.
+        if self.r2_prior is not None:
+            return self.r2_prior.decay[1]
+        return self.sigma_w.decay[0] if isinstance(self.sigma_w, ScaleDistribution) else math.inf
+
     def block(self, design: Design, spread: float) -> Block:
         return RidgeBlock(*_named(design), self._sigma_w(design, spread), self.penalty)
 
@@ -214,9 +223,7 @@ class GroupedRidge(ScaledPrior):
         if self.groups is None:
             return
         try:
-            groups = tuple(
-                (str(name), _members(members)) for name, members in dict(self.groups).items()
-            )
+            groups = tuple((str(name), _members(it)) for name, it in dict(self.groups).items())
         except (TypeError, ValueError):
             raise InputError(
                 f"GroupedRidge(groups={self.groups!r}): give each group a name and its terms, as "

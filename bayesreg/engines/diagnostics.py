@@ -56,27 +56,20 @@ class Diagnostics:
 
 def diagnose(names: Sequence[str], draws: np.ndarray, divergences: int) -> Diagnostics:
     """Check `draws`, of shape (names, chain, draw). Quantities that never vary are passed over."""
-    total = draws[0].size
-    varies = np.flatnonzero(np.ptp(draws, axis=(1, 2)) > 0)
-    if not len(varies):
-        return Diagnostics(np.inf, 0.0, 0.0, divergences, total, names[0], names[0])
-    rhat, bulk, tail = convergence(draws[varies])
-    worst = (names[varies[j]] for j in (rhat.argmax(), np.minimum(bulk, tail).argmin()))
-    return Diagnostics(
-        float(rhat.max()), float(bulk.min()), float(tail.min()), divergences, total, *worst
-    )
-
-
-def convergence(draws: np.ndarray) -> np.ndarray:
-    """R-hat, bulk ESS and tail ESS, stacked, for draws of shape (quantities, chain, draw)."""
     from arviz_stats.base import array_stats
 
+    total, varies = draws[0].size, np.flatnonzero(np.ptp(draws, axis=(1, 2)) > 0)
+    if not len(varies):
+        return Diagnostics(np.inf, 0.0, 0.0, divergences, total, names[0], names[0])
     # ArviZ has no R-hat for one chain, so its halves stand in.
-    half = draws.shape[2] // 2
+    draws, half = draws[varies], draws.shape[2] // 2
     chains = draws if draws.shape[1] > 1 else draws[..., : 2 * half].reshape(-1, 2, half)
     with np.errstate(all="ignore"):
+        rhat, bulk = array_stats.rhat(chains), array_stats.ess(draws)
         tail = array_stats.ess(draws, method="tail", prob=(0.05, 0.95))
-        return np.stack([array_stats.rhat(chains), array_stats.ess(draws), tail])
+    worst = float(rhat.max()), float(bulk.min()), float(tail.min())
+    where = (names[varies[j]] for j in (rhat.argmax(), np.minimum(bulk, tail).argmin()))
+    return Diagnostics(*worst, divergences, total, *where)
 
 
 def mean_ess(draws: np.ndarray) -> np.ndarray:

@@ -87,8 +87,8 @@ def bridge(fitted: np.ndarray, refitted: np.ndarray) -> tuple[float, float]:
     """
 
     def shares(log_density: float) -> tuple[np.ndarray, np.ndarray]:
-        gaps = refitted - log_density, log_density - fitted
-        return log_mean_exp(special.log_expit(gaps[0])), log_mean_exp(special.log_expit(gaps[1]))
+        above, below = map(special.log_expit, (refitted - log_density, log_density - fitted))
+        return log_mean_exp(above), log_mean_exp(below)
 
     ends = fitted.min(), fitted.max(), refitted.max()
     root = optimize.brentq(lambda x: np.subtract(*shares(x)), min(ends) - 50, max(ends) + 50)

@@ -65,8 +65,7 @@ class Response(Protocol):
 
 def describe(at: Any, prob: float) -> np.ndarray:
     """`PREDICTION_COLUMNS`, stacked, for the mixture over the draws."""
-    levels = np.array([1 - prob, 1 + prob]) / 2
-    mean = at.mean()
+    levels, mean = np.array([1 - prob, 1 + prob]) / 2, at.mean()
     if isinstance(at, Simulated):
         variance = at.replicates.var(axis=1)
         interval = np.quantile(at.replicates, levels, axis=1, method="inverted_cdf")

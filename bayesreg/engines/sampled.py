@@ -13,7 +13,6 @@ import pandas as pd
 from bayesreg.descriptions import Description
 from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
-from bayesreg.distributions import Beta, ScaleDistribution
 from bayesreg.engines import Exact, Laplace
 from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
 from bayesreg.engines.exact.posterior import ExactPosterior
@@ -36,14 +35,13 @@ from bayesreg.posterior import (
     Pointwise,
     waic_caution,
 )
-from bayesreg.priors import Prior, Ridge
+from bayesreg.priors import Prior
 
 if TYPE_CHECKING:
     import xarray as xr
 
 type Arrays = dict[str, np.ndarray]
 
-_COEFFICIENTS = ("intercept_std", "w_std")
 _PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
 # The variables of smooth and group terms that a summary shows through others, or not at all.
 _INNER = ("b(", "sd_std(", "cor_std(", "noise_w_std")
@@ -86,8 +84,8 @@ class SampledPosterior:
         """From joined draws of a built-in model's variables."""
         variables = {k: it.reshape(chains, -1, *it.shape[1:]) for k, it in flat.items()}
         dims, coords = model.axes
-        described: Any = {"design": model.design, "prior": model.prior, "response": model.family}
-        return cls(**described, variables=variables, dims=dims, coords=coords, **others)
+        others |= {"variables": variables, "dims": dims, "coords": coords}
+        return cls(design=model.design, prior=model.prior, response=model.family, **others)
 
     def __repr__(self) -> str:
         return f"SampledPosterior({self.diagnostics!r})"
@@ -104,18 +102,20 @@ class SampledPosterior:
 
     @property
     def family(self) -> Family | None:
-        """The built-in family that the likelihood follows, if there is one."""
         return self.response if isinstance(self.response, Family) else None
 
     @property
     def discrete(self) -> bool:
-        """Whether the likelihood gives probabilities, not densities."""
         return self.family.discrete if self.family else self.own_discrete
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The numbers of chains and of draws in each."""
         return next(iter((self.variables or self.stats).values())).shape[:2]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape)
 
     @cached_property
     def flat(self) -> dict[str, np.ndarray]:
@@ -138,16 +138,15 @@ class SampledPosterior:
     def leave_out(self, times: float = 1, rows: int = 0) -> LeaveOut:
         """What the approximation says of rows left out, in `times` the usual time."""
         expansion = self.approximation.expansion
-        logs = expansion.model.to_point(self.flat, (math.prod(self.shape),))
+        logs = expansion.model.to_point(self.flat, (self.count,))
         return LeaveOut.within_budget(expansion, logs, times, rows)
 
     @cached_property
     def _coefficients(self) -> np.ndarray:
         """In the user's units: (coefficients, draws). Empty for a model without `w`."""
-        count = math.prod(self.shape)
         if self.design.p and "w_std" not in self.flat:
-            return np.zeros((0, count))
-        return self.design.reported(self.flat, (count,))
+            return np.zeros((0, self.count))
+        return self.design.reported(self.flat, (self.count,))
 
     def _table(self, *, per_column: bool, inner: bool = False) -> tuple[list[str], np.ndarray]:
         """A label and a row of draws for each coefficient, and for each other number."""
@@ -156,15 +155,11 @@ class SampledPosterior:
         if (noise := self.design.noise) is not None and "noise_w_std" in self.flat:
             names += [f"noise: {name}" for name in noise.features]
             rows.append(noise.reported(self.flat, rows[0].shape[1:])[int(noise.intercept) :])
-        reported = _COEFFICIENTS[1 - (self.design.intercept and bool(names)) :]
+        reported = ["w_std", "intercept_std"] if self.design.intercept and names else ["w_std"]
+        hidden = {"obs"} if per_column else {"obs", *_PER_COLUMN}
         for name, values in self.flat.items():
-            dims = self.dims.get(name, [])
-            if (
-                name not in reported
-                and "obs" not in dims
-                and (per_column or _PER_COLUMN.isdisjoint(dims))
-                and (inner or not name.startswith(_INNER))
-            ):
+            dims, shown = self.dims.get(name, []), inner or not name.startswith(_INNER)
+            if shown and name not in reported and hidden.isdisjoint(dims):
                 labels = itertools.product(*(self.coords[dim] for dim in dims))
                 names += [f"{name}[{', '.join(label)}]" if dims else name for label in labels]
                 rows.append(values.reshape(len(values), -1).T)
@@ -187,13 +182,9 @@ class SampledPosterior:
         quantiles = np.quantile(table, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
         spread = (table - table[:, :1]).std(axis=1, ddof=1)
         values = np.vstack([table.mean(axis=1), spread, quantiles]).T
-        law = isinstance(self.prior, Ridge) and (self.prior.sigma_w or self.prior.r2_prior)
-        if isinstance(law, Beta | ScaleDistribution):
-            # The data never rule out σw = 0, so λ has only the moments that its prior has.
-            moments = law.decay[isinstance(law, Beta)]
-            for row in range(len(self._coefficients), len(names)):
-                power = {"sigma_ratio": 1, "penalty": 2}.get(names[row], -1)
-                values[row, :2][power * np.array([1, 2]) >= moments] = np.inf
+        for row in range(len(self._coefficients), len(names)):
+            if self.prior and (power := {"sigma_ratio": 1, "penalty": 2}.get(names[row])):
+                values[row, :2][power * np.array([1, 2]) >= self.prior.ratio_moments] = np.inf
         return pd.DataFrame(values, pd.Index(names, name="parameter"), list(SUMMARY_COLUMNS))
 
     def blocks(self, rows: Rows) -> Blocks:
@@ -207,7 +198,15 @@ class SampledPosterior:
             return linear_blocks(self.design, self.response, self.flat, rows)
         return self.response.blocks(rows)
 
+    def _by_block(self, rows: Rows, function: Callable[[Any, slice], Any], *shape: int) -> Any:
+        """(*shape, rows) from function(distribution, slice) on each of the `blocks`."""
+        result = np.empty((*shape, len(rows)))
+        for block, at in self.blocks(rows):
+            result[..., block] = function(at, block)
+        return result
+
     def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """A function of the training rows' log-likelihoods, of shape (rows, draws)."""
         blocks, y = self.blocks(self.design.rows), self.design.y
         return np.hstack([terms(at.log_density(y[block, None])) for block, at in blocks])
 
@@ -244,7 +243,7 @@ class SampledPosterior:
     def _efficiency(self) -> float:
         """The share of the draws that is effective, on average over the summary's rows."""
         if self.accuracy is not None:
-            return min(self.accuracy.effective_draws / math.prod(self.shape), 1)
+            return min(self.accuracy.effective_draws / self.count, 1)
         table = self._table(per_column=True)[1][:200]
         return float(mean_ess(table.reshape(-1, *self.shape)).mean() / table.shape[1])
 
@@ -271,7 +270,7 @@ class SampledPosterior:
             return replace(found, pareto_k=None)
         terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None
         terms = self._psis.copy() if terms is None else terms
-        failed = terms[1] > (limit := reliable_k(math.prod(self.shape)))
+        failed = terms[1] > (limit := reliable_k(self.count))
         if failed.any() and self.exact is not None and self.refitter and self.refitter.budget:
             terms[0, failed], terms[1, failed] = self.exact.pointwise("loo").elpd[failed], 0
         return repaired_loo(terms, lppd, limit, index, self.refitter)
@@ -304,28 +303,20 @@ class SampledPosterior:
         return math.nan if self.exact is None else self.exact.log_evidence()
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
-        result = np.empty((len(PREDICTION_COLUMNS), len(rows)))
-        for block, at in self.blocks(rows):
-            result[:, block] = describe(at, prob)
-        return dict(zip(PREDICTION_COLUMNS, result, strict=True))
+        columns = self._by_block(rows, lambda at, _: describe(at, prob), len(PREDICTION_COLUMNS))
+        return dict(zip(PREDICTION_COLUMNS, columns, strict=True))
 
     def predictive_mean(self, rows: Rows) -> np.ndarray:
-        return np.concatenate([at.mean().mean(axis=1) for _, at in self.blocks(rows)])
+        return self._by_block(rows, lambda at, _: at.mean().mean(axis=1))
 
     def log_predictive(self, rows: Rows) -> np.ndarray:
-        assert rows.y is not None
+        y = rows.response
         if self.family is not None:
-            self.family.check(rows.y, rows.weights, rows.index[rows.complete])
-        result = np.empty(len(rows.y))
-        for block, at in self.blocks(rows):
-            result[block] = log_mean_exp(at.log_density(rows.y[block, None]))
-        return result
+            self.family.check(y, rows.weights, rows.index[rows.complete])
+        return self._by_block(rows, lambda at, some: log_mean_exp(at.log_density(y[some, None])))
 
     def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
-        result = np.empty(len(values))
-        for block, at in self.blocks(rows):
-            result[block] = at.cdf(values[block, None]).mean(axis=1)
-        return result
+        return self._by_block(rows, lambda at, some: at.cdf(values[some, None]).mean(axis=1))
 
     def draws(self) -> "xr.DataTree":
         import xarray as xr
@@ -337,23 +328,18 @@ class SampledPosterior:
             variables["w"] = coefficients[..., int(design.intercept) :]
         if design.intercept and len(self._coefficients):
             variables["intercept"] = coefficients[..., 0]
-        sample = {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])}
         labels = self.coords | dict.fromkeys(("term", "feature"), design.features)
-        posterior = xr.Dataset(
-            {
-                name: (("chain", "draw", *dims.get(name, ())), values)
-                for name, values in (variables | self.variables).items()
-            },
-            sample,
-        )
-        used = {
-            dim: np.array(names, dtype=object)
-            for dim, names in labels.items()
-            if dim in posterior.dims
-        }
-        stats = {name: (("chain", "draw"), values) for name, values in self.stats.items()}
-        groups = {"sample_stats": xr.Dataset(stats, sample)} if stats else {}
-        return xr.DataTree.from_dict({"posterior": posterior.assign_coords(used)} | groups)
+
+        def dataset(arrays: Arrays, dims: dict[str, list[str]]) -> xr.Dataset:
+            own = {k: (("chain", "draw", *dims.get(k, ())), it) for k, it in arrays.items()}
+            found = xr.Dataset(own, {"chain": np.arange(shape[0]), "draw": np.arange(shape[1])})
+            used = [dim for dim in labels if dim in found.dims]
+            return found.assign_coords({dim: np.array(labels[dim], dtype=object) for dim in used})
+
+        groups = {"posterior": dataset(variables | self.variables, dims)}
+        if self.stats:
+            groups["sample_stats"] = dataset(self.stats, {})
+        return xr.DataTree.from_dict(groups)
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """JSON and arrays for `from_state`. LOO is among them, since a loaded fit cannot refit."""

@@ -160,11 +160,8 @@ class Given:
 
 
 def known_families() -> dict[str, type[Family]]:
-    return {name: kind for name, kind in Description.kinds.items() if _is_family(kind)}  # type: ignore[misc]
-
-
-def _is_family(kind: type) -> bool:
-    return issubclass(kind, Family) and kind is not Family and not kind.__name__.startswith("_")
+    kinds = {name: kind for name, kind in Description.kinds.items() if issubclass(kind, Family)}
+    return {name: kind for name, kind in kinds.items() if kind is not Family and name[0] != "_"}
 
 
 def as_family(family: Family | str) -> Family:

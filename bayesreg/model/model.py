@@ -20,6 +20,9 @@ from bayesreg.families.gaussian import Gaussian
 from bayesreg.model.predictor import ModelMatrix, Predictor
 from bayesreg.priors import Prior, Ridge
 
+# How far, in log units, a scale may move from its first guess before it counts as 0 or infinite.
+REACH = 30.0
+
 
 @dataclass(frozen=True, eq=False)
 class Observations:
@@ -65,6 +68,11 @@ class Model:
         )
 
     @cached_property
+    def typical_eta(self) -> float:
+        offset = self.design.sample.offset
+        return self._guess[0] * self.design.intercept + (0 if offset is None else np.median(offset))
+
+    @cached_property
     def mean(self) -> Predictor:
         level, spread = self._guess
         return Predictor(self.design, self.prior, spread, self.design.intercept, level)
@@ -92,6 +100,11 @@ class Model:
         return tuple(h for h in self.hyperparameters if not isinstance(h.prior, float))
 
     @property
+    def family_scales(self) -> list[str]:
+        """The names of the family's learned parameters, which come first in `learned`."""
+        return [h.name for h in self.learned if h.name in self.family.parameters]
+
+    @property
     def fixed(self) -> dict[str, np.ndarray]:
         return {h.name: np.asarray(h.prior) for h in self.hyperparameters if h not in self.learned}
 
@@ -112,9 +125,27 @@ class Model:
         theta[: int(self.design.intercept)] = self._guess[0]
         return theta, self.fixed | {h.name: np.full(h.shape, h.start) for h in self.learned}
 
+    @cached_property
+    def first_point(self) -> np.ndarray:
+        return self.to_point(self.first_guess()[1])
+
     @property
     def n_scales(self) -> int:
-        return sum(math.prod(h.shape) for h in self.learned)
+        return len(self.first_point)
+
+    def trust_region(self, point: np.ndarray, *, exact: bool) -> np.ndarray:
+        """(2, scales) the bounds within which a quadratic made at `point` may be maximised."""
+        reach, first = REACH if exact else 1.0, self.first_point
+        return np.clip([point - reach, point + reach], first - REACH, first + REACH)
+
+    def unbounded_scales(self, values: Values) -> list[str]:
+        """The names of those that a search has driven to 0 or infinity."""
+        moves = {h.name: np.log(values[h.name] / h.start) for h in self.learned}
+        return [name for name, move in moves.items() if np.abs(move).max() > REACH - 1]
+
+    def by_scale(self, function: Callable[[Hyperparameter], Any]) -> np.ndarray:
+        """For each entry of a point, the function of its hyperparameter."""
+        return np.array([function(h) for h in self.learned for _ in np.ndindex(h.shape)])
 
     def to_point(self, values: Values, shape: tuple[int, ...] = ()) -> np.ndarray:
         """The logs of the learned scales along one axis, after leading axes of this shape."""
@@ -133,6 +164,11 @@ class Model:
     def log_hyperprior(self, values: Values) -> Any:
         """Log density of the logs of the learned scales."""
         return sum(h.log_prior(values) for h in self.learned)
+
+    def intercept_log_prior(self, theta: np.ndarray) -> float:
+        """Up to a constant."""
+        prior = self.prior.intercept
+        return 0.0 if prior is None else -(((theta[0] - prior.mu) / prior.sigma) ** 2) / 2
 
     def split(self, theta: np.ndarray) -> list[np.ndarray]:
         """Each predictor's part of θ, along the last axis."""
@@ -157,10 +193,8 @@ class Model:
     @cached_property
     def data(self) -> Observations:
         """The training rows. A streamed design refuses."""
-        data = self.observe(self.design.rows)
-        return (
-            data if self.left_out is None else data[np.delete(np.arange(len(data)), self.left_out)]
-        )
+        data, rows = self.observe(self.design.rows), self.left_out
+        return data if rows is None else data[np.delete(np.arange(len(data)), rows)]
 
     def without(self, rows: Any) -> "Model":
         return replace(self, left_out=np.atleast_1d(rows))
@@ -201,9 +235,8 @@ class Model:
             scales |= block.derived(values)
         own = {k: np.full(len(theta), it) if np.ndim(it) == 0 else it for k, it in scales.items()}
         if "penalty" in own and squares is not None:
-            own["df"] = self.mean.n_flat + (squares / (squares + own["penalty"][:, None])).sum(
-                axis=1
-            )
+            shrinkage = squares / (squares + own["penalty"][:, None])
+            own["df"] = self.mean.n_flat + shrinkage.sum(axis=1)
         return self.unpack(theta) | own
 
     @property
@@ -274,10 +307,9 @@ def _check_family(design: Design, family: Family) -> None:
     if design.noise is not None and not family.has_noise:
         raise InputError(f"noise= is a model for σε, which {kind} does not have. Leave it out.")
     if family.has_noise:
+        learned = not isinstance(family.parameters["sigma_eps"], float)
         for term in design.groups:
-            if term.shape == (design.n, 1) and not isinstance(
-                family.parameters["sigma_eps"], float
-            ):
+            if learned and term.shape == (design.n, 1):
                 raise InputError(
                     f"{term.group!r} has a level for every row, so its effects cannot be told from "
                     f"the noise. Leave {term.source} out."

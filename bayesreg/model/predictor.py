@@ -114,11 +114,15 @@ class Predictor:
             first += term.n_flat
         return found | {it.variable: own[it.name].reshape(it.shape) for it in design.groups}
 
-    @property
-    def flat_names(self) -> list[str]:
-        design = self.design
-        lines = [term.name for term in design.smooths for _ in range(term.n_flat)]
-        return ["Intercept"] * self.intercept + [design.features[j] for j in self.free] + lines
+    def alias_message(self, position: int) -> str:
+        """The refusal of an unshrunk coefficient whose column the earlier ones span."""
+        names = ["Intercept"] if self.intercept else []
+        names += [self.design.features[j] for j in self.free]
+        names += [term.name for term in self.design.smooths for _ in range(term.n_flat)]
+        return (
+            f"The data cannot tell {names[position]!r} from the unpenalised terms before it. "
+            "Drop it, or shrink it with priors.Ridge()."
+        )
 
     @property
     def stand_in(self) -> tuple[np.ndarray, np.ndarray]:
@@ -126,20 +130,24 @@ class Predictor:
         center, sd = np.zeros(self.n_flat), np.full(self.n_flat, self.spread)
         first = int(self.intercept)
         if len(self.free):
-            sd[first : first + len(self.free)] /= np.sqrt(
-                np.mean(self.design.X[:, self.free] ** 2, axis=0)
-            )
+            squares = np.mean(self.design.X[:, self.free] ** 2, axis=0)
+            sd[first : first + len(self.free)] /= np.sqrt(squares)
         if first:
             own = self.prior.intercept
             center[0], sd[0] = (own.mu, own.sigma) if own else (self.level, self.spread)
         return center, sd
 
     def unpack(self, theta: np.ndarray) -> dict[str, np.ndarray]:
-        """The variables, from θ along the last axis."""
-        found = {name: theta.take(at, axis=-1) for name, at in self.positions.items() if self.size}
+        """The variables, from θ along the last axis. A group term's is a view, as it is large."""
+        found = {}
         for name, at in self.positions.items():
+            shape = theta.shape[:-1] + at.shape
+            if at.ndim == 2:
+                found[name] = theta[..., as_slice(at.ravel())].reshape(shape)
+            else:
+                found[name] = theta.take(at, axis=-1) if self.size else np.zeros(shape)
             if (at < 0).any():
-                found[name] = found.get(name, np.zeros(theta.shape[:-1] + at.shape)) * (at >= 0)
+                found[name] *= at >= 0
         return found
 
     def pack(self, variables: Values, shape: tuple[int, ...] = ()) -> np.ndarray:
@@ -168,11 +176,11 @@ class Predictor:
         if design.p:
             own = at[f"{design.prefix}w_std"]
             X = design.scaling.apply(rows.basis)
-            dense[:, _as_slice(own[own >= 0])] = X if own.min() >= 0 else X[:, own >= 0]
+            dense[:, as_slice(own[own >= 0])] = X if own.min() >= 0 else X[:, own >= 0]
         for term in design.smooths:
             columns, own = rows.terms[term.name].values, at[term.variable]
-            dense[:, _as_slice(own[: term.n_flat])] = columns[:, : term.n_flat]
-            dense[:, _as_slice(own[term.n_flat :])] = columns[:, term.n_flat :]
+            dense[:, as_slice(own[: term.n_flat])] = columns[:, : term.n_flat]
+            dense[:, as_slice(own[term.n_flat :])] = columns[:, term.n_flat :]
         if not design.groups:
             return ModelMatrix(dense)
         from scipy import sparse
@@ -181,7 +189,7 @@ class Predictor:
         return ModelMatrix(dense, sparse.hstack(parts, format="csr"))
 
 
-def _as_slice(positions: np.ndarray) -> slice | np.ndarray:
+def as_slice(positions: np.ndarray) -> slice | np.ndarray:
     """A run as a slice, to which NumPy assigns many times faster."""
     run = len(positions) and (np.diff(positions) == 1).all()
     return slice(positions[0], positions[-1] + 1) if run else positions

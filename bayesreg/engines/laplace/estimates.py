@@ -14,13 +14,12 @@ from bayesreg.blocks import Values, noise_scale
 from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
 from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
-from bayesreg.engines.laplace.modes import REACH, approximate, coefficient_mode, marginal_mode
+from bayesreg.engines.laplace.quadratic import Quadratic, coefficient_mode, marginal_mode
 from bayesreg.engines.laplace.search import Search
 from bayesreg.engines.responses import linear_blocks
 from bayesreg.errors import InputError
-from bayesreg.model.model import Model
+from bayesreg.model.model import REACH, Model
 from bayesreg.posterior import PlugIn
-from bayesreg.threads import serial_blas
 
 # Beyond this, ν and φ make the likelihood Gaussian and Poisson to within rounding.
 _MOST_SHAPE = 1e8
@@ -43,6 +42,7 @@ class MapEstimate(Displayed):
     penalty: the factor on ‖w‖², or on ‖w‖₁ for the lasso, beside the RSS or the deviance. Like any
         number that the model lacks, it is NaN if the weights do not share one.
     df: the trace of the hat matrix, or for the lasso the number of nonzero weights.
+    marginal_likelihood: of the kind "ml", its log, on which AIC then stands as lme4's does.
     """
 
     model: Model
@@ -53,6 +53,7 @@ class MapEstimate(Displayed):
     kind: str
     on_boundary: bool = False
     notes: tuple[str, ...] = ()
+    marginal_likelihood: float | None = None
 
     @cached_property
     def coef(self) -> pd.Series:
@@ -66,13 +67,9 @@ class MapEstimate(Displayed):
         model, predictor = self.model, self.model.mean
         if not all(block.gaussian for block in model.blocks):
             raise InputError("The lasso's mode has no standard errors. Use fit() for intervals.")
-        own = [predictor.positions.get(name, ()) for name in ("intercept_std", "w_std")]
-        positions = np.array([j for j in np.hstack(own) if j >= 0], dtype=int)
-        units = np.zeros((len(positions), predictor.size))
-        units[np.arange(len(positions)), positions] = 1
-        linear_map = predictor.coefficients(units)
-        at = Expansion(model, Anchor(self.theta, self.values)).given(self.values)
-        covariance = at.posteriors[0].covariance(positions)[:, positions]
+        at = Expansion(model, Anchor(self.theta, self.values)).given(self.values).posteriors[0]
+        linear_map = predictor.coefficients(np.eye(predictor.n_dense, predictor.size))
+        covariance = at.covariance(np.arange(predictor.n_dense))[:, : predictor.n_dense]
         variance = np.vecdot(linear_map @ covariance, linear_map)
         return pd.Series(np.sqrt(variance), self.coef.index, name="posterior_sd")
 
@@ -119,7 +116,7 @@ class MapEstimate(Displayed):
         return self._means(self.model.design.rows).rename("fitted")
 
     def predict(self, new: Any, *, offset: Any = None, groups: bool = True) -> pd.Series:
-        """The mean response at each row of `new`, and NaN at a row with a gap.
+        """The mean response at each row of `new`, and NaN at a row with a missing value.
 
         A new level of a group term has no effect, and with `groups=False` no level has any.
         """
@@ -127,10 +124,8 @@ class MapEstimate(Displayed):
         return pd.concat(map(self._means, chunks))
 
     def _means(self, rows: Rows) -> pd.Series:
-        draw = {
-            k: np.asarray(it)[None]
-            for k, it in (self.model.unpack(self.theta) | dict(self.values)).items()
-        }
+        variables = {**self.model.unpack(self.theta), **self.values}
+        draw = {name: np.asarray(it)[None] for name, it in variables.items()}
         blocks = linear_blocks(self.model.design, self.model.family, draw, rows)
         mean = np.full(len(rows.index), np.nan)
         mean[rows.complete] = np.concatenate([[], *(at.mean()[:, 0] for _, at in blocks)])
@@ -139,15 +134,18 @@ class MapEstimate(Displayed):
     @cached_property
     def plug_in(self) -> PlugIn:
         """The log-likelihood at the fitted values, with the family's unknowns at their best."""
-        model = self.model
+        model, n, k = self.model, self.model.design.n, self.model.mean.n_flat
+        if self.marginal_likelihood is not None:
+            return PlugIn(np.full(n, self.marginal_likelihood / n), k, k + model.n_scales)
         best = _best_family_parameters(model, self.theta, self.values)
         terms = model.likelihood(self.theta, {**self.values, **best}).log_density(model.data.y)
-        spread = np.std(model.data.y) or np.inf
+        spread, note = np.std(model.data.y) or np.inf, ""
         if "sigma_eps" in best and best["sigma_eps"] < 1e-12 * spread:
             note = "AIC is undefined: rows are fitted exactly, so the likelihood has no maximum."
-            return PlugIn(terms * np.nan, self.df, self.df + len(best), note)
-        note = "The estimate all but fits every row, so AIC flatters it; prefer LOO."
-        return PlugIn(terms, self.df, self.df + len(best), note * (self.df > 0.9 * len(terms)))
+            terms = terms * np.nan
+        elif self.df > 0.9 * len(terms):
+            note = "The estimate all but fits every row, so AIC flatters it; prefer LOO."
+        return PlugIn(terms, self.df, self.df + len(best), note)
 
     @property
     def log_likelihood(self) -> float:
@@ -161,63 +159,50 @@ class MapEstimate(Displayed):
     def _parts(self) -> Sequence[Part]:
         penalty = self.penalty if self.model.is_plain or self.model.mean.plain else math.nan
         numbers = self.scales | {"penalty": penalty, "df": self.df}
-        scalars = (
-            f"{k} {number(x)}" for k, x in numbers.items() if np.ndim(x) == 0 and not np.isnan(x)
-        )
+        scalars = {k: x for k, x in numbers.items() if np.ndim(x) == 0 and not np.isnan(x)}
+        line = "".join(f"{k} {number(x)}; " for k, x in scalars.items()) + f"AIC {self.aic:.1f}"
         groups = [self.sigma_w.to_frame()] if np.ndim(self.sigma_w) else []
-        head = [
-            f"Estimate: {self.meaning}",
-            "; ".join([*scalars, f"AIC {self.aic:.1f}"]),
-            self.coef.to_frame(),
-        ]
-        return [*head, *groups, *self.notes]
+        return [f"Estimate: {self.meaning}", line, self.coef.to_frame(), *groups, *self.notes]
 
 
-def _estimate(
-    model: Model, theta: np.ndarray, values: Values, df: float, unbounded: Sequence[str]
-) -> MapEstimate:
+def _estimate(model: Model, theta: np.ndarray, values: Values, df: float) -> MapEstimate:
     kind = "fixed" if not model.learned else "marginal" if model.is_gaussian else "laplace"
-    notes = tuple(
-        f"The density of {name} is highest on a boundary, at 0 or infinity. "
-        "Fix it, or give it a proper prior."
-        for name in unbounded
-    )
     penalty = model.mean.plain.penalty(values) if model.mean.plain else 0.0
-    return MapEstimate(model, theta, values, penalty, df, kind, bool(notes), notes)
+    return MapEstimate(model, theta, values, penalty, df, kind)
 
 
 def estimate_at(best: Approximation) -> MapEstimate:
-    return _estimate(best.expansion.model, best.mean[0], best.values, float(best.df[0]), ())
+    return _estimate(best.expansion.model, best.mean[0], best.values, float(best.df[0]))
+
+
+def _plain_estimate(model: Model, start: np.ndarray, values: Values) -> MapEstimate:
+    k, lasso = model.mean.n_flat, not all(block.gaussian for block in model.blocks)
+    theta = coefficient_mode(model, values, start, lasso=lasso)
+    ratio = model.mean.prior_sd(values) / noise_scale(values)
+    shares = theta[k:] != 0 if lasso else Quadratic.at(model, theta, values).shrink(ratio)[1]
+    return _estimate(model, theta, values, k + float(shares.sum()))
 
 
 def mode_estimate(model: Model) -> MapEstimate:
     """The mode of the coefficients, at the marginal mode of any scales that are learned."""
     if not model.is_plain:
-        with serial_blas():
-            return estimate_at(Search(model).run())
-    if not model.learned:
-        return _plain_estimate(model, *model.first_guess())
-    mode = marginal_mode(model)
-    return _plain_estimate(model, mode.theta, mode.values, mode.unbounded)
-
-
-def _plain_estimate(
-    model: Model, start: np.ndarray, values: Values, unbounded: Sequence[str] = ()
-) -> MapEstimate:
-    k, lasso = model.mean.n_flat, not all(block.gaussian for block in model.blocks)
-    theta = coefficient_mode(model, values, start, lasso=lasso)
-    ratio = model.mean.prior_sd(values) / noise_scale(values)
-    shares = theta[k:] != 0 if lasso else approximate(model, theta, values).shrink(ratio).leverage
-    return _estimate(model, theta, values, k + float(shares.sum()), unbounded)
+        return estimate_at(Search(model).run())
+    theta, values = marginal_mode(model)[:2] if model.learned else model.first_guess()
+    notes = tuple(
+        f"The density of {name} is highest on a boundary, at 0 or infinity. "
+        "Fix it, or give it a proper prior."
+        for name in model.unbounded_scales(values)
+    )
+    return replace(_plain_estimate(model, theta, values), on_boundary=bool(notes), notes=notes)
 
 
 def penalized(model: Model) -> MapEstimate:
     """For plain columns: the highest likelihood less the prior's penalty."""
     start = latest = mode_estimate(model)
     # Where σw is not tied to σε, to move σε would move the penalty.
-    for _ in range(
-        0 if "sigma_eps" in start.values and {"sigma_w", "tau"} & {*start.values} else 200
-    ):
+    if "sigma_eps" in start.values and ("sigma_w" in start.values or "tau" in start.values):
+        return replace(start, kind="penalized")
+    for _ in range(200):
         theta, values = latest.theta, latest.values
         best = _best_family_parameters(model, theta, values)
         change = max((abs(math.log(best[name] / values[name])) for name in best), default=0)
@@ -229,18 +214,15 @@ def penalized(model: Model) -> MapEstimate:
     return replace(latest, kind="penalized", on_boundary=start.on_boundary)
 
 
-def _best_family_parameters(
-    model: Model, theta: np.ndarray, values: Values
-) -> dict[str, np.ndarray]:
+def _best_family_parameters(model: Model, theta: np.ndarray, values: Values) -> Values:
     """Maximum likelihood for the family's parameters that are not fixed, at fixed fitted values."""
-    names = [scale.name for scale in model.learned if scale.name in model.family.parameters]
-    if not names:
+    if not (names := model.family_scales):
         return {}
     etas, start = model.etas(model.data, theta), np.log([values[name] for name in names])
     top = np.where(np.equal(names, "sigma_eps"), start + REACH, math.log(_MOST_SHAPE))
 
-    def named(point: np.ndarray) -> dict[str, np.ndarray]:
-        return {name: np.asarray(value) for name, value in zip(names, np.exp(point), strict=True)}
+    def named(point: np.ndarray) -> Values:
+        return dict(zip(names, map(np.asarray, np.exp(point)), strict=True))
 
     def loss(point: np.ndarray) -> float:
         at = model.given(model.data, etas, {**values, **named(point)})

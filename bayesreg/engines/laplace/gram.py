@@ -38,9 +38,8 @@ class Gram:
         return cls(slopes, dense, weighted @ C, weighted @ matrix.sparse)
 
     def __add__(self, other: "Gram") -> "Gram":
-        return Gram(
-            *(a + b for a, b in zip(vars(self).values(), vars(other).values(), strict=True))
-        )
+        blocks = self.dense + other.dense, self.mixed + other.mixed, self.sparse + other.sparse
+        return Gram(self.slopes + other.slopes, *blocks)
 
     @property
     def diagonal(self) -> np.ndarray:

@@ -5,7 +5,7 @@ Gaussian of an `Expansion`, and weights by the true likelihood both remove its e
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -15,21 +15,15 @@ from scipy import special
 from bayesreg.blocks import Values
 from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import Beta
-from bayesreg.engines.laplace import given_noise
-from bayesreg.engines.laplace.expansion import (
-    Anchor,
-    Approximation,
-    Expansion,
-    differences,
-    stencil,
-)
-from bayesreg.engines.laplace.proposal import Proposal, effective_size
+from bayesreg.engines.laplace.collapsed import can_redraw_mean, redraw_mean
+from bayesreg.engines.laplace.expansion import Approximation, Expansion, differences, stencil
+from bayesreg.engines.laplace.proposal import Proposal, effective_size, t_log_density
 from bayesreg.engines.laplace.skewness import require_gaussian
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
 from bayesreg.progress import tracked
-from bayesreg.threads import thread_map
+from bayesreg.threads import serial_blas, thread_map
 
 # The fewest effective values of the scales, and effective draws, with which the engine answers.
 LEAST_POINTS, LEAST_DRAWS = 50, 1500
@@ -73,76 +67,62 @@ class Accuracy:
         )
 
 
-@dataclass(frozen=True)
 class _Round:
-    """Draws of θ, each at the point `owners` of `x`, with the log of its weight.
+    """Draws of θ, in batches, each at the point `owners` of `x`, with the log of its weight.
 
-    `log_shares` are the points' log weights under the expansions alone.
+    weights: cut at √draws times their mean, so that no one draw can swamp the rest.
+    widening: the largest factor by which they change a scale's SD, up or down, from that under
+        `log_shares`, the points' log weights by the expansions alone.
     """
 
-    x: np.ndarray
-    logs: np.ndarray
-    owners: np.ndarray
-    theta: np.ndarray
-    log_weights: np.ndarray
-    log_shares: np.ndarray
-
-    @cached_property
-    def weights(self) -> np.ndarray:
-        """Cut at √draws times their mean, so that no one draw can swamp the rest."""
-        weights = np.minimum(special.softmax(self.log_weights), len(self.log_weights) ** -0.5)
-        return weights / weights.sum()
-
-    @property
-    def point_weights(self) -> np.ndarray:
-        return np.bincount(self.owners, self.weights, len(self.x))
+    def __init__(
+        self,
+        x: np.ndarray,
+        owners: np.ndarray,
+        theta: Sequence[np.ndarray],
+        log_weights: np.ndarray,
+        log_shares: np.ndarray,
+    ) -> None:
+        self.x, self.owners, self.theta, self.log_weights = x, owners, theta, log_weights
+        weights = special.softmax(log_weights)
+        self._even = effective_size(weights) > len(weights) / 2
+        weights = np.minimum(weights, len(weights) ** -0.5)
+        self.weights = weights / weights.sum()
+        self.point_weights = np.bincount(owners, self.weights, len(x))
+        pair = self.point_weights, special.softmax(log_shares)
+        true, rough = (np.log(it @ (x - it @ x) ** 2 + 1e-300) for it in pair)
+        self.widening = math.exp(np.abs(true - rough).max(initial=0) / 2)
 
     @cached_property
     def pareto_k(self) -> float:
-        even = effective_size(special.softmax(self.log_weights)) > len(self.log_weights) / 2
-        return math.nan if even else smoothed(self.log_weights)[1]
-
-    @property
-    def widening(self) -> float:
-        """The largest factor by which the weights change a scale's SD, up or down."""
-        pair = self.point_weights, special.softmax(self.log_shares)
-        true, rough = (it @ (self.x - it @ self.x) ** 2 for it in pair)
-        return math.exp(np.abs(np.log((true + 1e-300) / (rough + 1e-300))).max(initial=0) / 2)
+        return math.nan if self._even else smoothed(self.log_weights)[1]
 
 
 class Sampler:
-    def __init__(self, best: Approximation, rng: np.random.Generator) -> None:
-        self.best, self.rng = best, rng
-        self.expansion, self.model = best.expansion, best.expansion.model
-        self.expansions, self.centers = [best.expansion], np.zeros((1, self.model.n_scales))
-        self.exact_part = self.model.mean.size * given_noise.applies(self.model)
-        self.weighs = not self.model.is_gaussian
-        affordable = _BUDGET / sum(it.work for it in self.expansion.parts)
-        self.count = (
-            int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS)) if self.model.learned else 1
-        )
+    """`exact_part` counts the leading coefficients that `redraw_mean` draws."""
 
+    def __init__(self, best: Approximation, rng: np.random.Generator) -> None:
+        self.best, self.rng, self.model = best, rng, best.expansion.model
+        self.expansions, self.centers = [best.expansion], np.zeros((1, self.model.n_scales))
+        self.exact_part = self.model.mean.size if can_redraw_mean(self.model) else 0
+        self.weighs = not self.model.is_gaussian
+
+    @serial_blas()
     def run(self, draws: int) -> tuple[np.ndarray, Values, Accuracy]:
         """Equally weighted draws of θ and the scales, along the first axis."""
-        proposal, wanted, size = self._first_proposal(), max(draws, 4000), self.best.mean.size
-        if self.count >= 2 * _FEWEST_POINTS:
-            x, density = proposal.points(self.count // 4, self.rng)
-            proposal = proposal.refitted(
-                x, self._log_marginal(proposal, x, self.expansion)[0] - density
-            )
-        count, proposals = self.count, wanted
-        most = max(min(_MOST_DRAWS, _MOST_CELLS / size), wanted)
+        affordable = _BUDGET / sum(it.work for it in self.best.expansion.parts)
+        count = int(np.clip(affordable, _FEWEST_POINTS, _MOST_POINTS)) if self.model.learned else 1
+        proposal, wanted = self._first_proposal(count), max(draws, 4000)
+        proposals, most = wanted, max(min(_MOST_DRAWS, _MOST_CELLS / self.best.mean.size), wanted)
         # With the mean exact, few dimensions are left to the weights, which then reach further.
-        too_wide = _TOO_WIDE + 0.15 * bool(self.exact_part)
+        too_wide = _TOO_WIDE + (0.15 if self.exact_part else 0)
         for attempt in range(_ROUNDS):
-            latest = self._round(proposal, count, proposals, _FLOOR * self.weighs * (attempt > 0))
+            latest = self._round(proposal, count, proposals, heavy=self.weighs and attempt > 0)
             points, effective = map(effective_size, (latest.point_weights, latest.weights))
             enough = points >= min(max(count / 5, LEAST_POINTS), 300) or not self.model.learned
             local, widening = len(self.expansions) > 1, latest.widening if self.weighs else 1.0
-            needed, wide = (
-                wanted * (1 if local else 0.6),
-                widening > (too_wide if local else _WIDE + 0.7 / effective**0.5),
-            )
+            needed = wanted if local else 0.6 * wanted
+            wide = widening > (too_wide if local else _WIDE + 0.7 / effective**0.5)
             if enough and effective >= needed and not wide and not latest.pareto_k > MOST_K:
                 break
             hopeless = effective / proposals < LEAST_DRAWS / _MOST_DRAWS / 2
@@ -154,61 +134,46 @@ class Sampler:
             # Far out an expansion fails, so a model that needs more rounds gets shorter tails.
             proposal = replace(refitted, log_mass=proposal.log_mass, dof=8.0)
             if wide and not local and not hopeless:
-                proposal = self._localised(proposal)
+                proposal = replace(proposal, root=1.15 * proposal.root)
+                self._add_expansions(proposal)
             else:
-                proposals = int(
-                    min(proposals * max(1.3 * needed / effective, 1 + attempt / 2), most)
-                )
-                count *= 1 if enough else 2
-        accuracy = Accuracy(
-            len(latest.x), points, len(latest.weights), effective, latest.pareto_k, attempt > 0
-        )
+                growth = max(1.3 * needed / effective, 1 + attempt / 2)
+                proposals, count = int(min(proposals * growth, most)), count * (1 if enough else 2)
+        k, logs = latest.pareto_k, proposal.logs(latest.x)[0]
+        accuracy = Accuracy(len(logs), points, len(latest.weights), effective, k, attempt > 0)
         if widening > too_wide:
             raise Inaccurate("Laplace's approximation misses the tails of the scales here.")
-        if (
-            effective < LEAST_DRAWS
-            or latest.pareto_k > MOST_K
-            or (points < LEAST_POINTS and count > 1)
-        ):
+        if effective < LEAST_DRAWS or k > MOST_K or (points < LEAST_POINTS and count > 1):
             raise Inaccurate(f"Laplace's approximation is too rough here, with {accuracy!r}.")
         # Systematic resampling keeps each pair of opposite draws, if their weights are equal.
         marks = (np.arange(draws) + self.rng.random()) / draws
         chosen = np.searchsorted(latest.weights.cumsum()[:-1], self.rng.permutation(marks))
-        values = self.model.from_point(latest.logs[latest.owners[chosen]])
-        return latest.theta[chosen], values, accuracy
+        values = self.model.from_point(logs[latest.owners[chosen]])
+        return _take(latest.theta, chosen), values, accuracy
 
-    def _localised(self, proposal: Proposal) -> Proposal:
-        """Add expansions at values of the scales all over the proposal, and widen that."""
-        proposal = replace(proposal, root=1.15 * proposal.root)
+    def _add_expansions(self, proposal: Proposal) -> None:
+        """At values of the scales all over the proposal."""
         x = proposal.center + 1.3 * (proposal.points(_REGIONS, self.rng)[0] - proposal.center)
         for center, logs, jacobian in zip(x, *proposal.logs(x), strict=True):
-            at = self.expansion.given(values := self.model.from_point(logs))
+            at = first = self.best.expansion.at(logs)
             for _ in range(3):
                 if sound := np.isfinite(at.log_evidence + jacobian).all():
-                    at = Expansion(self.model, Anchor(at.mean[0], values, at.posteriors)).given(
-                        values
-                    )
+                    at = at.expanded().at(logs)
             # One that has run away from the first expansion has not converged.
-            if sound and abs(at.log_evidence - self.expansion.given(values).log_evidence) < 10:
+            if sound and abs(at.log_evidence - first.log_evidence) < 10:
                 self.expansions.append(at.expansion)
                 self.centers = np.vstack([self.centers, center])
-        return proposal
 
-    def _first_proposal(self) -> Proposal:
-        """From the curvature at the mode."""
-        model, step = self.model, 0.02
-        own, mode = model.family.parameters, model.to_point(self.best.values)
-        rooted = [
-            np.full(h.shape, h.name not in own and not isinstance(h.prior, Beta))
-            for h in model.learned
-        ]
-        d = len(mode)
+    def _first_proposal(self, count: int) -> Proposal:
+        """From the curvature at the mode, and then from a trial if `count` points allow one."""
+        model, step, d, few = self.model, 0.02, self.model.n_scales, count < 2 * _FEWEST_POINTS
+        mode, own = model.to_point(self.best.values), model.family.parameters
+        rooted = model.by_scale(lambda h: h.name not in own and not isinstance(h.prior, Beta))
         # Scales have long tails, unless the data are so many that few points are affordable.
         # Under Student-t or varying noise, the expansion is no guide that far out in σε.
-        near = self.count < 2 * _FEWEST_POINTS or (self.weighs and model.family.has_noise)
-        dof = 8.0 if near else 3.0
-        proposal = Proposal(mode, np.hstack([[], *rooted]) > 0, np.zeros(d), np.eye(d), 0.0, dof)
-        heights = self._log_marginal(proposal, step * stencil(d), self.expansion)[0]
+        dof = 8.0 if few or (self.weighs and model.family.has_noise) else 3.0
+        proposal = Proposal(mode, rooted.astype(bool), np.zeros(d), np.eye(d), 0.0, dof)
+        heights = self._log_marginal(proposal, self.best.expansion, step * stencil(d))[0]
         if not np.isfinite(heights).all():
             raise Inaccurate("The posterior of the scales has no clear mode.")
         gradient, hessian = differences(heights, d, step)
@@ -216,112 +181,109 @@ class Sampler:
         root = axes / np.sqrt(np.maximum(curvatures, np.where(curvatures > 0, 0.25, 1)))
         white = (gradient @ root).clip(-1, 1)
         log_mass = heights[0] + (white @ white + d * math.log(2 * math.pi)) / 2
-        return replace(
-            proposal, center=root @ white, root=root, log_mass=log_mass + np.linalg.slogdet(root)[1]
-        )
+        log_mass += np.linalg.slogdet(root)[1]
+        proposal = replace(proposal, center=root @ white, root=root, log_mass=log_mass)
+        if few:
+            return proposal
+        x, density = proposal.points(count // 4, self.rng)
+        heights = self._log_marginal(proposal, self.best.expansion, x)[0]
+        return proposal.refitted(x, heights - density)
 
     def _log_marginal(
-        self, proposal: Proposal, x: np.ndarray, expansion: Expansion
+        self, proposal: Proposal, expansion: Expansion, x: np.ndarray
     ) -> tuple[np.ndarray, Approximation]:
         """The log density of x under the expansion, and the last batch's approximation."""
         logs, heights = proposal.logs(x)
         for batch in expansion.batches(len(x)):
-            values = self.model.from_point(logs[batch])
-            at = expansion.given(values, len(logs[batch]))
+            at = expansion.at(logs[batch])
             with np.errstate(all="ignore"):
-                heights[batch] += at.log_evidence + self.model.log_hyperprior(values)
-                heights[batch] += sum(h.improper_part(values) for h in self.model.learned)
+                heights[batch] += at.log_evidence + self.model.log_hyperprior(at.values)
+                heights[batch] += sum(h.improper_part(at.values) for h in self.model.learned)
         return np.where(np.isfinite(heights), heights, -np.inf), at
 
-    def _round(self, proposal: Proposal, count: int, proposals: int, floor: float) -> _Round:
-        """Each point gets pairs of opposite draws by its weight, or `floor` times the usual number.
+    def _round(self, proposal: Proposal, count: int, proposals: int, *, heavy: bool) -> _Round:
+        """Each point gets pairs of opposite draws by its weight.
 
-        The true posterior of the scales has longer tails than the expansion's, and only draws
-        that go there can show it.
+        With `heavy` tails it gets at least `_FLOOR` times the usual number. The true posterior of
+        the scales has longer tails than the expansion's, and only draws that go there can show it.
         """
         (x, density), usual = proposal.points(count, self.rng), proposals / (2 * count)
         logs, log_shares, carried = proposal.logs(x)[0], np.empty(count), self.rng.random()
-        gaps = (x[:, None] - self.centers) @ np.linalg.inv(proposal.root).T
-        nearest, parts = np.vecdot(gaps, gaps).argmin(axis=1), []
+        distances = (x[:, None] - self.centers) @ np.linalg.inv(proposal.root).T
+        nearest, parts = np.vecdot(distances, distances).argmin(axis=1), []
         for k, expansion in enumerate(self.expansions):
             points = np.flatnonzero(nearest == k)
             batches = [points[run] for run in expansion.batches(len(points))]
-            marginal = partial(self._log_marginal, proposal, expansion=expansion)
+            marginal = partial(self._log_marginal, proposal, expansion)
             found = thread_map(marginal, (x[it] for it in batches), worthwhile=len(batches) > 4)
             for batch, (heights, at) in zip(tracked(batches, "Scales: batch"), found, strict=True):
                 log_shares[batch] = heights - density[batch] - proposal.log_mass
-                shares = np.exp(log_shares[batch].clip(max=2)).clip(floor) * np.isfinite(heights)
+                shares = np.exp(log_shares[batch].clip(max=2)).clip(_FLOOR if heavy else 0)
+                shares *= np.isfinite(heights)
                 ends = carried + np.append(0, usual * shares.cumsum())
                 pairs, carried = np.diff(np.floor(ends)).astype(int), ends[-1] % 1
-                if pairs.any():
-                    logs_and_weights = logs[batch], log_shares[batch] - np.log(shares + 1e-300)
-                    for own, *rest in self._pairs(at, pairs, *logs_and_weights, heavy=floor > 0):
-                        parts.append((batch[own], *rest))
+                if len(owners := np.repeat(batch, pairs)):
+                    log_weights = log_shares[owners] - np.log(np.repeat(shares, pairs))
+                    for theta, tails, rough in self._pairs(at, pairs, logs[owners], heavy):
+                        parts.append((theta, owners, log_weights + tails, rough))
         if not parts:
             raise Inaccurate("The posterior of the scales lies far from their mode.")
-        at_point, theta, weights, rough = map(np.concatenate, zip(*parts, strict=True))
+        batched, *others = zip(*parts, strict=True)
+        owners, log_weights, rough = map(np.concatenate, others)
         if self.weighs:
-            weights += self._log_ratios(theta, logs[at_point], rough)
-        return _Round(x, logs, at_point, theta, weights, log_shares)
+            log_weights += self._log_ratios(batched, logs[owners], rough)
+        return _Round(x, owners, batched, log_weights, log_shares)
 
     def _pairs(
-        self,
-        at: Approximation,
-        pairs: np.ndarray,
-        logs: np.ndarray,
-        log_weights: np.ndarray,
-        *,
-        heavy: bool,
+        self, at: Approximation, pairs: np.ndarray, logs: np.ndarray, heavy: bool
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """For each sign: the draws' points, θ, log weights, and approximate log-likelihood."""
-        model, own = self.model, np.repeat(np.arange(len(pairs)), pairs)
-        exact = self.exact_part
-        white, log_ratios = _white(self.rng, len(own), at.mean.shape[1] - exact, heavy)
-        white = np.hstack([self.rng.standard_normal((len(own), exact)), white]) if exact else white
-        spread = at.deviations(white, np.arange(pairs.max()) < pairs[:, None])
-        values = model.from_point(logs[own])
-        for sign in (1, -1):
-            theta, rough = at.mean[own] + sign * spread, np.zeros(len(own))
-            theta[:, :exact] = at.expansion.anchor.theta[:exact]
+        """For each sign: θ, the log weights of heavy tails, and the approximate log-likelihood."""
+        exact, means = self.exact_part, np.repeat(at.mean, pairs, axis=0)
+        count, size = len(means), means.shape[1] - exact
+        white, tails, dof = self.rng.standard_normal((count, size)), np.zeros(count), 5 + 3 * size
+        if heavy:
+            white *= np.sqrt(dof / self.rng.chisquare(dof, (count, 1)))
+            tails -= (np.vecdot(white, white) + size * math.log(2 * math.pi)) / 2
+            tails -= t_log_density(white, dof)
+        if exact:
+            white = np.hstack([self.rng.standard_normal((count, exact)), white])
+        deviations, values = at.deviations(white, pairs), self.model.from_point(logs)
+        for sign, theta in (1, means + deviations), (-1, np.subtract(means, deviations, out=means)):
+            theta[:, :exact], rough = at.expansion.anchor.theta[:exact], np.zeros(count)
             if self.weighs:
                 rough += at.expansion.log_likelihood(theta, values)
             if exact:
                 with np.errstate(all="ignore"):
-                    rough += at.posteriors[0].log_evidence[own] - given_noise.redraw(
-                        model, theta, values, sign * white
-                    )
-            yield own, theta, log_weights[own] + log_ratios, rough
+                    rough += np.repeat(at.posteriors[0].log_evidence, pairs)
+                    rough -= redraw_mean(self.model, theta, values, sign * white[:, :exact])
+            yield theta, tails, rough
 
     def _log_ratios(
-        self, theta: np.ndarray, logs: np.ndarray, rough: np.ndarray
+        self, theta: Sequence[np.ndarray], logs: np.ndarray, rough: np.ndarray
     ) -> np.ndarray | float:
         """The log of the true likelihood over the `rough` one of the expansions."""
 
-        def at(draws: np.ndarray | slice) -> np.ndarray:
-            values = self.model.from_point(logs[draws])
-            ratios = self.model.total(_log_likelihood, (theta[draws], values)) - rough[draws]
+        def at(draws: np.ndarray) -> np.ndarray:
+            work = _take(theta, draws), self.model.from_point(logs[draws])
+            ratios = self.model.total(_log_likelihood, work) - rough[draws]
             return np.where(np.isfinite(ratios), ratios, -1e300)
 
-        long = self.model.design.n * len(theta) > _LONG
-        if long and at(self.rng.choice(len(theta), _PROBES, replace=False)).std() < _NEGLIGIBLE:
+        cells = self.model.design.n * len(logs)
+        if cells > _LONG and at(self.rng.choice(len(logs), _PROBES, False)).std() < _NEGLIGIBLE:
             return 0.0
-        if self.model.stream and self.model.design.n * len(theta) > _MOST_STREAMED:
+        if self.model.stream and cells > _MOST_STREAMED:
             require_gaussian(self.best)
             return 0.0
-        return at(slice(None))
+        return at(np.arange(len(logs)))
 
 
-def _white(
-    rng: np.random.Generator, count: int, size: int, heavy: bool
-) -> tuple[np.ndarray, np.ndarray | float]:
-    """Standard normal vectors, or if `heavy` multivariate t ones with their log weights."""
-    white, dof = rng.standard_normal((count, size)), 5.0 + 3 * size
-    if not heavy:
-        return white, 0.0
-    white *= np.sqrt(dof / rng.chisquare(dof, (count, 1)))
-    squares = np.vecdot(white, white)
-    peak = math.lgamma((dof + size) / 2) - math.lgamma(dof / 2) - size / 2 * math.log(dof / 2)
-    return white, (dof + size) / 2 * np.log1p(squares / dof) - squares / 2 - peak
+def _take(batches: Sequence[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """np.concatenate(batches)[rows], without a copy of all the draws."""
+    result = np.empty((len(rows), batches[0].shape[1]))
+    for batch in batches:
+        inside = (rows >= 0) & (rows < len(batch))
+        result[inside], rows = batch[rows[inside]], rows - len(batch)
+    return result
 
 
 def _log_likelihood(

@@ -1,5 +1,6 @@
 """The Laplace engine."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -16,7 +17,6 @@ from bayesreg.engines.repair import refitter
 from bayesreg.engines.sampled import Arrays, SampledPosterior
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
-from bayesreg.threads import serial_blas
 
 
 def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) -> SampledPosterior:
@@ -41,27 +41,22 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
 
 def _start(model: Model) -> Anchor | None:
     """For a stream, the mode on its sample of rows, which saves passes over all of them."""
-    if model.stream is None or model.is_gaussian:
-        return None
-    rows = model.design.sample.rows
-    # The sample has to hold enough of a rare outcome to say anything.
-    if model.family.unit_information(rows.response, rows.weights) * len(rows) < 5:
-        return None
-    on_sample = replace(model, stream=lambda function, shared: function(shared, rows))
-    try:
-        with serial_blas():
-            best = Search(on_sample, tolerance=0.05).run()
-    except Inaccurate:
-        return None
-    return Anchor(best.mean[0], best.values)
+    if model.stream and not model.is_gaussian:
+        rows = model.design.sample.rows
+        # The sample has to hold enough of a rare outcome to say anything.
+        if model.family.unit_information(rows.response, rows.weights) * len(rows) >= 5:
+            on_sample = replace(model, stream=lambda function, shared: function(shared, rows))
+            with suppress(Inaccurate):
+                best = Search(on_sample, tolerance=0.05).run()
+                return Anchor(best.mean[0], best.values)
+    return None
 
 
 def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[Arrays, Accuracy]:
-    with serial_blas():
-        theta, values, accuracy = Sampler(best, rng).run(count)
+    theta, values, accuracy = Sampler(best, rng).run(count)
     model, squares = best.expansion.model, None
     if model.is_plain and model.mean.plain:
-        k, gram = model.mean.n_flat, best.expansion.sums.grams[0].dense
+        k, gram = model.mean.n_flat, best.expansion.grams[0].dense
         left = gram[k:, k:] - gram[k:, :k] @ np.linalg.solve(gram[:k, :k], gram[:k, k:])
         squares = np.linalg.eigvalsh(left).clip(0) * noise_scale(best.expansion.anchor.values) ** 2
     return model.variables(theta, values, squares), accuracy

@@ -27,15 +27,6 @@ _GROUP_DRAWS = 64
 MOST_ERROR = 0.15
 
 
-@dataclass(frozen=True)
-class _Marginals:
-    """By row and value of the scales: η's mean, and its quadratic's slope and curvature."""
-
-    mean: np.ndarray
-    slope: np.ndarray
-    curvature: np.ndarray
-
-
 @dataclass(frozen=True, eq=False)
 class LeaveOut:
     """`logs` are draws of the log scales, (J, d)."""
@@ -50,26 +41,23 @@ class LeaveOut:
         """With as many of the draws as `times` the usual time allows, for all or so many rows."""
         (parts,), model = expansion.parts, expansion.model
         width = len(parts.rest) + len(parts.rotation)
-        each = 200 + 1000 * (not model.family.quadratic) + width * (5 + width / 15)
-        count = np.clip(
-            times * _BUDGET / (parts.work + (rows or model.design.n) * each), _FEWEST, times * _MOST
-        )
-        return cls(expansion, logs[: int(count) if model.learned else 1])
+        per_row = (200 if model.family.quadratic else 1200) + width * (5 + width / 15)
+        count = times * _BUDGET / (parts.work + (rows or model.design.n) * per_row)
+        count = int(np.clip(count, _FEWEST, times * _MOST)) if model.learned else 1
+        return cls(expansion, logs[:count])
 
     @cached_property
     def _batches(self) -> list[Approximation]:
-        logs, model = self.logs, self.expansion.model
-        runs = self.expansion.batches(len(logs))
-        return [self.expansion.given(model.from_point(logs[run]), len(logs[run])) for run in runs]
+        return [self.expansion.at(self.logs[run]) for run in self.expansion.batches(len(self.logs))]
 
-    def _marginals(self, data: Observations) -> _Marginals:
+    def _quadratics(self, data: Observations) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(rows, J) each: η's mean, and there the slope and curvature of the row's quadratic."""
         model = self.expansion.model
-        sites = Sites.of(model, data, self.expansion.anchor)
+        sites = Sites(model, data, self.expansion.anchor)
         mean = np.hstack([model.etas(data, at.mean)[0] for at in self._batches])
         precision = np.hstack([at.precision for at in self._batches])
-        curvature = np.outer(sites.curvatures[0], precision)
-        slope = np.outer(sites.scores[0], precision) - curvature * (mean - sites.etas[0][:, None])
-        return _Marginals(mean, slope, curvature)
+        curvature = sites.curvatures.T * precision
+        return mean, sites.scores.T * precision - curvature * (mean - sites.etas.T), curvature
 
     def _variance(self, data: Observations) -> np.ndarray:
         return np.vstack([at.posteriors[0].variance(data.matrices[0]) for at in self._batches]).T
@@ -84,48 +72,43 @@ class LeaveOut:
     def terms(self, data: Observations) -> np.ndarray:
         """Rows: LOO, its Monte Carlo error, lppd, and p_waic."""
         blocks = list(row_blocks(len(data), len(_NODES) * len(self.logs), cells=1 << 16, least=32))
-        _ = self._batches
+        _ = self._batches  # once, before the threads need them
         parts = thread_map(lambda rows: self._terms(data[rows]), blocks, worthwhile=len(blocks) > 8)
         return np.hstack(list(parts))
 
     def _terms(self, data: Observations) -> np.ndarray:
-        at, variance = self._marginals(data), self._variance(data)
+        (mean, slope, curvature), variance = self._quadratics(data), self._variance(data)
         x = np.sqrt(variance)[:, None] * _NODES[:, None]
-        density = self._log_density(data, at.mean[:, None] + x)
+        density = self._log_density(data, mean[:, None] + x)
         peak = density.max(axis=(1, 2))
         density -= peak[:, None, None]
         lppd = np.log((_WEIGHTS @ np.exp(density)).mean(axis=1))
-        mean = (_WEIGHTS @ density).mean(axis=1)
-        p_waic = (_WEIGHTS @ (density * density)).mean(axis=1) - mean * mean
-        density -= x * (at.slope[:, None] - at.curvature[:, None] / 2 * x)
-        top, d = density.max(axis=1), 1 - at.curvature * variance
-        # A row that alone determines an unpenalised coefficient has no cavity.
-        d[d < 1e-9] = np.nan
+        p_waic = (_WEIGHTS @ density**2).mean(axis=1) - (_WEIGHTS @ density).mean(axis=1) ** 2
+        density -= x * (slope[:, None] - curvature[:, None] / 2 * x)
+        top, d = density.max(axis=1), _if_positive(1 - curvature * variance)
         given = np.log(_WEIGHTS @ np.exp(density - top[:, None])) + top
-        loo, error = harmonic_mean(given + (np.log(d) - at.slope**2 * variance / d) / 2)
+        loo, error = harmonic_mean(given + (np.log(d) - slope**2 * variance / d) / 2)
         return np.array([loo + peak, error, lppd + peak, p_waic])
 
     def together(self, data: Observations, rng: np.random.Generator) -> np.ndarray:
         """(J,) the log density of all these rows, given the others and each value of the scales."""
-        at, roots = self._marginals(data), []
+        (mean, slope, curvature), roots = self._quadratics(data), []
         for batch in self._batches:
-            spread = batch.posteriors[0].spread(data.matrices[0])
-            _, level = np.unique(spread.levels, return_inverse=True)
-            own = spread.own[:, :, None] * np.eye(level.max() + 1)[level, :, None]
-            root = np.concatenate([spread.shared, own.reshape(*own.shape[:2], -1)], axis=-1)
+            shared, own, levels = batch.posteriors[0].spread(data.matrices[0])
+            own = own[:, :, None] * (levels[:, None] == np.unique(levels))[..., None]
+            root = np.concatenate([shared, own.reshape(*own.shape[:2], -1)], axis=-1)
             roots.append(root if root.shape[2] <= len(data) else np.linalg.qr(root.mT, "r").mT)
         root = np.concatenate(roots)
         m = root.shape[2]
-        left, axes = np.linalg.eigh(np.eye(m) - (root.mT * at.curvature.T[:, None]) @ root)
-        left[left < 1e-9] = np.nan
-        pull = (at.slope.T[:, None] @ root @ axes)[:, 0]
+        d, axes = np.linalg.eigh(np.eye(m) - (root.mT * curvature.T[:, None]) @ root)
+        d, pull = _if_positive(d), (slope.T[:, None] @ root @ axes)[:, 0]
         white = np.zeros((1, m, 1))
         if not self.expansion.model.family.quadratic:
             white = rng.standard_normal((len(root), m, _GROUP_DRAWS // 2))
         x = (root @ np.concatenate([white, -white], axis=-1)).transpose(1, 2, 0)
-        density = self._log_density(data, at.mean[:, None] + x)
-        density -= x * (at.slope[:, None] - at.curvature[:, None] / 2 * x)
-        return log_mean_exp(density.sum(axis=0).T) + (np.log(left) - pull**2 / left).sum(axis=1) / 2
+        density = self._log_density(data, mean[:, None] + x)
+        density -= x * (slope[:, None] - curvature[:, None] / 2 * x)
+        return log_mean_exp(density.sum(axis=0).T) + (np.log(d) - pull**2 / d).sum(axis=1) / 2
 
     def predictive(self, data: Observations) -> Iterator[tuple[Given, np.ndarray]]:
         """Each row's response as the others predict it, at the first value of the scales alone.
@@ -133,15 +116,19 @@ class LeaveOut:
         It is a mixture over η: a distribution of shape (rows, K), and weights.
         """
         model, values = self.expansion.model, self.expansion.model.from_point(self.logs[0])
-        at, variance = self._marginals(data), self._variance(data)
-        d = 1 - at.curvature * variance
-        variance /= np.where(d < 1e-9, np.nan, d)
-        mean = at.mean - at.slope * variance
+        (mean, slope, curvature), variance = self._quadratics(data), self._variance(data)
+        variance /= _if_positive(1 - curvature * variance)
+        mean -= slope * variance
         if model.family.quadratic:
             sd = np.sqrt(variance + model.given(data, [mean], values).variance())
             yield Gaussian().at(mean, {"sigma_eps": sd}), np.ones(1)
         else:
             yield model.given(data, [mean + np.sqrt(variance) * _NODES], values), _WEIGHTS
+
+
+def _if_positive(d: np.ndarray) -> np.ndarray:
+    """1 − leverage, or NaN for rows that alone determine an unpenalised coefficient."""
+    return np.where(d < 1e-9, np.nan, d)
 
 
 def harmonic_mean(log_densities: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import special
 
-from bayesreg.engines.laplace.modes import coefficient_mode
+from bayesreg.engines.laplace.quadratic import coefficient_mode
 from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.model.model import Model
 
@@ -22,10 +22,9 @@ def posterior_moments(model: Model) -> tuple[np.ndarray, np.ndarray]:
     means, weights = best.mean, np.ones(1)
     if model.learned:
         logs = model.to_point(best.values) + Search(model).units(best) * _GRID
-        at = best.expansion.given(model.from_point(logs), len(logs))
-        means = at.mean
-        weights = special.softmax(at.log_evidence + model.log_hyperprior(at.values))
-        best = best.expansion.given(model.from_point(np.log(weights @ np.exp(logs))))
+        at = best.expansion.at(logs)
+        means, weights = at.mean, special.softmax(at.log_evidence + model.log_hyperprior(at.values))
+        best = best.expansion.at(np.log(weights @ np.exp(logs)))
     mean = weights @ means
-    root = best.posteriors[0].deviations(np.eye(len(mean))[None])[0]
+    root = best.deviations(np.eye(len(mean)), np.array([len(mean)]))
     return mean, np.vstack([root, np.sqrt(weights[:, None]) * (means - mean)])

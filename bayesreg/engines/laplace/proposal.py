@@ -6,9 +6,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+_PRIMES = np.array([n for n in range(2, 200) if all(n % k for k in range(2, n))])
+
 
 def effective_size(weights: np.ndarray) -> float:
     return float(weights.sum() ** 2 / (weights @ weights))
+
+
+def t_log_density(z: np.ndarray, dof: float) -> np.ndarray:
+    """Of the standard multivariate t, along the last axis."""
+    d = z.shape[-1]
+    peak = math.lgamma((dof + d) / 2) - math.lgamma(dof / 2) - d / 2 * math.log(dof * math.pi)
+    return peak - (dof + d) / 2 * np.log1p(np.vecdot(z, z) / dof)
 
 
 @dataclass(frozen=True)
@@ -40,16 +49,10 @@ class Proposal:
             golden = (1 + golden) ** (1 / (d + 2))
         steps = np.sqrt(_PRIMES[: d + 1]) if d > 2 else golden ** -np.arange(1.0, d + 2)
         u = (np.outer(np.arange(count), steps) + rng.random(d + 1)) % 1
-        z = special.ndtri(u[:, :d]) * np.sqrt(
-            self.dof / 2 / special.gammaincinv(self.dof / 2, u[:, d:])
-        )
-        peak = (
-            math.lgamma((self.dof + d) / 2)
-            - math.lgamma(self.dof / 2)
-            - d / 2 * math.log(self.dof * math.pi)
-        )
-        density = peak - (self.dof + d) / 2 * np.log1p(np.vecdot(z, z) / self.dof)
-        return self.center + z @ self.root.T, density - np.linalg.slogdet(self.root)[1]
+        precision = special.gammaincinv(self.dof / 2, u[:, d:]) / (self.dof / 2)
+        z = special.ndtri(u[:, :d]) / np.sqrt(precision)
+        density = t_log_density(z, self.dof) - np.linalg.slogdet(self.root)[1]
+        return self.center + z @ self.root.T, density
 
     def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> "Proposal":
         """To weighted points, as far as they are many enough to be trusted."""
@@ -59,6 +62,3 @@ class Proposal:
         covariance = share * ((x - center).T * weights) @ (x - center)
         root = np.linalg.cholesky(covariance + (1 - share) * self.root @ self.root.T)
         return replace(self, center=center, root=root, log_mass=log_mass - math.log(len(x)))
-
-
-_PRIMES = np.array([n for n in range(2, 200) if all(n % k for k in range(2, n))])

@@ -22,7 +22,7 @@ _STEP = 0.02
 def require_gaussian(best: Approximation) -> None:
     """Raises `Inaccurate` if a coefficient, or a group term's effects on average, are skewed."""
     model, (posterior,) = best.expansion.model, best.posteriors
-    k, information = model.mean.n_dense, best.expansion.sums.grams[0].diagonal
+    k, information = model.mean.n_dense, best.expansion.grams[0].diagonal
     covariance = posterior.covariance(np.arange(k))
     directions = covariance / np.sqrt(covariance.diagonal())[:, None]
     third, fourth = model.total(_derivatives, (Anchor(best.mean[0], best.values), directions))
