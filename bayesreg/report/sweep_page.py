@@ -63,17 +63,18 @@ def plot_sweep(sweep: Sweep) -> Figure:
 def _place_values(axes: Any, sweep: Sweep) -> np.ndarray:
     """Label the horizontal axis, with df along the top, and say where each model goes."""
     values, df = sweep.table.index, sweep.table["df"].to_numpy()
-    if all(isinstance(value, numbers.Real) and np.isfinite(float(value)) for value in values):
-        x = values.to_numpy(dtype=float)
-        positive = x[x > 0]
-        if len(positive) == len(x) and x.max() >= 100 * x.min():
-            axes.set_xscale("log")
-        elif len(positive) and x.min() == 0 and x.max() >= 100 * positive.min():
-            x = _place_in_turn(axes, values)
-        else:
-            axes.xaxis.set_major_locator(MaxNLocator(6, integer=not (x % 1).any()))
+    numeric = all(isinstance(value, numbers.Real) and np.isfinite(float(value)) for value in values)
+    x = values.to_numpy(dtype=float) if numeric else np.arange(len(values))
+    wide = numeric and x.min() >= 0 and x.max() >= 100 * x[x > 0].min(initial=np.inf)
+    if wide and x.min() > 0:
+        axes.set_xscale("log")
+    elif numeric and not wide:
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=not (x % 1).any()))
     else:
-        x = _place_in_turn(axes, values)
+        x, step = np.arange(len(values)), -(-len(values) // _MOST_TICKS)
+        names = [label(setting(value), 10) for value in values[::step]]
+        crowded = {"rotation": 45, "fontsize": 7} if sum(map(len, names)) > 15 else {}
+        axes.set_xticks(x[::step], names, **crowded)
     axes.set_xlabel("penalty = λ²" if sweep.parameter == "penalty" else label(sweep.parameter))
     if np.isfinite(df).all():
         spread = np.log(x) if axes.get_xscale() == "log" else x
@@ -86,30 +87,14 @@ def _place_values(axes: Any, sweep: Sweep) -> np.ndarray:
     return x
 
 
-def _place_in_turn(axes: Any, values: pd.Index) -> np.ndarray:
-    x, step = np.arange(len(values)), -(-len(values) // _MOST_TICKS)
-    names = [label(setting(value), 10) for value in values[::step]]
-    crowded = sum(map(len, names)) > 15
-    axes.set_xticks(x[::step], names, rotation=45 * crowded, fontsize=9 - 2 * crowded)
-    return x
-
-
 def _draw_curves(axes: Any, x: np.ndarray, part: pd.DataFrame, sweep: Sweep) -> None:
     order, winners = np.argsort(x), sweep.winners
     for name in (name for name in _LOOKS if name in part):
         (title, color, marker), y = _LOOKS[name], part[name].to_numpy()
         best = [sweep.table.index[order].tolist().index(winners[name])] if marker else []
-        line = {"linestyle": "-" if marker else "--", "linewidth": 1.2, "markersize": 8}
-        axes.plot(
-            x[order],
-            y[order],
-            color=color,
-            marker=marker,
-            markevery=best,
-            label=title,
-            fillstyle="none",
-            **line,
-        )
+        look = {"color": color, "linewidth": 1.2, "markersize": 8, "fillstyle": "none"}
+        line = f"{marker}-" if marker else "--"
+        axes.plot(x[order], y[order], line, markevery=best, label=title, **look)
     # An overfitted model's score can be absurd, and would flatten every other curve.
     errors = "train_mse" in part
     loss = np.log(part.where(part > 0)) if errors else -part

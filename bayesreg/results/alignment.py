@@ -1,13 +1,15 @@
-"""What makes models comparable: the same rows, paired, and one scale for the response."""
+"""What makes models comparable: paired rows, one scale for the response, shared improper priors."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.columns import show
+from bayesreg.design.columns import quoted, show
 from bayesreg.design.design import Design
+from bayesreg.distributions import ScaleDistribution
 from bayesreg.errors import InputError
 from bayesreg.results.fit import Fit
 
@@ -31,14 +33,6 @@ class Alignment:
 
     def densities(self, name: str, terms: np.ndarray) -> np.ndarray:
         return (terms + self.jacobians[name])[self.orders[name]]
-
-    def renamed(self, sources: Mapping[str, str]) -> "Alignment":
-        """The alignment of other models, each on the design of the one that `sources` names."""
-        return replace(
-            self,
-            orders={name: self.orders[source] for name, source in sources.items()},
-            jacobians={name: self.jacobians[source] for name, source in sources.items()},
-        )
 
     @property
     def notes(self) -> tuple[str, ...]:
@@ -74,23 +68,6 @@ def align(designs: Mapping[str, Design]) -> Alignment:
         f"{_ONE_TABLE} To compare a transform, write it in the formula, as in log(y) ~ x; "
         "it must be a monotone function of one continuous column."
     )
-
-
-def all_discrete(discrete: Mapping[str, bool], alignment: Alignment) -> bool:
-    """Whether the models give probabilities, not densities. A mixture of the two is refused."""
-    if len(set(discrete.values())) > 1:
-        mass, density = (next(k for k in discrete if discrete[k] is kind) for kind in (True, False))
-        raise InputError(
-            f"{show(mass)} gives probabilities of whole numbers and {show(density)} gives "
-            "densities, which depend on the units, so their scores cannot be compared. "
-            "Compare discrete families with one another, and continuous ones likewise."
-        )
-    if (found := any(discrete.values())) and alignment.rescaled:
-        raise InputError(
-            f"The responses are different transforms of {show(alignment.response)}, and "
-            "probabilities of whole numbers have no Jacobian. Give every model the same response."
-        )
-    return found
 
 
 def _jacobian(name: str, design: Design) -> np.ndarray:
@@ -157,6 +134,55 @@ def _interchangeable(design: Design, order: np.ndarray, tied: np.ndarray) -> boo
     return design.noise is None or _interchangeable(design.noise, order, tied)
 
 
-def is_discrete(fit: Fit) -> bool:
-    """Whether the fit gives probabilities of whole numbers. Only a sampled one can."""
-    return fit.posterior.discrete
+def comparable_evidence(
+    fits: Mapping[str, Fit], alignment: Alignment
+) -> tuple[pd.Series, list[str]]:
+    """The log evidence of the largest group of models between which it holds, and notes.
+
+    In a ratio, the arbitrary constants of improper priors cancel only if both models have them.
+    """
+    values = {k: fit.log_evidence + alignment.jacobians[k].sum() for k, fit in fits.items()}
+    known = {
+        name: _improper_priors(fit, alignment.orders[name])
+        for name, fit in fits.items()
+        if np.isfinite(values[name])
+    }
+    groups: dict[str, list[str]] = {}
+    for name in known:
+        first = next((each for each in groups if _same_priors(known[each], known[name])), name)
+        groups.setdefault(first, []).append(name)
+    group = max((each for each in groups.values() if len(each) > 1), key=len, default=[])
+    notes = []
+    if lacking := [name for name in fits if name not in known]:
+        whose = f"for {quoted(lacking)}" if known else "to compare"
+        notes.append(
+            f"There is no evidence {whose}: it needs a Gaussian family, a proper Ridge prior and "
+            "plain columns."
+        )
+    if len(known) > 1 and (apart := [name for name in known if name not in group]):
+        notes.append(
+            f"The evidence is left out for {quoted(apart)}. It holds only between models that "
+            "share their improper priors: on the intercept, on unpenalised terms and on σε, for "
+            "one scale of the response."
+        )
+    return pd.Series({name: values[name] for name in group}, list(fits), dtype=float), notes
+
+
+def _same_priors(a: dict[object, np.ndarray], b: dict[object, np.ndarray]) -> bool:
+    return a.keys() == b.keys() and all(same_values(a[key], b[key]) for key in a)
+
+
+def _improper_priors(fit: Any, order: np.ndarray) -> dict[object, np.ndarray]:
+    """Each improper prior of a built-in model, with the values that give it its units."""
+    design, y = fit.design, fit.design.y[order]
+    found: dict[object, np.ndarray] = {}
+    if design.intercept and fit.prior.intercept is None:
+        found["intercept"] = y
+    for name, prior in fit.family.parameters.items():
+        if isinstance(prior, ScaleDistribution) and not prior.proper:
+            found[name, prior] = y
+    for j in np.flatnonzero(~design.penalized & ~design.scaling.constant):
+        unit = np.eye(design.p, 1, -j)
+        found["column", design.features[j]] = design.scaling.product(design.basis, unit)[order, 0]
+        found["coefficients"] = y
+    return found

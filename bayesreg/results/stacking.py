@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,8 +10,8 @@ from scipy.special import ndtri
 from bayesreg.design.columns import Columns
 from bayesreg.design.rows import Rows
 from bayesreg.engines.responses import count_quantile
-from bayesreg.results import prediction
 from bayesreg.results.fit import Fit
+from bayesreg.results.prediction import predictions
 
 
 def stacking_weights(log_densities: np.ndarray) -> np.ndarray:
@@ -39,18 +38,20 @@ def stacking_weights(log_densities: np.ndarray) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class _Component:
+class Predictive:
     """One fit's predictive distribution at the new rows, on the original scale if `undo`."""
 
     fit: Fit
     chunks: list[Rows]
     undo: bool
 
-    def predictions(self, prob: float) -> pd.DataFrame:
-        table = prediction.predictions(self.fit.posterior, self.chunks, prob)
+    def summary(self, prob: float) -> pd.DataFrame:
+        """The table of `Fit.predict`, with the median."""
+        table = predictions(self.fit.posterior, self.chunks, prob)
+        table["median"] = predictions(self.fit.posterior, self.chunks, 0.0)["lower"].to_numpy()
         if self.undo:
-            ends = self.fit.design.response.inverse(table[["lower", "upper"]])
-            table[["lower", "upper"]] = np.sort(ends, axis=1)
+            quantiles = ["lower", "median", "upper"]
+            table[quantiles] = np.sort(self.fit.design.response.inverse(table[quantiles]), axis=1)
         return table
 
     def cdf(self, values: np.ndarray) -> np.ndarray:
@@ -73,46 +74,31 @@ class _Component:
 
 
 def mixture_predictions(
-    fits: Sequence[Fit],
-    shares: np.ndarray,
-    new: Any,
-    *,
-    prob: float,
-    undo: bool,
-    discrete: bool,
-    **row_options: Any,
+    parts: Sequence[Predictive], shares: np.ndarray, prob: float
 ) -> pd.DataFrame:
-    """Quantiles of the mixture of the fits' predictions; moments too, unless `undo`."""
-    parts = [_Component(fit, list(fit.design.new_rows(new, **row_options)), undo) for fit in fits]
-    outer, middle = ([part.predictions(level) for part in parts] for level in (prob, 0.0))
-
-    def stacked(tables: list[pd.DataFrame], column: str) -> np.ndarray:
-        return np.array([table[column].to_numpy() for table in tables])
+    """Quantiles of the mixture of the parts; moments too, if they are on the modelled scale."""
+    tables = [part.summary(prob) for part in parts]
+    own = {name: np.array([table[name] for table in tables]) for name in tables[0]}
 
     def cdf(values: np.ndarray) -> np.ndarray:
         return shares @ np.array([part.cdf(np.nan_to_num(values)) for part in parts])
 
     columns = {}
-    if not undo:
-        means = stacked(outer, "mean")
-        columns["mean"] = mean = shares @ means
-        columns["sd"] = np.sqrt(shares @ (stacked(outer, "sd") ** 2 + (means - mean) ** 2))
-    for name, level, own in (
-        ("median", 0.5, stacked(middle, "lower")),
-        ("lower", (1 - prob) / 2, stacked(outer, "lower")),
-        ("upper", (1 + prob) / 2, stacked(outer, "upper")),
-    ):
+    if not parts[0].undo:
+        columns["mean"] = mean = shares @ own["mean"]
+        columns["sd"] = np.sqrt(shares @ (own["sd"] ** 2 + (own["mean"] - mean) ** 2))
+    for name, p in ("median", 0.5), ("lower", (1 - prob) / 2), ("upper", (1 + prob) / 2):
         # A mixture's quantile lies between the least and the greatest of its parts' quantiles.
-        low, high = own.min(axis=0), own.max(axis=0)
-        if discrete:
-            columns[name] = count_quantile(cdf, level, low - 1, high)
+        low, high = own[name].min(axis=0), own[name].max(axis=0)
+        if parts[0].fit.posterior.discrete:
+            columns[name] = count_quantile(cdf, p, low - 1, high)
         else:
-            columns[name] = _quantile(cdf, level, low, high) if (low < high).any() else low
-    return pd.DataFrame(columns, outer[0].index)
+            columns[name] = _quantile(cdf, p, low, high) if (low < high).any() else low
+    return pd.DataFrame(columns, tables[0].index)
 
 
 def _quantile(
-    cdf: Callable[[np.ndarray], np.ndarray], level: float, low: np.ndarray, high: np.ndarray
+    cdf: Callable[[np.ndarray], np.ndarray], p: float, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
     """Solved on the normal scale, where a predictive CDF is nearly a straight line."""
     from scipy.optimize.elementwise import find_root
@@ -124,7 +110,7 @@ def _quantile(
 
     def excess(values: np.ndarray, rows: np.ndarray) -> np.ndarray:
         trial[rows.astype(int)] = values
-        return ndtri(cdf(trial)[rows.astype(int)].clip(1e-16, 1 - 1e-16)) - ndtri(level)
+        return ndtri(cdf(trial)[rows.astype(int)].clip(1e-16, 1 - 1e-16)) - ndtri(p)
 
     found = find_root(excess, tuple(ends), args=(np.arange(len(low)),), tolerances={"fatol": 1e-8})
     at_an_end = np.where(found.f_bracket[0] >= 0, low, high)

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from bayesreg.display import Displayed, Part
+from bayesreg.results.verdicts import highest
 
 ERRORS = ("loo_mse", "gcv", "cp", "vc_bound", "cv_mse")
 DENSITIES = ("elpd_aic", "elpd_aicc", "elpd_waic", "elpd_loo", "elpd_cv")
@@ -34,13 +34,8 @@ class Sweep(Displayed):
     @property
     def winners(self) -> dict[str, Any]:
         """The value that each criterion chooses, if it is defined anywhere."""
-        found = {}
-        for name in self.table.columns.intersection([*ERRORS, *DENSITIES, "bic", "log_evidence"]):
-            scores = self.table[name][np.isfinite(self.table[name])]
-            if len(scores):
-                best = scores.argmin() if name in (*ERRORS, "bic") else scores.argmax()
-                found[name] = scores.index.tolist()[best]
-        return found
+        scores = self.table.filter([*ERRORS, *DENSITIES, "bic", "log_evidence"]).items()
+        return highest({str(k): -it if k in (*ERRORS, "bic") else it for k, it in scores})
 
     @property
     def errors(self) -> pd.DataFrame:

@@ -9,37 +9,37 @@ import pandas as pd
 from bayesreg.design.columns import show
 from bayesreg.display import Displayed, Part, number
 from bayesreg.errors import InputError
-from bayesreg.posterior import sum_error
-from bayesreg.results import verdicts
+from bayesreg.results.verdicts import elpd_lead, highest, lead, paired_sums
 
 SCORES = ("mse", "elpd")
 
 
-@dataclass(frozen=True)
-class RowScores:
-    """Squared errors and log predictive densities, each (models, rows), and the penalties."""
+def checked_score(score: str) -> str:
+    if score not in SCORES:
+        raise InputError(f"There is no score {score!r}. Give {' or '.join(map(repr, SCORES))}.")
+    return score
 
-    squares: np.ndarray
-    densities: np.ndarray
-    penalties: np.ndarray
 
-    def mean(self, score: str) -> np.ndarray:
-        """By model, the mean over the rows of "mse" or "elpd"."""
-        return (self.squares if score == "mse" else self.densities).mean(axis=1)
+def score_columns(scores: np.ndarray, units: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of `Validation.table`, from its `scores` and `units`."""
+    errors = paired_sums(scores[0] / len(units), units, lowest_wins=True).values()
+    columns = dict(zip(("mse", "mse_se", "mse_diff", "mse_dse"), errors, strict=True))
+    return columns | paired_sums(scores[1], units)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validation(Displayed):
     """Made by `cross_validate`.
 
-    scores: for the rows that were tested, each averaged over the folds that tested it.
+    scores: (2, models, rows) the squared error and the log density of the rows that were tested,
+        each averaged over the folds that tested it.
     units: for each of those rows, the group or time with whose other rows it is correlated.
     fold_scores: `n`, `mse`, `elpd` and `penalty`, by fold and model.
     by: the score that decides `best`.
     """
 
     names: tuple[str, ...]
-    scores: RowScores
+    scores: np.ndarray
     index: pd.Index
     units: np.ndarray
     fold_scores: pd.DataFrame
@@ -55,38 +55,16 @@ class Validation(Displayed):
         `mse` is a mean over the tested rows and `elpd` a sum. Differences are from each score's
         own best, with paired errors. A penalty chosen in each fold shows as its median.
         """
-        columns: dict[str, np.ndarray] = {}
-        for score, terms, names in (
-            ("mse", self.scores.squares / len(self.index), ("mse_se", "mse_diff", "mse_dse")),
-            ("elpd", self.scores.densities, ("se", "elpd_diff", "dse")),
-        ):
-            terms = np.where(np.isfinite(terms).all(axis=1, keepdims=True), terms, np.nan)
-            gaps = terms - terms[self.names.index(self.winners.get(score, self.names[0]))]
-            values = terms.sum(axis=1), self._error(terms), gaps.sum(axis=1), self._error(gaps)
-            columns |= dict(zip((score, *names), values, strict=True))
-        if not np.isnan(self.scores.penalties).all():
-            columns["penalty"] = self.scores.penalties
+        columns = score_columns(self.scores, self.units)
+        by_fold = self.fold_scores["penalty"].to_numpy().reshape(-1, len(self.names))
+        if not np.isnan(penalties := np.median(by_fold, axis=0)).all():
+            columns["penalty"] = penalties
         return pd.DataFrame(columns, pd.Index(self.names, name="model"))
-
-    def _error(self, terms: np.ndarray) -> np.ndarray:
-        """Standard error of a sum over rows, of which only the units are independent."""
-        distinct, codes = np.unique(self.units, return_inverse=True)
-        if len(distinct) == 1:
-            return np.full(len(terms), np.nan)
-        if len(distinct) == len(codes):
-            return sum_error(terms)
-        totals = np.array([np.bincount(codes, row - row.mean()) for row in terms])
-        return np.sqrt(len(distinct) * totals.var(axis=1, ddof=1))
 
     @cached_property
     def winners(self) -> dict[str, str]:
         """The best model by "mse" and by "elpd", where any has that score."""
-        found = {}
-        for score, sign in zip(SCORES, (1, -1), strict=True):
-            loss = sign * self.scores.mean(score)
-            if (defined := np.isfinite(loss)).any():
-                found[score] = self.names[np.where(defined, loss, np.inf).argmin()]
-        return found
+        return highest({"mse": -self.table["mse"], "elpd": self.table["elpd"]})
 
     @property
     def best(self) -> str:
@@ -96,7 +74,7 @@ class Validation(Displayed):
 
     def pointwise(self, score: str = "elpd") -> pd.DataFrame:
         """Each tested row's log predictive density, or for "mse" its squared error, by model."""
-        values = self.scores.squares if checked_score(score) == "mse" else self.scores.densities
+        values = self.scores[SCORES.index(checked_score(score))]
         return pd.DataFrame(values.T, self.index, list(self.names), copy=True)
 
     @property
@@ -105,14 +83,13 @@ class Validation(Displayed):
         ranked = self.table.dropna(subset=self.by).sort_values(self.by, ascending=self.by == "mse")
         if len(ranked) < 2:
             return f"Only {show(self.best)} has a score." if len(ranked) else "None has a score."
-        best, other = self.best, ranked.drop(self.best).index[0]
+        other = ranked.drop(self.best).index[0]
         if self.by == "elpd":
             difference, error = ranked.loc[other, ["elpd_diff", "dse"]]
-            return verdicts.elpd_lead(best, other, "log density", difference, error)
+            return elpd_lead(self.best, other, "log density", difference, error)
         difference, error = ranked.loc[other, ["mse_diff", "mse_dse"]]
-        gap = f"{number(difference)} ± {number(error)}".replace(" ± nan", "")
-        doubt = verdicts.doubt_about(difference, error)
-        return verdicts.lead(best, other, "squared error", gap, doubt)
+        size = f"{number(difference)} ± {number(error)}"
+        return lead(self.best, other, "squared error", size, difference, error)
 
     @property
     def headline(self) -> str:
@@ -125,9 +102,3 @@ class Validation(Displayed):
             return [self.headline, table, *self.notes]
         caution = "The winner's score is optimistic; select_model and nested_cv give a fair one."
         return [self.headline, self.table, caution, *self.notes]
-
-
-def checked_score(score: str) -> str:
-    if score not in SCORES:
-        raise InputError(f"There is no score {score!r}. Give {' or '.join(map(repr, SCORES))}.")
-    return score

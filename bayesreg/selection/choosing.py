@@ -1,6 +1,6 @@
 """Choosing a model on some rows, and measuring the choice on others."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,20 +10,25 @@ import pandas as pd
 from bayesreg.design.columns import is_frame, show
 from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
-from bayesreg.errors import InputError, quietly
+from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
-from bayesreg.results.validation import RowScores, Validation
-from bayesreg.selection.splits import Split, Splitter, as_splitter
+from bayesreg.results.validation import Validation, score_columns
+from bayesreg.selection.splits import Splitter, as_splitter
 from bayesreg.selection.validating import CrossValidator
 
 # From training and test rows: what was chosen, its own score a row, its fit, and the test rows.
 type Chooser = Callable[[np.ndarray, np.ndarray], tuple[Any, float, Fit | RidgeFit, Rows]]
-SCORE_COLUMNS = ["mse", "mse_se", "elpd", "se"]
+_TOTALS = ("mse", "mse_se", "elpd", "se")
+
+
+def _totals(scores: np.ndarray, units: np.ndarray) -> pd.Series:
+    columns = score_columns(scores, units)
+    return pd.Series({"n": len(units), **{k: columns[k].item() for k in _TOTALS}}, name="score")
 
 
 def score_in_words(score: pd.Series) -> str:
-    mse, mse_se, elpd, se = (number(score[name]) for name in SCORE_COLUMNS)
+    mse, mse_se, elpd, se = (number(score[name]) for name in _TOTALS)
     return f"mean squared error {mse} ± {mse_se} and elpd {elpd} ± {se} on {score['n']:,.0f} rows"
 
 
@@ -69,18 +74,13 @@ class OuterFolds:
     @property
     def score(self) -> pd.Series:
         """`n`, `mse`, `mse_se`, `elpd` and `se` of the whole procedure."""
-        return _score_of(self.validation)
+        return _totals(self.validation.scores, self.validation.units)
 
     @property
     def optimism(self) -> float:
         """How much better a row the choice looked than it proved, in the score that made it."""
-        gap = (self.folds["inner"] - self.folds["outer"]).mean()
-        return float(gap if self.validation.by == "elpd" else -gap)
-
-
-def _score_of(validation: Validation) -> pd.Series:
-    scores = validation.table[SCORE_COLUMNS].iloc[0]
-    return pd.Series({"n": len(validation.index), **scores}, name="score")
+        excess = (self.folds["inner"] - self.folds["outer"]).mean()
+        return float(excess if self.validation.by == "elpd" else -excess)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -121,37 +121,29 @@ def select_model(
     The other arguments are those of `cross_validate`.
     """
     splitter, validator = as_splitter(folds), _validator(models, table, options)
-    separate = is_frame(test) or (isinstance(test, tuple) and any(map(np.ndim, test)))
-    train, held = (
-        (validator.rows, validator.rows[:0]) if separate else _divide(validator, test, splitter)
-    )
-    validation = validator.warned(validator.validate(splitter, train))
-    fitted = validator.fit(validation.best, train)
-    if separate:
-        chunks = list(fitted.design.new_rows(test, labelled=True))
-        labels = [rows.index[rows.complete] for rows in chunks]
+    rows, locator = validator.rows, validator.locator
+    if is_frame(test) or (isinstance(test, tuple) and any(map(np.ndim, test))):
+        validation = validator.validate(splitter, rows)
+        fitted = validator.candidates[validation.best].fitted
+        chunks = [it for it in fitted.design.new_rows(test, labelled=True) if len(it)]
+        if not chunks:
+            raise InputError("No test row is complete, so there is nothing to score.")
+        scores = np.concatenate([validator.score([fitted], it) for it in chunks], axis=-1)
+        labels = [it.index[it.complete] for it in chunks]
         index = labels[0].append(labels[1:])
-        units = np.arange(len(index))
-    else:
-        chunks = [validator.held_out(validation.best, fitted, held)]
-        index, units = validator.alignment.index[held], splitter.units(validator.locator)[held]
-    scores = validator.score(fitted, chunks)
-    tested = Validation(
-        ("",), scores, index, units, pd.DataFrame(), validator.by, "", validator.seed
-    )
-    return Selection(validation, fitted, _score_of(tested), index)
+        return Selection(validation, fitted, _totals(scores, np.arange(len(index))), index)
 
-
-def _divide(validator: CrossValidator, test: Any, splitter: Splitter) -> Split:
     if np.ndim(test) == 0:
-        (split,) = splitter.holding_out(test).splits(
-            validator.locator, validator.rows, validator.rng
-        )
-        return split
-    held = validator.locator.mask(test, "test")
-    if held.all() or not held.any():
-        raise InputError(f"test takes {held.sum():,} of {len(held):,} rows. Give some, not all.")
-    return validator.rows[~held], validator.rows[held]
+        ((train, held),) = splitter.resized(1, test).splits(locator, rows, validator.rng)
+    else:
+        mask = locator.mask(test, "test")
+        train, held = rows[~mask], rows[mask]
+        if not len(train) or not len(held):
+            raise InputError(f"test takes {len(held):,} of {len(rows):,} rows. Give some, not all.")
+    validation = validator.validate(splitter, train)
+    fits, held_out = validator.refit([validation.best], train, held)
+    totals = _totals(validator.score(fits, held_out), splitter.units(locator)[held])
+    return Selection(validation, fits[0], totals, validator.alignment.index[held])
 
 
 def nested_cv(
@@ -168,37 +160,34 @@ def nested_cv(
 
     def choose(train: np.ndarray, test: np.ndarray) -> tuple[str, float, Fit | RidgeFit, Rows]:
         validation = validator.validate(choosing, train)
-        best = validation.best
-        own = validation.scores.mean(validator.by)[validator.names.index(best)]
-        fitted = validator.fit(best, train)
-        return best, own, fitted, validator.held_out(best, fitted, test)
+        own = validation.pointwise(validator.by)[validation.best].mean()
+        (fitted,), rows = validator.refit([validation.best], train, test)
+        return validation.best, own, fitted, rows
 
     folded = in_outer_folds(validator, outer, choose)
-    validation = validator.warned(validator.validate(choosing, validator.rows))
-    return NestedValidation(folded, validation, validator.fit(validation.best, validator.rows))
+    validation = validator.validate(choosing, validator.rows)
+    return NestedValidation(folded, validation, validator.candidates[validation.best].fitted)
 
 
 def in_outer_folds(validator: CrossValidator, splitter: Splitter, choose: Chooser) -> OuterFolds:
     """Run a way of choosing on each fold's training rows, and score it on the fold's others."""
     records, name = [], "the chosen model"
 
-    def score(train: np.ndarray, test: np.ndarray, remarks: dict[str, list[str]]) -> RowScores:
-        with quietly():
-            chosen, own, fitted, rows = choose(train, test)
-        if isinstance(fitted, Fit) and fitted.posterior.notes:
-            remarks.setdefault(name, []).append(" ".join(fitted.posterior.notes))
-        scores = validator.score(fitted, [rows])
-        records.append((chosen, own, scores.mean(validator.by)[0]))
-        return scores
+    def refit(_: Sequence[str], train: np.ndarray, test: np.ndarray) -> tuple[list[Any], Rows]:
+        chosen, own, fitted, rows = choose(train, test)
+        records.append((chosen, own))
+        return [fitted], rows
 
-    validation = validator.warned(validator.over_folds([name], splitter, validator.rows, score))
-    folds = pd.DataFrame(records, columns=["chosen", "inner", "outer"]).rename_axis("fold")
-    return OuterFolds(validation, folds)
+    validation = validator.over_folds({name: [name]}, refit, splitter, validator.rows)
+    scores = validation.fold_scores.droplevel("model")
+    outer = scores["mse"] if validator.by == "mse" else scores["elpd"] / scores["n"]
+    folds = pd.DataFrame(records, columns=["chosen", "inner"]).assign(outer=outer)
+    return OuterFolds(validation, folds.rename_axis("fold"))
 
 
 def _validator(models: Any, table: Any, options: dict[str, Any]) -> CrossValidator:
-    validator = CrossValidator.of(models, table, **options)
-    if len(validator.names) < 2:
+    validator = CrossValidator(models, table, **options)
+    if len(validator.candidates) < 2:
         raise InputError(
             "There is only one model to choose from. Give several, or a list of penalties; "
             "cross_validate scores a single model."

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -18,15 +17,16 @@ from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part
 from bayesreg.engines import Engine
 from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.student import log_peak
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.families import Family
+from bayesreg.linear.decomposition import CANCELS, Decomposition, TrainingBlock
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Prior, Ridge
 from bayesreg.progress import tracked
 from bayesreg.results.fit import Fit
-from bayesreg.selection.ceilings import loo_ceilings
+from bayesreg.selection.candidates import Candidate
 from bayesreg.selection.choosing import OuterFolds, in_outer_folds, score_in_words
-from bayesreg.selection.specifications import BayesSpecification
 from bayesreg.selection.splits import as_splitter, require_count
 from bayesreg.selection.validating import CrossValidator
 from bayesreg.workflow.fitting import as_design
@@ -104,63 +104,55 @@ def forward_select(
     if not isinstance(design, str):
         design = as_design(design, table, **design_options)
     settings = {"prior": prior, "family": family, "engine": engine, "model": model}
-    validator = CrossValidator.of(
-        [design], table, by="elpd", seed=seed, **settings, **design_options
-    )
+    validator = CrossValidator([design], table, by="elpd", seed=seed, **settings, **design_options)
     (candidate,), full = validator.candidates.values(), validator.locator.design
-    if not isinstance(candidate.specification, BayesSpecification):
+    if "penalty" in candidate.settings:
         raise InputError("For a fixed penalty, give prior=priors.Ridge(penalty=...).")
-    search = _Search(
-        candidate.specification, find_terms(keep, dict.fromkeys(full.term_names, slice(0))), most
-    )
+    start = find_terms(keep, dict.fromkeys(full.term_names, slice(0)))
+    if not start and not full.intercept:
+        raise InputError("With no intercept there is no model to start from. Give keep=.")
     with quietly():
-        fitted, path = search.run(full)
+        fitted, path = _search(candidate, full, start, most)
     for note in fitted.posterior.notes:
         warn(note)
 
     def choose(train: np.ndarray, test: np.ndarray) -> tuple[list[str], float, Fit, Rows]:
-        found, steps = search.run(full.subset(train))
+        found, steps = _search(candidate, full.subset(train), start, most)
         rows = full.select(found.design.term_names).held_out(found.design, test)
-        return steps["term"].iloc[1:].tolist(), steps["elpd_loo"].iloc[-1] / len(train), found, rows
+        return steps["term"].iloc[1:].tolist(), _loo(found).mean(), found, rows
 
     outer = None if splitter is None else in_outer_folds(validator, splitter, choose)
     return ForwardSelection(fitted, path, outer)
 
 
-@dataclass(frozen=True)
-class _Search:
-    specification: BayesSpecification
-    keep: Sequence[str]
-    most: int | None
-
-    def run(self, design: Design) -> tuple[Fit, pd.DataFrame]:
-        terms, needs = list(self.keep), _lower_terms(design)
-        if not terms and not design.intercept:
-            raise InputError("With no intercept there is no model to start from. Give keep=.")
-        current = self.specification.fit(design.select(terms))
-        if np.isnan((loo := current.criterion("loo")).elpd).any():
-            raise InputError(f"The search has nothing to start from. {loo.note}")
-        steps = [("(start)", loo.elpd.sum(), np.nan, np.nan)]
-        while self.most is None or len(steps) <= self.most:
-            best, added = current, None
-            waiting = [t for t in design.term_names if t not in terms and needs[t] <= set(terms)]
-            ceilings = _ceilings(design, current, waiting, needs)
-            waiting.sort(key=lambda term: -ceilings[term])
-            for term in tracked(waiting, f"Step {len(steps)}: term"):
-                if ceilings[term] < _loo(best).sum():
-                    break
-                # A term that leaves no proper posterior, or no LOO, is not a candidate.
-                with suppress(InputError):
-                    trial = self.specification.fit(design.select([*terms, term]))
-                    if _loo(trial).sum() > _loo(best).sum() + 1e-8:
-                        best, added = trial, term
-            if added is None:
+def _search(
+    candidate: Candidate, design: Design, terms: list[str], most: int | None
+) -> tuple[Fit, pd.DataFrame]:
+    """The last fit and the path to it, starting from `terms`."""
+    current, needs = candidate.fit(design.select(terms)), _lower_terms(design)
+    if np.isnan((loo := current.criterion("loo")).elpd).any():
+        raise InputError(f"The search has nothing to start from. {loo.note}")
+    steps = [("(start)", loo.elpd.sum(), np.nan, np.nan)]
+    while most is None or len(steps) <= most:
+        best, added = current, None
+        waiting = [t for t in design.term_names if t not in terms and needs[t] <= set(terms)]
+        ceilings = _ceilings(design, current, waiting, needs)
+        waiting.sort(key=lambda term: -ceilings[term])
+        for term in tracked(waiting, f"Step {len(steps)}: term"):
+            if ceilings[term] < _loo(best).sum():
                 break
-            gain = _loo(best) - _loo(current)
-            steps.append((added, _loo(best).sum(), gain.sum(), float(sum_error(gain))))
-            current, terms = best, [*terms, added]
-        path = pd.DataFrame(steps, columns=["term", "elpd_loo", "gain", "dse"])
-        return current, path.rename_axis("step")
+            # A term that leaves no proper posterior, or no LOO of these rows, is not a candidate.
+            with suppress(InputError):
+                trial = candidate.fit(design.select([*terms, term]))
+                if trial.design.n == best.design.n and _loo(trial).sum() > _loo(best).sum() + 1e-8:
+                    best, added = trial, term
+        if added is None:
+            break
+        gain = _loo(best) - _loo(current)
+        steps.append((added, _loo(best).sum(), gain.sum(), float(sum_error(gain))))
+        current, terms = best, [*terms, added]
+    path = pd.DataFrame(steps, columns=["term", "elpd_loo", "gain", "dse"])
+    return current, path.rename_axis("step")
 
 
 def _loo(fit: Fit) -> np.ndarray:
@@ -198,13 +190,78 @@ def _ceilings(
 
 def _lower_terms(design: Design) -> dict[str, set[str]]:
     """For each term, the design's terms that it contains."""
-    none = {name: set[str]() for name in design.term_names}
-    if not isinstance(design.encoder, FormulaEncoder):
-        return none
-    names = {frozenset(term): term_name(term) for term in design.encoder.terms}
+    needs = {name: set[str]() for name in design.term_names}
+    if isinstance(design.encoder, FormulaEncoder):
+        factors = {term_name(term): set(term) for term in design.encoder.terms}
+        for name, own in factors.items():
+            if len(own) > 1:
+                needs[name] = {other for other in factors if factors[other] < own}
+    return needs
 
-    def parts(term: frozenset[Any]) -> set[str]:
-        subsets = (some for k in range(1, len(term)) for some in combinations(term, k))
-        return {names[some] for some in map(frozenset, subsets) if some in names}
 
-    return none | {name: parts(term) for term, name in names.items()}
+def loo_ceilings(decomposition: Decomposition, columns: np.ndarray) -> np.ndarray:
+    """For each of the prepared (n, K) `columns`, a number that LOO cannot pass if it is added.
+
+    A row's LOO density is the harmonic mean, over the posterior of the penalty a, of its density
+    given a. By Jensen's inequality LOO is therefore at most the highest LOO(a). This holds for the
+    default prior on σε, with σw a multiple of σε. A bound that rounding could spoil is infinite.
+    """
+    spectrum, root = decomposition.spectrum, decomposition.root_weights
+    ceilings = np.full(columns.shape[1], np.inf)
+    if spectrum.m - spectrum.r < 3:
+        return ceilings
+    columns = columns * root[:, None]
+    inside = decomposition.coordinates(columns)
+    outside = columns - decomposition.combination(inside)
+    lengths, fresh = (np.einsum("ij,ij->j", part, part) for part in (columns, outside))
+    if not (usable := fresh > CANCELS * lengths).any():
+        return ceilings
+    inside, outside, fresh = inside[:, usable], outside[:, usable], fresh[usable]
+
+    # The trace of the inverse cross-product bounds the least s² of each enlarged model.
+    inverse = 1 / spectrum.squares
+    least = 1 / (inverse.max(initial=0) + ((1 + inverse @ inside**2) / fresh).max())
+    greatest = spectrum.s.max(initial=0) ** 2 + lengths.max()
+    # In log(penalty), the grid has a step of 1 and runs 5 past each end of the spectrum.
+    grid = np.arange(np.log(least) - 5, np.log(greatest) + 5)
+    penalties = np.exp(np.concatenate([[grid[0] - 25], grid, [grid[-1] + 25]]))
+    scores = _fixed_loo(decomposition, inside, outside, penalties)
+    # Twice the most by which a parabola passes its nodes, and a share for the grid's ends.
+    scores[1:-1] += np.abs(np.diff(scores, 2, axis=0)) / 4
+    found = scores.max(axis=0) + 0.02 * (spectrum.r + 2)
+    ceilings[usable] = np.where(np.isnan(found), np.inf, found)
+    return ceilings
+
+
+def _fixed_loo(
+    decomposition: Decomposition, inside: np.ndarray, outside: np.ndarray, penalties: np.ndarray
+) -> np.ndarray:
+    """LOO(a) by penalty and new column c = U·`inside` + `outside`, or NaN.
+
+    c changes M = I − H by rank one: with δ = cᵀMc + a, M loses (Mc)(Mc)ᵀ/δ.
+    """
+    spectrum, fresh = decomposition.spectrum, np.einsum("ij,ij->j", outside, outside)
+    m, z, complement = spectrum.m, spectrum.coordinates, spectrum.complement(penalties)
+    delta = fresh + complement @ inside**2 + penalties[:, None]
+    y = decomposition.centred(decomposition.response[:, None])[1][:, 0]
+    slope = (y @ outside + (complement * z) @ inside) / delta
+    before = (spectrum.rss0 + complement @ z**2)[:, None]
+    Q = before - slope**2 * delta
+    Q[CANCELS * before >= Q] = np.nan
+
+    def of_rows(block: TrainingBlock) -> np.ndarray:
+        total = np.empty_like(Q)
+        for j, (e, d) in enumerate(zip(*block.ridge_residuals(complement, z), strict=True)):
+            moved = (inside.T * complement[j]) @ block.U.T
+            moved += outside[block.rows].T
+            one_minus_h = d - moved * moved / delta[j, :, None]
+            share = (e - moved * slope[j, :, None]) ** 2
+            with np.errstate(all="ignore"):
+                share /= one_minus_h * Q[j, :, None]
+                terms = np.log(one_minus_h).sum(axis=1) + (m - 1) * np.log(1 - share).sum(axis=1)
+                sound = (one_minus_h.min(axis=1) > CANCELS) & (share.max(axis=1) < 1 - CANCELS)
+            total[j] = np.where(sound, terms / 2, np.nan)
+        return total
+
+    peak = spectrum.n * (log_peak(m - 1) + np.log((m - 1) / Q) / 2) + spectrum.log_weights / 2
+    return sum(decomposition.map_blocks(of_rows, 2 * len(fresh)), peak)

@@ -2,58 +2,50 @@
 
 import numbers
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.columns import as_table, pick, show
+from bayesreg.design.columns import show
 from bayesreg.design.design import Design
 from bayesreg.design.samples import require_same_order
 from bayesreg.errors import InputError
 from bayesreg.progress import tracked
+from bayesreg.results.inputs import column_at
 
-type Split = tuple[np.ndarray, np.ndarray]
+type Splits = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
 class RowLocator:
     """Where a design's rows lie among the user's `size` rows. `counts` repeats a place."""
 
-    def __init__(self, design: Design, table: Any = None) -> None:
-        self.design, self.table = design, None if table is None else as_table(table)
+    def __init__(self, design: Design, table: pd.DataFrame | None = None) -> None:
+        self.design, self.places = design, design.positions
         ranks, distinct = pd.factorize(design.positions)
-        if self.table is None and not len(design.dropped):
-            self.places, self.size = ranks, len(distinct)
-        elif self.table is None:
-            self.places = design.positions
+        if table is not None:
+            self.size = len(table)
+        elif len(design.dropped):
             self.size = max(len(distinct) + len(design.dropped), int(distinct.max()) + 1)
         else:
-            self.places, self.size = design.positions, len(self.table)
+            self.places, self.size = ranks, len(distinct)
 
     def column(self, given: Any, what: str) -> pd.Series:
         """The value at each of the design's rows, from a column's name or a value for each row."""
-        design = self.design
-        if isinstance(given, str) and self.table is None:
-            if design.table is None or given not in design.table:
-                raise InputError(
-                    f"{what}={show(given)} is not among the model's columns. Give its values, as "
-                    f"in {what}=table[{given!r}], or a formula and the table."
-                )
-            values = design.table[given]
+        if isinstance(given, str):
+            values = column_at(self.design, given)
+        elif np.shape(given) != (self.size,):
+            raise InputError(
+                f"{what} has shape {np.shape(given)}. Give a column's name, or one value for "
+                f"each of the {self.size:,} rows."
+            )
         else:
-            if isinstance(given, str):
-                given = pick(self.table, [given])[given]
-            if np.shape(given) != (self.size,):
-                raise InputError(
-                    f"{what} has shape {np.shape(given)}. Give a column's name, or one value for "
-                    f"each of the {self.size:,} rows."
-                )
             values = pd.Series(given).iloc[self.places]
             if isinstance(given, pd.Series):
-                require_same_order(values, design.index, what)
+                require_same_order(values, self.design.index, what)
         if (missing := values.isna().to_numpy()).any():
-            row = show(design.index[missing.argmax()])
+            row = show(self.design.index[missing.argmax()])
             raise InputError(f"{what} is missing in row {row}. Fill it, or drop the row.")
         return values
 
@@ -71,20 +63,22 @@ class RowLocator:
         return np.isin(self.places, chosen)
 
 
-@dataclass(frozen=True, eq=False)
 class Splitter:
     """Assigns whole units to folds. A unit is a row, a group or a time."""
 
+    groups: Any = None
+
     def units(self, locator: RowLocator) -> np.ndarray:
         """A whole number for each of the design's rows."""
-        return np.arange(locator.design.n)
+        if self.groups is None:
+            return np.arange(locator.design.n)
+        return pd.factorize(locator.column(self.groups, "groups"))[0]
 
     def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
+        """For each fold, which of `count` units it tests."""
         raise NotImplementedError
 
-    def splits(
-        self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[Split]:
+    def splits(self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator) -> Splits:
         """Training and test rows, from among the design's `rows`."""
         distinct, codes = np.unique(self.units(locator)[rows], return_inverse=True)
         for units in tracked(self.test_units(len(distinct), rng), "Fold"):
@@ -95,13 +89,13 @@ class Splitter:
     def _training(self, tested: np.ndarray) -> np.ndarray:
         return ~tested
 
-    def with_folds(self, k: int) -> "Splitter":
-        """k folds that respect the same groups, or the same order in time."""
-        return KFold(k)
+    def resized(self, k: int, share: Any = None) -> "Splitter":
+        """k folds, or one that tests a `share`, with the same groups or the same order in time."""
+        return KFold(k, groups=self.groups) if k > 1 else HoldOut(share, groups=self.groups)
 
-    def holding_out(self, share: float) -> "Splitter":
-        """One split that respects the same groups, or the same order in time."""
-        return HoldOut(share)
+    @property
+    def _unit(self) -> str:
+        return "row" if self.groups is None else "group"
 
     def _require_units(self, count: int, least: int) -> None:
         if count < least:
@@ -109,10 +103,6 @@ class Splitter:
                 f"The splits ({self}) need at least {least} distinct {self._unit}s, and there are "
                 f"{count}. Use fewer folds, or more data."
             )
-
-    @property
-    def _unit(self) -> str:
-        return "row"
 
 
 def require_count(value: Any, name: str, least: int) -> None:
@@ -125,26 +115,11 @@ def _require_share(share: Any) -> None:
         raise InputError(f"The share of rows to test is {share!r}. Give one such as 0.25.")
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class _Grouped(Splitter):
     """groups: a column's name, or a label for each row. A group's rows stay together."""
 
-    groups: Any = field(default=None, kw_only=True)
-
-    def units(self, locator: RowLocator) -> np.ndarray:
-        if self.groups is None:
-            return super().units(locator)
-        return pd.factorize(locator.column(self.groups, "groups"))[0]
-
-    def with_folds(self, k: int) -> Splitter:
-        return KFold(k, groups=self.groups)
-
-    def holding_out(self, share: float) -> Splitter:
-        return HoldOut(share, groups=self.groups)
-
-    @property
-    def _unit(self) -> str:
-        return "row" if self.groups is None else "group"
+    groups: Any = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -224,7 +199,8 @@ class ForwardInTime(Splitter):
         if self.time is None:
             return super().units(locator)
         times = locator.column(self.time, "time")
-        if times.dtype.kind == "O" and not _ordered(times):
+        ordered = isinstance(times.dtype, pd.PeriodDtype) or getattr(times.dtype, "ordered", False)
+        if times.dtype.kind == "O" and not ordered:
             # Text sorts "10/1" before "9/1", so it is taken only where it is unambiguous.
             text = times.astype(str)
             times = pd.to_datetime(text, format="ISO8601", utc=True, errors="coerce")
@@ -247,18 +223,11 @@ class ForwardInTime(Splitter):
     def _training(self, tested: np.ndarray) -> np.ndarray:
         return np.arange(len(tested)) < tested.argmax() - self.gap
 
-    def with_folds(self, k: int) -> Splitter:
-        return replace(self, k=k, share=None)
-
-    def holding_out(self, share: float) -> Splitter:
-        return replace(self, k=1, share=share)
+    def resized(self, k: int, share: Any = None) -> Splitter:
+        return replace(self, k=k, share=share)
 
     def __str__(self) -> str:
         return f"{self.k} span{'s' if self.k > 1 else ''}, forward in time"
-
-
-def _ordered(values: pd.Series) -> bool:
-    return isinstance(values.dtype, pd.PeriodDtype) or getattr(values.dtype, "ordered", False)
 
 
 def _part(count: int, share: float) -> int:
@@ -269,9 +238,7 @@ def _part(count: int, share: float) -> int:
 class _Given(Splitter):
     pairs: list[Any]
 
-    def splits(
-        self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator
-    ) -> Iterator[Split]:
+    def splits(self, locator: RowLocator, rows: np.ndarray, rng: np.random.Generator) -> Splits:
         for pair in tracked(self.pairs, "Fold"):
             train, test = (locator.mask(part, "Each part of a fold")[rows] for part in pair)
             if (both := train & test).any():
@@ -290,7 +257,7 @@ def as_splitter(folds: Any, like: Splitter | None = None) -> Splitter:
         return folds
     if isinstance(folds, numbers.Integral):
         require_count(folds, "folds", 2)
-        return (like or Splitter()).with_folds(int(folds))
+        return (like or Splitter()).resized(int(folds))
     pairs = list(folds) if isinstance(folds, Iterable) else []
     if not pairs or not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in pairs):
         raise InputError(

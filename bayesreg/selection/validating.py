@@ -1,26 +1,26 @@
 """`cross_validate`: the error of models on rows that they were not fitted to."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from bayesreg.design.columns import quoted, show
-from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
-from bayesreg.errors import InputError, warn
+from bayesreg.engines.exact.student import log_density
+from bayesreg.errors import InputError, quietly, warn
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.results.alignment import Alignment, align, all_discrete, same_values
+from bayesreg.results.alignment import align, same_values
 from bayesreg.results.fit import Fit
-from bayesreg.results.validation import RowScores, Validation, checked_score
-from bayesreg.selection.arguments import named, with_designs
-from bayesreg.selection.candidates import Candidate, candidates_of, discrete_candidates
-from bayesreg.selection.specifications import Predictions, predictions_of
+from bayesreg.results.validation import Validation, checked_score
+from bayesreg.selection.candidates import candidates_of, named, require_one_measure
 from bayesreg.selection.splits import RowLocator, Splitter, as_splitter
 from bayesreg.workflow.fitting import checked_seed
+
+# From names, training rows and test rows: a fit for each name, and the test rows encoded for them.
+type Refit = Callable[[Sequence[str], np.ndarray, np.ndarray], tuple[list[Any], Rows]]
 
 
 def cross_validate(
@@ -40,211 +40,160 @@ def cross_validate(
     seed, progress: for the folds and any sampling.
     Other options are those of `Design.from_formula`.
     """
-    splitter, validator = as_splitter(folds), CrossValidator.of(models, table, **options)
-    return validator.warned(validator.validate(splitter, validator.rows))
+    splitter, validator = as_splitter(folds), CrossValidator(models, table, **options)
+    return validator.validate(splitter, validator.rows)
 
 
-@dataclass(frozen=True, eq=False)
 class CrossValidator:
-    """Trains candidates on some rows and scores them on others, by position in the first design."""
+    """Fits candidates to some rows and scores them on others, by position in the first design.
 
-    candidates: Mapping[str, Candidate]
-    alignment: Alignment
-    locator: RowLocator
-    by: str
-    seed: int
-    notes: tuple[str, ...]
-    rng: np.random.Generator
+    batches: for each of the user's models, the names of its candidates, which share a design.
+    """
 
-    @classmethod
-    def of(
-        cls,
-        models: Any,
-        table: Any = None,
-        *,
-        by: str = "mse",
-        penalty: Any = None,
-        prior: Any = None,
-        family: Any = None,
-        engine: Any = None,
-        model: Any = None,
-        seed: int | None = None,
-        progress: bool = False,
-        **design_options: Any,
-    ) -> "CrossValidator":
-        """See `cross_validate`."""
-        seed, by = checked_seed(seed), checked_score(by)
-        given = named(models)
-        found, notes = with_designs(given, table, **design_options)
-        settings = {"penalty": penalty, "prior": prior, "family": family, "engine": engine}
-        candidates = candidates_of(found, **settings, model=model, seed=seed, progress=progress)
-        alignment = align({name: candidate.design for name, candidate in candidates.items()})
-        all_discrete(discrete_candidates(candidates), alignment)
-        first = next(iter(given))
-        locator = RowLocator(
-            candidates[first].design, table if isinstance(given[first], str) else None
-        )
-        notes += alignment.notes
-        return cls(candidates, alignment, locator, by, seed, notes, np.random.default_rng(seed))
+    def __init__(
+        self, models: Any, table: Any, *, by: str = "mse", seed: int | None = None, **options: Any
+    ) -> None:
+        self.seed, self.by, models = checked_seed(seed), checked_score(by), named(models)
+        self.candidates, notes = candidates_of(models, table, True, seed=self.seed, **options)
+        self.batches: dict[str, list[str]] = defaultdict(list)
+        for name, candidate in self.candidates.items():
+            self.batches[candidate.source].append(name)
+        designs = {it.source: it.design for it in self.candidates.values()}
+        self.alignment = align(designs)
+        self.notes = notes + self.alignment.notes
 
-    @cached_property
-    def names(self) -> tuple[str, ...]:
-        return tuple(name for candidate in self.candidates.values() for name in candidate.names)
+        first, *others = self.candidates.values()
+        # Models that share the user's code are of one kind, and it would take a fit to tell which.
+        alike = all(it.settings == first.settings for it in others)
+        if first.given or not (alike and "model" in first.settings):
+            require_one_measure(self.candidates.values(), self.alignment)
+        table = first.design.whole_table if isinstance(models[first.source], str) else None
+        self.locator, self.rows = RowLocator(first.design, table), np.arange(first.design.n)
+        self.rng = np.random.default_rng(self.seed)
 
-    @property
-    def rows(self) -> np.ndarray:
-        return np.arange(self.locator.design.n)
+        # Squared errors are weighted only by precisions, not trials, that every model shares.
+        weights = [
+            design.weights[self.alignment.orders[source]]
+            for source, design in designs.items()
+            if design.weights is not None and design.response.trials is None
+        ]
+        self.weighted = sum(same_values(weights[0], it) for it in weights) == len(designs)
 
-    def warned(self, validation: Validation) -> Validation:
-        """The same, after a warning for each thing that went wrong in its folds."""
-        for note in validation.notes[len(self.notes) :]:
-            warn(note)
-        return validation
+    def refit(
+        self, names: Sequence[str], train: np.ndarray, test: np.ndarray
+    ) -> tuple[list[Any], Rows]:
+        """A `Refit` of candidates from one batch."""
+        first = self.candidates[names[0]]
+        order = self.alignment.orders[first.source]
+        trained = first.design.subset(order[train])
+        fits = [self.candidates[name].fit(trained) for name in names]
+        return fits, first.design.held_out(fits[0].design, order[test])
+
+    def score(self, fits: Sequence[Any], rows: Rows) -> np.ndarray:
+        """Squared errors and log densities, (2, fits, rows), on the scale that all models share."""
+        y, rescaled = rows.response, self.alignment.rescaled
+        if isinstance(fits[0], RidgeFit):
+            point, density = _ridge_predictions(fits, rows)
+        else:
+            posterior = fits[0].posterior
+            density = posterior.log_predictive(rows)
+            if rescaled:  # The median survives a transform, and the mean does not.
+                point = posterior.predict(rows, 0.0)["lower"]
+            else:
+                point = posterior.predictive_mean(rows)
+        if rescaled:
+            response = fits[0].design.response
+            y, point = response.inverse(y), response.inverse(point)
+            density = density + response.log_jacobian(y)
+        with np.errstate(over="ignore"):
+            squares = (y - point) ** 2
+        if self.weighted and rows.weights is not None:
+            squares *= rows.weights
+        return np.stack([squares, density]).reshape(2, len(fits), -1)
 
     def validate(self, splitter: Splitter, rows: np.ndarray) -> Validation:
-        """Cross-validate every model among these rows alone."""
-        return self.over_folds(self.names, splitter, rows, self._fold_scores)
+        """Cross-validate every candidate among these rows alone."""
+        return self.over_folds(self.batches, self.refit, splitter, rows)
 
     def over_folds(
-        self,
-        names: Sequence[str],
-        splitter: Splitter,
-        rows: np.ndarray,
-        score: Callable[[np.ndarray, np.ndarray, dict[str, list[str]]], RowScores],
+        self, batches: Mapping[str, list[str]], refit: Refit, splitter: Splitter, rows: np.ndarray
     ) -> Validation:
-        """Gather `score(train, test, remarks)` over the folds. It adds its notes to `remarks`."""
-        design = self.locator.design
-        squares, densities = np.zeros((2, len(names), design.n))
-        counts, by_fold = np.zeros(design.n), []
-        remarks: dict[str, list[str]] = {}
+        """Refit and score each batch in each fold. One that fails beside others scores NaN."""
+        names = [name for batch in batches.values() for name in batch]
+        totals, counts = np.zeros((2, len(names), len(self.rows))), np.zeros(len(self.rows))
+        records, remarks = [], defaultdict(list)
         for train, test in splitter.splits(self.locator, rows, self.rng):
-            scores = score(train, test, remarks)
-            squares[:, test] += scores.squares
-            densities[:, test] += scores.densities
+            for source, batch in batches.items():
+                try:
+                    with quietly():
+                        fits, held_out = refit(batch, train, test)
+                    scores = self.score(fits, held_out)
+                except InputError as error:
+                    if len(batches) == 1:
+                        raise InputError(f"In a fold of {len(train):,} rows: {error}") from None
+                    fits, scores = [None] * len(batch), np.full((2, len(batch), len(test)), np.nan)
+                    remarks[source].append(str(error))
+                if isinstance(fits[0], Fit) and fits[0].posterior.notes:
+                    remarks[source].append(" ".join(fits[0].posterior.notes))
+                start = names.index(batch[0])
+                totals[:, start : start + len(batch), test] += scores
+                for fitted, squares, densities in zip(fits, *scores, strict=True):
+                    penalty = getattr(fitted, "penalty", np.nan)
+                    records.append((len(test), squares.mean(), densities.sum(), penalty))
             counts[test] += 1
-            n, elpd = np.full(len(names), len(test)), scores.densities.sum(axis=1)
-            by_fold.append(np.array([n, scores.mean("mse"), elpd, scores.penalties]).T)
-        if not by_fold:
+        if not records:
             raise InputError("No fold has both training and test rows. Check the folds.")
         if not (tested := counts > 0).all():
-            squares, densities, counts = squares[:, tested], densities[:, tested], counts[tested]
-        squares /= counts
-        densities /= counts
-        folds = np.array(by_fold)
-        index = pd.MultiIndex.from_product([range(len(folds)), names], names=["fold", "model"])
-        fold_scores = pd.DataFrame(folds.reshape(-1, 4), index, ["n", "mse", "elpd", "penalty"])
+            totals = totals[..., tested]
+        totals /= counts[tested]
+
+        notes = [f"In {len(it)} of the folds of {show(k)}: {it[0]}" for k, it in remarks.items()]
+        if (lacking := np.isfinite(totals[0]).all(axis=1) & np.isnan(totals[1]).any(axis=1)).any():
+            notes.append(
+                f"The elpd of {quoted(np.array(names)[lacking])} is undefined: some fold is fitted "
+                "exactly, or with no penalty leaves a weight undetermined. Use a penalty above 0."
+            )
+        for note in notes:
+            warn(note)
+        folds = range(len(records) // len(names))
+        index = pd.MultiIndex.from_product([folds, names], names=["fold", "model"])
         return Validation(
             tuple(names),
-            RowScores(squares, densities, np.median(folds[..., 3], axis=0)),
-            design.index[tested],
+            totals,
+            self.alignment.index[tested],
             splitter.units(self.locator)[tested],
-            fold_scores.astype({"n": int}),
+            pd.DataFrame(records, index, ["n", "mse", "elpd", "penalty"]),
             self.by,
             str(splitter),
             self.seed,
-            (*self.notes, *_summarise(remarks, names, squares, densities)),
+            (*self.notes, *notes),
         )
 
-    def _fold_scores(
-        self, train: np.ndarray, test: np.ndarray, remarks: dict[str, list[str]]
-    ) -> RowScores:
-        parts = []
-        for key, candidate in self.candidates.items():
-            order, design = self.alignment.orders[key], candidate.design
-            try:
-                predicted = candidate.specification.predict(
-                    design, order[train], order[test], median=self.alignment.rescaled
-                )
-            except InputError as error:
-                if len(self.candidates) == 1:
-                    raise InputError(f"In a fold of {len(train):,} rows: {error}") from None
-                nothing = np.full((len(candidate.names), len(test)), np.nan)
-                predicted = Predictions(nothing, nothing, nothing[:, 0], (str(error),))
-            if predicted.notes:
-                remarks.setdefault(key, []).append(" ".join(predicted.notes))
-            weights = self._weights(design.weights)
-            scale = None if weights is None else weights[order[test]]
-            parts.append(self._scored(design, predicted, design.y[order[test]], scale))
-        return parts[0] if len(parts) == 1 else _joined(parts, axis=0)
 
-    def _scored(
-        self, design: Design, predicted: Predictions, y: np.ndarray, weights: np.ndarray | None
-    ) -> RowScores:
-        point, densities = predicted.point, predicted.density
-        if self.alignment.rescaled:
-            y, point = design.response.inverse(y), design.response.inverse(point)
-            densities = densities + design.response.log_jacobian(y)
-        with np.errstate(over="ignore"):
-            squares = (y - point) ** 2
-        return RowScores(
-            squares if weights is None else squares * weights, densities, predicted.penalties
-        )
+def _ridge_predictions(fits: Sequence[RidgeFit], rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    """Means and log predictive densities, each (fits, rows), for fits that differ only in penalty.
 
-    def _weights(self, own: np.ndarray | None) -> np.ndarray | None:
-        return own if self._same_weights else None
-
-    @cached_property
-    def _same_weights(self) -> bool:
-        """Squared errors are weighted only by precisions, not trials, that every model shares."""
-        found = []
-        for key, candidate in self.candidates.items():
-            weights = candidate.design.weights
-            if weights is None or candidate.design.response.trials is not None:
-                return False
-            found.append(weights[self.alignment.orders[key]])
-        return all(same_values(found[0], weights) for weights in found)
-
-    def _find(self, name: str) -> tuple[Candidate, np.ndarray]:
-        key = next(key for key, candidate in self.candidates.items() if name in candidate.names)
-        return self.candidates[key], self.alignment.orders[key]
-
-    def fit(self, name: str, train: np.ndarray) -> Fit | RidgeFit:
-        """One model, fitted to these rows alone."""
-        candidate, order = self._find(name)
-        return candidate.fit(name, order[train])
-
-    def held_out(self, name: str, fitted: Fit | RidgeFit, test: np.ndarray) -> Rows:
-        candidate, order = self._find(name)
-        return candidate.design.held_out(fitted.design, order[test])
-
-    def score(self, fitted: Fit | RidgeFit, chunks: Iterable[Rows]) -> RowScores:
-        """One fit's scores on labelled rows, on the scale that all the candidates share."""
-        parts = []
-        for rows in chunks:
-            assert rows.y is not None
-            if len(rows.y):
-                predicted = predictions_of(fitted, rows, median=self.alignment.rescaled)
-                parts.append(
-                    self._scored(fitted.design, predicted, rows.y, self._weights(rows.weights))
-                )
-        if not parts:
-            raise InputError("No test row is complete, so there is nothing to score.")
-        return _joined(parts, axis=1)
-
-
-def _joined(parts: Sequence[RowScores], axis: int) -> RowScores:
-    """The scores of more models (axis 0), or of the same ones on more rows (axis 1)."""
-    return RowScores(
-        np.concatenate([part.squares for part in parts], axis),
-        np.concatenate([part.densities for part in parts], axis),
-        parts[0].penalties if axis else np.concatenate([part.penalties for part in parts]),
-    )
-
-
-def _summarise(
-    remarks: Mapping[str, list[str]],
-    names: Sequence[str],
-    squares: np.ndarray,
-    densities: np.ndarray,
-) -> list[str]:
-    notes = [
-        f"In {len(found)} of the folds of {show(name)}: {found[0]}"
-        for name, found in remarks.items()
-    ]
-    lacking = np.isfinite(squares).all(axis=1) & np.isnan(densities).any(axis=1)
-    if lacking.any():
-        notes.append(
-            f"The elpd of {quoted(np.array(names)[lacking])} is undefined: some fold is fitted "
-            "exactly, or with no penalty leaves a weight undetermined. Use a penalty above 0."
-        )
-    return notes
+    The density is that of the posterior at a fixed penalty: `Ridge(penalty=a)`, or `Flat()`.
+    Where least squares fits every row, and so cannot learn σε, a = 0 means the limit a → 0.
+    """
+    decomposition, sigma_eps = fits[0].decomposition, fits[0].known_sigma_eps
+    spectrum, f = decomposition.spectrum, decomposition.at(rows.basis)
+    penalties = np.array([it.penalty for it in fits])
+    flat = (penalties == 0) & (spectrum.r < spectrum.m)
+    a = spectrum.finite_penalties(penalties)
+    shrinkage = spectrum.shrinkage(a)
+    point = f.mean(spectrum.intercept, shrinkage * spectrum.coordinates)
+    point += 0.0 if rows.offset is None else rows.offset
+    variance = f.variance(spectrum.intercept_variance, shrinkage, np.where(flat, np.nan, 1 / a))
+    variance += rows.variances
+    dofs = np.full(len(a), np.inf)
+    if sigma_eps is None:
+        dofs = spectrum.m - spectrum.r * flat
+        Q = spectrum.rss0 + spectrum.evidence_terms(a)[1] * ~flat
+        variance *= (np.where(Q > 0, Q, np.nan) / np.maximum(dofs, 1))[:, None]
+    else:
+        variance *= sigma_eps**2
+    density = (rows.response - point) ** 2 / variance
+    for dof in np.unique(dofs):
+        density[dofs == dof] = log_density(density[dofs == dof], float(max(dof, 1)))
+    return point, density - np.log(variance) / 2

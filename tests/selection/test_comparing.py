@@ -49,6 +49,8 @@ def test_arviz_takes_the_results_and_agrees(table, kind):
     result = br.compare(["y ~ a + g", "y ~ b + g", "log(y) ~ a"], table)
     theirs, ours = az.compare(result.elpd_data(kind), round_to="none"), result.ranking(kind)
     assert list(theirs.index) == list(ours.index)
+    # ArviZ's variance of the differences has the divisor n − 1, and ours has n.
+    theirs["dse"] *= np.sqrt((len(table) - 1) / len(table))
     columns = ["elpd", "se", "elpd_diff", "dse", "p"]
     np.testing.assert_allclose(ours[columns], theirs[columns].astype(float), atol=1e-9)
     np.testing.assert_allclose(ours["weight"], theirs["weight"].astype(float), atol=2e-3)
@@ -272,3 +274,16 @@ def test_probabilities_are_not_compared_with_densities_nor_across_transforms(tab
         br.compare(["y ~ a", "y ~ b"], table, family={"y ~ b": counts})
     with pytest.raises(br.InputError, match="no Jacobian"):
         br.compare(["y ~ a", "I(2 * y) ~ a"], table, family=counts)
+
+
+def test_a_column_outside_the_formulas_keeps_its_rows_when_others_are_dropped(table):
+    table.loc[table.index[::9], "b"] = np.nan
+    formulas, complete = ["y ~ a", "y ~ a + b"], table.dropna()
+    with pytest.warns(br.BayesregWarning, match="same 106 rows"):
+        fit = br.compare(formulas, table, seed=1).fits["y ~ a"]
+    expected = br.fit("y ~ a", complete, seed=1).effect("a", cluster="site")
+    pd.testing.assert_frame_equal(fit.effect("a", cluster="site"), expected)
+    with pytest.warns(br.BayesregWarning, match="same 106 rows"):
+        found = br.compare(formulas, table, seed=1, leave_out="site")
+    expected = br.compare(formulas, complete, seed=1, leave_out=complete["site"])
+    pd.testing.assert_frame_equal(found.table, expected.table)

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 import bayesreg as br
 from bayesreg.linear.decomposition import decompose
-from bayesreg.selection.ceilings import loo_ceilings
+from bayesreg.selection.searching import loo_ceilings
 from tests.oracles import simulate
 
 
@@ -122,3 +122,15 @@ def test_ceilings_are_close_enough_to_rule_terms_out():
     ceilings = loo_ceilings(decompose(design.select(["x0", "x1"])), design.X[:, 2:])
     exact = [br.fit(design.select([0, 1, j])).pointwise().sum() for j in range(2, 8)]
     np.testing.assert_allclose(ceilings, exact, atol=1)
+
+
+def test_a_search_stops_short_of_a_model_that_must_leave_rows_out():
+    X, y = simulate(8, 11, noise=3)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y).iloc[[*range(8), 3]]
+    table["g"] = list("abcdefghd")
+    with warnings.catch_warnings(action="ignore", category=br.BayesregWarning):
+        assert br.fit("y ~ x0 + g", table).design.n == 8
+        result = br.forward_select("y ~ x0 + x1 + g", table, keep="x0", folds=None)
+    chosen, scores = greedy(["x1"], table, start="x0")
+    assert result.terms == chosen
+    np.testing.assert_allclose(result.path["elpd_loo"], scores)

@@ -118,3 +118,12 @@ def test_the_vc_bound_covers_the_true_error_that_training_error_understates():
 def test_mistakes_are_named(curve, call, message):
     with pytest.raises(br.InputError, match=message):
         call(curve)
+
+
+def test_repeated_rows_that_one_model_must_leave_out_are_left_out_of_all():
+    X, y = simulate(20, 30, noise=3)
+    table = pd.DataFrame(X).add_prefix("x").assign(y=y)
+    options = {"values": ["x0", "."], "folds": br.KFold(2, shuffle=False)}
+    found = br.sweep("y ~ {}", table.iloc[[*range(20), 3]], **options)
+    pd.testing.assert_frame_equal(found.table, br.sweep("y ~ {}", table, **options).table)
+    assert "repeat earlier rows" in repr(found)

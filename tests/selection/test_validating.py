@@ -9,7 +9,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import bayesreg as br
-from bayesreg.selection.specifications import BayesSpecification
+from bayesreg.selection.candidates import unresolved_prior
 from tests.oracles import simulate
 
 PAIRS = list(model_selection.KFold(4, shuffle=True, random_state=0).split(np.arange(120)))
@@ -206,7 +206,7 @@ def test_a_fold_learns_the_defaults_that_depend_on_the_response(table):
             design, describe_model(design, asked).prior, br.families.Gaussian(), br.NUTS(), 0, None
         )
         assert fitted.prior != asked
-        assert BayesSpecification.like(fitted).prior == asked
+        assert unresolved_prior(fitted) == asked
 
 
 @pytest.mark.parametrize(
@@ -214,6 +214,7 @@ def test_a_fold_learns_the_defaults_that_depend_on_the_response(table):
     [
         ({"penalty": -1}, "0 or more"),
         ({"penalty": []}, "0 or more"),
+        ({"penalty": [[1, 2], 3]}, "0 or more"),
         ({"penalty": [1, 1.0]}, "twice"),
         ({"penalty": "aic"}, "one of loo"),
         ({"penalty": 1, "prior": br.priors.Flat()}, "closed form"),
