@@ -16,7 +16,6 @@ from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.engines.exact.marginal import ScaleModel
-from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.families import Binomial, Gaussian
 from bayesreg.linear.decomposition import decompose
@@ -53,10 +52,8 @@ class _Estimator(BaseEstimator):
 
     def _design(self, X: Any, y: Any, index: Any, sample_weight: Any, weighting: str) -> Design:
         """Constant columns and weights of 0 are everyday events in folds: they are only noted."""
-        weights, names = (
-            _weights(sample_weight, X, weighting),
-            getattr(self, "feature_names_in_", None),
-        )
+        weights = _weights(sample_weight, X, weighting)
+        names = getattr(self, "feature_names_in_", None)
         if names is not None and isinstance(X, np.ndarray) and "Intercept" not in names:
             X = pd.DataFrame(X, index, names, copy=False)
         with quietly():
@@ -66,6 +63,16 @@ class _Estimator(BaseEstimator):
         if weights.keys() == {"counts", "weights"}:
             return replace(design, size=float(weights["counts"] @ weights["weights"]))
         return design
+
+
+def _lazy(read: Callable[["_Outputs"], Any]) -> Any:
+    """A fitted attribute that is computed only if it is asked for."""
+
+    def attribute(estimator: "BayesianRidgeRegressor") -> Any:
+        check_is_fitted(estimator, "coef_")
+        return read(estimator._outputs)
+
+    return property(attribute)
 
 
 class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
@@ -102,6 +109,12 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
     first dimension.
     """
 
+    fit_ = _lazy(lambda outputs: outputs.fits if outputs.listed else outputs.fits[0])
+    coef_sd_ = _lazy(lambda outputs: outputs.coefficient_sds)
+    penalty_ = _lazy(lambda outputs: outputs.scalars["penalty"])
+    sigma_eps_ = _lazy(lambda outputs: outputs.scalars["sigma_eps"])
+    df_ = _lazy(lambda outputs: outputs.scalars["df"])
+
     def __init__(
         self,
         *,
@@ -127,7 +140,7 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
         design = self._design(X, y, index, sample_weight, self.weighting)
         self._outputs = _Outputs(design, prior, family, listed=y.ndim == 2)
-        means = self._outputs.shaped(self._outputs.means())
+        means = self._outputs.coefficient_means()
         self.coef_ = means[..., int(design.intercept) :]
         self.intercept_ = means[..., 0] * design.intercept
         return self
@@ -142,43 +155,13 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         X = validate_data(self, X, accept_sparse="csr", reset=False)
         outputs, results = self._outputs, [X @ self.coef_.T + self.intercept_]
         if return_std:
-            results.append(outputs.shaped(outputs.predictive_sds(X)).T)
+            results.append(outputs.predictive_sds(X).T)
         if interval is not None:
             if not isinstance(interval, float) or not 0 < interval < 1:
                 raise InputError(f"interval={interval!r}: give a probability, such as 0.95.")
             tables = [each.predict(X, prob=interval) for each in outputs.fits]
             results += [outputs.shaped([t[end] for t in tables]).T for end in ("lower", "upper")]
         return tuple(results) if len(results) > 1 else results[0]
-
-    @property
-    def fit_(self) -> Fit | list[Fit]:
-        outputs = self._fitted()
-        return outputs.fits if outputs.listed else outputs.fits[0]
-
-    @property
-    def coef_sd_(self) -> np.ndarray:
-        outputs = self._fitted()
-        return outputs.shaped(outputs.coefficient_sds[:, int(outputs.design.intercept) :])
-
-    @property
-    def penalty_(self) -> Any:
-        return self._scalar("penalty")
-
-    @property
-    def sigma_eps_(self) -> Any:
-        return self._scalar("sigma_eps")
-
-    @property
-    def df_(self) -> Any:
-        return self._scalar("df")
-
-    def _fitted(self) -> "_Outputs":
-        check_is_fitted(self, "coef_")
-        return self._outputs
-
-    def _scalar(self, name: str) -> Any:
-        outputs = self._fitted()
-        return outputs.shaped(outputs.scalars[:, SCALARS.index(name)])
 
 
 class BayesianLogisticClassifier(ClassifierMixin, _Estimator):
@@ -328,43 +311,46 @@ class _Outputs:
     def fits(self) -> list[Fit]:
         return [self._fit(i) for i in range(self.design.y.size // self.design.n)]
 
-    def means(self) -> np.ndarray:
-        answers = self._plain
-        for caution in dict.fromkeys(answers.cautions.values()):
+    def coefficient_means(self) -> np.ndarray:
+        for caution in dict.fromkeys(self._plain.cautions.values() if self._plain else ()):
             warn(caution)
-        return self._filled(answers, answers.moments[0], _coefficient_means)
+        return self._each(self._plain, lambda it: it.moments[0], _coefficient_means)
 
     @cached_property
-    def scalars(self) -> np.ndarray:
-        return self._filled(self._plain, self._plain.scalars, lambda own: scalars_of(own, 0.95))
+    def scalars(self) -> dict[str, Any]:
+        table = self._each(self._plain, lambda it: it.scalars, lambda own: scalars_of(own, 0.95))
+        return dict(zip(SCALARS, table.T, strict=True))
 
     @cached_property
     def coefficient_sds(self) -> np.ndarray:
-        answers = self._together(Request())
-        return self._filled(answers, answers.moments[1], _coefficient_sds)
+        sds = self._each(self._together(Request()), lambda it: it.moments[1], _coefficient_sds)
+        return sds[..., int(self.design.intercept) :]
 
     def predictive_sds(self, X: Any) -> np.ndarray:
-        if self.design.y.ndim == 1:
-            return _predictive_sds(_posterior(self._fit(0)), X)[None]
-        answers = self._together(Request(tuple(self.design.new_rows(X))))
-        sds = answers.moments[1, :, len(self.design.coef_names) :]
-        return self._filled(answers, sds, lambda own: _predictive_sds(own, X))
+        new = tuple(self.design.new_rows(X)) if self.design.y.ndim == 2 else ()
+        return self._each(
+            self._together(Request(new)),
+            lambda it: it.moments[1, :, len(self.design.coef_names) :],
+            lambda own: _predictive_sds(own, X),
+        )
 
     @cached_property
-    def _plain(self) -> Answers:
+    def _plain(self) -> Answers | None:
         return self._together(Request(sd=False))
 
-    def _together(self, request: Request) -> Answers:
-        if self.design.y.ndim == 2:
-            return answer_all(self.design, self.prior, self.family, request)
-        moments = np.empty((2, 1, len(self.design.coef_names)))
-        return Answers(moments, np.empty((1, len(SCALARS))), {0: ""})
+    def _together(self, request: Request) -> Answers | None:
+        several = self.design.y.ndim == 2
+        return answer_all(self.design, self.prior, self.family, request) if several else None
 
-    def _filled(self, answers: Answers, rows: np.ndarray, of_own: Callable[..., Any]) -> np.ndarray:
+    def _each(self, answers: Answers | None, of_all: Callable, of_one: Callable) -> np.ndarray:
+        """One quantity, from the `answers` where they have it and otherwise from one posterior."""
+        if answers is None:
+            return self.shaped([of_one(self._fit(0).posterior)])
+        rows = of_all(answers).copy()
         # Where a mean does not exist, the centre of the posterior still predicts.
         for i in {*answers.refusals, *np.flatnonzero(np.isnan(answers.moments[0, :, 0])).tolist()}:
-            rows[i] = of_own(_posterior(self._fit(i)))
-        return rows
+            rows[i] = of_one(self._fit(i).posterior)
+        return self.shaped(rows)
 
     def _fit(self, i: int) -> Fit:
         if i not in self._own:
@@ -378,9 +364,12 @@ class _Outputs:
 
 def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
     """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
-    if _interpolates(design) and isinstance(family.sigma_eps, ScaleDistribution):
+    spectrum, learned = decompose(design).spectrum, isinstance(family.sigma_eps, ScaleDistribution)
+    if learned and spectrum.rss0 == 0 and spectrum.r != spectrum.m:
         design = _without_repeats(design)
-    if _collapses(design, prior, family):
+        spectrum = decompose(design).spectrum
+    noiseless = spectrum.rss0 == 0 and (spectrum.r < spectrum.m or not spectrum.z.any())
+    if noiseless and not ScaleModel.of(spectrum, prior, family).finite():
         sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
         family = Gaussian(sigma_eps)
         warn(
@@ -388,18 +377,6 @@ def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
             "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
         )
     return fit(design, prior=prior, family=family, seed=0)
-
-
-def _interpolates(design: Design) -> bool:
-    """Whether the columns fit y exactly, and the rows count for other than the rank."""
-    spectrum = decompose(design).spectrum
-    return spectrum.rss0 == 0 and spectrum.r != spectrum.m
-
-
-def _collapses(design: Design, prior: Prior, family: Gaussian) -> bool:
-    spectrum = decompose(design).spectrum
-    exact = spectrum.rss0 == 0 and (spectrum.r < spectrum.m or not spectrum.z.any())
-    return exact and not ScaleModel.of(spectrum, prior, family).finite()
 
 
 def _without_repeats(design: Design) -> Design:
@@ -412,27 +389,22 @@ def _without_repeats(design: Design) -> Design:
     return replace(design.subset(first), weights=weights / weights.mean())
 
 
-def _posterior(result: Fit) -> ExactPosterior:
-    assert isinstance(result.posterior, ExactPosterior)
-    return result.posterior
+def _coefficient_means(posterior: Any) -> np.ndarray:
+    """By one product with the design, where a summary would take one for each direction."""
+    (intercept, shrinkage), spectrum = posterior.mixture.center, posterior.model.spectrum
+    w = posterior.decomposition.slopes((shrinkage * spectrum.coordinates)[:, None])[:, 0]
+    return posterior.design.coefficients(np.array(spectrum.intercept + intercept), w)
 
 
-def _coefficient_means(posterior: ExactPosterior) -> np.ndarray:
-    """By one product with the design, where their SDs would take one for each direction."""
-    (level, kept), spectrum = posterior.mixture.center, posterior.model.spectrum
-    w = posterior.decomposition.slopes((kept * spectrum.coordinates)[:, None])[:, 0]
-    return posterior.design.coefficients(np.array(spectrum.intercept + level), w)
-
-
-def _coefficient_sds(posterior: ExactPosterior) -> np.ndarray:
+def _coefficient_sds(posterior: Any) -> np.ndarray:
     blocks = posterior.decomposition.coefficient_blocks()
     return np.concatenate([posterior.moments(f)[1] for f in blocks])
 
 
-def _predictive_sds(posterior: ExactPosterior, X: Any) -> np.ndarray:
+def _predictive_sds(posterior: Any, X: Any) -> np.ndarray:
     parts = []
     for rows in posterior.design.new_rows(X):
-        for block in row_blocks(rows.basis.shape[0], len(posterior.decomposition.s)):
+        for block in row_blocks(len(rows), len(posterior.decomposition.s)):
             f = posterior.decomposition.at(rows.basis[block])
-            parts.append(posterior.moments(f, np.ones(len(f.intercept)))[1])
+            parts.append(posterior.moments(f, np.ones(len(f)))[1])
     return np.concatenate(parts)
