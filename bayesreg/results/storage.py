@@ -11,7 +11,7 @@ import numpy as np
 from bayesreg.descriptions import Description
 from bayesreg.design.design import Design
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.state import read_summary, write_summary
+from bayesreg.design.summaries.summary import Summary
 from bayesreg.engines import Engine
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
@@ -48,7 +48,7 @@ def save_fit(fit: Any, path: str | PathLike[str], *, everything: bool = False) -
     manifest["checks"] = fit.checks().reset_index().to_numpy().tolist()
     parts: dict[str, Any] = {}
     if fit.design.streamed:
-        parts["summary"], manifest["totals"] = write_summary(fit.design.summary), asdict(fit.totals)
+        parts["summary"], manifest["totals"] = fit.design.summary.to_state(), asdict(fit.totals)
     else:
         parts["design"] = fit.design.to_state()
     if isinstance(fit.posterior, ExactPosterior):
@@ -81,7 +81,7 @@ def read_fit(path: str | PathLike[str]) -> tuple[Any, ...]:
 
         design: Design
         if "summary" in manifest:
-            design = StreamedDesign(read_summary(*state_of("summary")))
+            design = StreamedDesign(Summary.from_state(*state_of("summary")))
             prepare(design)
         else:
             design = Design.from_state(*state_of("design"))

@@ -1,9 +1,12 @@
-"""A user's files, frames or Dask collections, cut into pieces that can be worked on apart."""
+"""`Stream`: a user's files, frames or Dask collections, in pieces that are worked on apart."""
 
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
+from itertools import batched, chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +17,7 @@ from bayesreg.design.arrays import as_matrix, is_sparse, numbered
 from bayesreg.design.columns import as_table, is_frame, pick
 from bayesreg.design.limits import MAX_STREAMED_COLUMNS
 from bayesreg.design.summaries.plans import CHUNK_CELLS
+from bayesreg.design.summaries.summary import add_up
 from bayesreg.errors import InputError
 from bayesreg.io import sources
 from bayesreg.io.columns import Converter
@@ -23,8 +27,10 @@ from bayesreg.io.options import Options
 from bayesreg.io.parquet import footer_of
 from bayesreg.io.reading import file_chunks
 from bayesreg.io.sizes import cells_in_a_row, exceeds
-from bayesreg.io.sources import Source, open_source
-from bayesreg.streaming.workers import is_lazy
+from bayesreg.io.sources import open_source
+from bayesreg.streaming.workers import Workers, is_lazy
+
+type Chunks = Iterable[pd.DataFrame]
 
 _MOST_ROWS = 200_000
 # Each piece of a Parquet file reads the footer again, which grows with the file.
@@ -45,131 +51,122 @@ def is_large(source: Any) -> bool:
 
 
 @dataclass(frozen=True)
-class _RowGroups:
-    """Part of a Parquet file, which is read where it is worked on."""
-
-    file: Member
-    options: Options
-    groups: list[int]
-    start: int
-    width: int
-
-
-@dataclass(frozen=True)
-class _Text:
-    """Rows of a text file, which can only be read in order."""
-
-    table: pd.DataFrame
-    name: str
-
-
-@dataclass(frozen=True)
-class Reader:
-    """Which `columns` to take from a piece (none means all), and how many `rows` at a time."""
-
-    columns: Sequence[str]
-    rows: int | None
-
-    def size(self, width: float) -> int:
-        return self.rows or int(np.clip(CHUNK_CELLS / max(width, 1), 1_000, _MOST_ROWS))
-
-    @contextmanager
-    def chunks(self, piece: Any) -> Iterator[Iterator[pd.DataFrame]]:
-        """The piece's rows. A refusal of them gains the name of their file."""
-        name = str(piece.file.path) if isinstance(piece, _RowGroups) else ""
-        name = piece.name if isinstance(piece, _Text) else name
-        try:
-            yield self._chunks(piece)
-        except InputError as error:
-            if name in str(error):
-                raise
-            raise InputError(f"In {name}: {error}") from None
-
-    def _chunks(self, piece: Any) -> Iterator[pd.DataFrame]:
-        if isinstance(piece, _RowGroups):
-            size = self.size(len(self.columns) or piece.width)
-            converter = Converter(piece.options, TableFormat(), piece.start)
-            yield from file_chunks(piece.file, converter, self.columns, size, groups=piece.groups)
-        else:
-            yield from self.slices(piece.table if isinstance(piece, _Text) else piece)
-
-    def slices(self, frame: Any) -> Iterator[pd.DataFrame]:
-        table = pick(as_table(frame), self.columns) if self.columns else as_table(frame)
-        size = self.size(table.shape[1])
-        return (table.iloc[start : start + size] for start in range(0, len(table), size))
-
-
-@dataclass(frozen=True)
 class Stream:
     """`data` is anything that `fit_stream` takes. It can be gone through any number of times."""
 
     data: Any
     options: Options
     rows: int | None
+    workers: Workers
 
-    @property
-    def is_lazy(self) -> bool:
-        """Whether it holds a Dask collection."""
-        return any(map(is_lazy, self.data if isinstance(self.data, list | tuple) else [self.data]))
-
-    def pieces(self, reader: Reader) -> Iterator[Any]:
+    def __post_init__(self) -> None:
         if isinstance(self.data, Iterator) or (isinstance(self.data, str) and self.data == "-"):
             raise InputError(
                 "A streamed table is read more than once, and an iterator, an open file or "
                 "standard input cannot be. Give a path, or a function that returns the chunks."
             )
-        return self._pieces(self.data, reader)
 
-    def _pieces(self, data: Any, reader: Reader) -> Iterator[Any]:
+    def sum(self, function: Callable[[pd.DataFrame], Any], columns: Sequence[str]) -> Any:
+        """Of function(chunk), added in order, so that it does not depend on who did which."""
+        reader, work = _Reader(self.options, self.rows, columns), partial(_sum, function)
+        return add_up(self.workers.map(reader.apply, work, reader.pieces(self.data)))
+
+    def map[T](self, function: Callable[[Chunks], T], columns: Sequence[str]) -> Iterator[T]:
+        """Of each piece's chunks, for a caller that stops early: one piece, then ever more."""
+        reader, count = _Reader(self.options, self.rows, columns), 1
+        pieces = reader.pieces(self.data)
+        for first in pieces:
+            some = chain([first], islice(pieces, count - 1))
+            yield from self.workers.map(reader.apply, function, some)
+            count *= 32
+
+
+def _sum(function: Callable[[pd.DataFrame], Any], chunks: Chunks) -> Any:
+    return add_up(map(function, chunks))
+
+
+@dataclass(frozen=True)
+class _FilePart:
+    """A piece whose chunks are `read` where they are worked on. Refusals give the file's name."""
+
+    name: str
+    read: Callable[[], Chunks]
+
+
+@dataclass(frozen=True)
+class _Reader:
+    """Takes these `columns` (none means all), so many `rows` at a time."""
+
+    options: Options
+    rows: int | None
+    columns: Sequence[str]
+
+    def pieces(self, data: Any) -> Iterator[Any]:
+        """Each is a `_FilePart`, a frame, or a `dask.delayed` frame."""
         if isinstance(data, str | os.PathLike):
-            yield from self._files(data, reader)
+            yield from self._files(data)
         elif is_lazy(data) and hasattr(type(data), "key"):  # a delayed frame
             yield data
         elif is_lazy(data) and hasattr(data, "columns"):
-            wanted = [name for name in data.columns if str(name) in reader.columns]
+            wanted = [name for name in data.columns if str(name) in self.columns]
             yield from (data[wanted] if wanted else data).to_delayed()
         elif is_frame(data):
-            yield from reader.slices(data)
+            yield from self._slices(data)
         elif isinstance(data, tuple) and len(data) == 2 and _is_matrix(data[0]):
-            yield from _arrays(*data, reader.size)
+            yield from _arrays(*data, self._size)
         elif callable(data):
-            yield from self._pieces(data(), reader)
+            yield from self.pieces(data())
         elif isinstance(data, Iterable) and not _is_matrix(data):
             for part in data:
-                yield from self._pieces(part, reader)
+                yield from self.pieces(part)
         else:
             raise InputError(
                 f"Cannot stream a {type(data).__name__}. Give a file, a folder, a DataFrame, a "
                 "pair (X, y) of arrays, a list of those, or a function that returns them."
             )
 
-    def _files(self, path: Any, reader: Reader) -> Iterator[Any]:
+    def apply[T](self, function: Callable[[Chunks], T], piece: Any) -> T:
+        if not isinstance(piece, _FilePart):
+            return function(self._slices(piece))
+        try:
+            return function(piece.read())
+        except InputError as error:
+            if piece.name in str(error):
+                raise
+            raise InputError(f"In {piece.name}: {error}") from None
+
+    def _size(self, width: float) -> int:
+        return self.rows or int(np.clip(CHUNK_CELLS / max(width, 1), 1_000, _MOST_ROWS))
+
+    def _slices(self, frame: Any) -> Chunks:
+        table = pick(as_table(frame), self.columns) if self.columns else as_table(frame)
+        size = self._size(table.shape[1])
+        return (table.iloc[start : start + size] for start in range(0, len(table), size))
+
+    def _files(self, path: Any) -> Iterator[_FilePart]:
         converter = Converter(self.options, TableFormat())
         for file in members(path):
             source = open_source(file.path, streaming=True)
-            if source.is_parquet:
-                for piece, count in self._row_groups(file, source, converter.row, reader):
-                    yield piece
-                    converter.row += count
+            width = cells_in_a_row(source)
+            if not source.is_parquet:  # text can only be read in order, and so is read here
+                for table in file_chunks(file, converter, self.columns, self._size(width)):
+                    yield _FilePart("" if file.alone else source.name, partial(self._slices, table))
                 continue
-            size = reader.size(cells_in_a_row(source))
-            for table in file_chunks(file, converter, reader.columns, size):
-                yield _Text(table, "" if file.alone else source.name)
+            # Workers have working folders of their own.
+            file = file._replace(path=Path(file.path).expanduser().absolute())
+            footer = footer_of(source)
+            share = max(self._size(width) / max(footer.num_rows, 1), 1 / _MOST_PIECES_OF_A_FILE)
+            every = range(footer.num_row_groups)
+            for groups in batched(every, math.ceil(share * len(every)) or 1):
+                if count := sum(footer.row_group(k).num_rows for k in groups):
+                    read = partial(self._row_groups, file, [*groups], converter.row, width)
+                    yield _FilePart(str(file.path), read)
+                    converter.row += count
 
-    def _row_groups(
-        self, file: Member, source: Source, start: int, reader: Reader
-    ) -> Iterator[tuple[_RowGroups, int]]:
-        footer = footer_of(source)
-        least = max(reader.size(footer.num_columns), footer.num_rows / _MOST_PIECES_OF_A_FILE)
-        # Workers have working folders of their own.
-        file = file._replace(path=Path(file.path).expanduser().absolute())
-        groups, count = [], 0
-        for group in range(footer.num_row_groups):
-            groups.append(group)
-            count += footer.row_group(group).num_rows
-            if count >= least or (count and group == footer.num_row_groups - 1):
-                yield _RowGroups(file, self.options, groups, start, footer.num_columns), count
-                groups, start, count = [], start + count, 0
+    def _row_groups(self, file: Member, groups: list[int], start: int, width: float) -> Chunks:
+        size = self._size(len(self.columns) or width)
+        converter = Converter(self.options, TableFormat(), start)
+        return file_chunks(file, converter, self.columns, size, groups=groups)
 
 
 def _is_matrix(data: Any) -> bool:

@@ -1,8 +1,10 @@
 """Making a `Plan`: from a table's first rows, and a pass over all of them where that is needed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -11,19 +13,19 @@ import pandas as pd
 from bayesreg.design import assembly
 from bayesreg.design.bases import BASES, State
 from bayesreg.design.column_checks import left_out, named_like_identifiers
-from bayesreg.design.columns import Columns, Level, as_level, factorize, is_numeric, pick, quoted
+from bayesreg.design.columns import Columns, as_level, factorize, is_numeric, pick, quoted
 from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Factor, Node, columns_of
 from bayesreg.design.formulas import Formula, read_groups, term_name
 from bayesreg.design.response import learn_response
 from bayesreg.design.samples import Losses, Sources
-from bayesreg.design.summaries.plans import CHUNK_CELLS, Given, Plan, sift
-from bayesreg.design.summaries.summary import random_keys
+from bayesreg.design.summaries.plans import CHUNK_CELLS, Plan, complete_rows
+from bayesreg.design.summaries.summary import add_up, lowest, random_keys
 from bayesreg.design.terms.groups import Groups, label_rows
 from bayesreg.design.terms.learning import learn_terms
 from bayesreg.errors import InputError
-from bayesreg.streaming.passes import Chunks, Passes
+from bayesreg.streaming.pieces import Chunks, Stream
 
 # What a column holds is judged on so many rows, however short the chunks.
 _HEAD_ROWS = 10_000
@@ -34,12 +36,13 @@ _MOST_SMOOTHED = 100_000
 # A sample has every value of a column that has no more than so many.
 _FEW_VALUES = 50
 
-type _Reading = tuple[list[str], Given]
+# `complete_rows`, for a formula's columns.
+type _Complete = Callable[[pd.DataFrame], tuple[Losses, Iterable[Columns]]]
 
 
 def make_plan(
     text: str,
-    passes: Passes,
+    stream: Stream,
     *,
     standardize: bool = True,
     weights: str | None = None,
@@ -54,55 +57,61 @@ def make_plan(
         if not isinstance(value, str | None):
             raise InputError(f"In chunks, {option} must be the name of a column. Add it as one.")
     reserved, levels = [name for name in given.values() if name], levels or {}
-    top = _head(passes, [], None)
+    if (top := _head(stream.map(_first_rows, []))) is None:
+        raise Losses().nothing_left()
     formula = assembly.formula_on(text, top, reserved)
     pick(top, levels.keys() - {factor.name for term in formula.terms for factor in term})
-    formula, cautions = assembly.leave_out(formula, _passed_over(passes, top, formula, levels))
+    formula, cautions = assembly.leave_out(formula, _left_out(stream, top, formula, levels))
     if formula.trials and weights:
         raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
-    given["weights"] = formula.trials or weights
-    reading = list(dict.fromkeys([*formula.columns, *reserved])), given
-    _, complete = _first_rows(reading, [top])
-    head = Columns(complete[0] if _is_enough(complete) else _head(passes, reading[0], reading))
+    names = list(dict.fromkeys([*formula.columns, *reserved]))
+    complete = partial(complete_rows, names, given | {"weights": formula.trials or weights})
+    found = _first_complete_rows(complete, [top])
+    again = stream.map(partial(_first_complete_rows, complete), names)
+    if (table := _head([found] if _is_enough(found) else again)) is None:
+        raise stream.sum(partial(_dropped, complete), names).nothing_left()
+    head = survey = Columns(table)
 
-    levels = {**assembly.flag_levels(formula.terms, formula.intercept, head.table), **levels}
-    factors = list(dict.fromkeys(chain.from_iterable(formula.terms)))
-    trees = [factor.tree for factor in (formula.response, *factors, *formula.offsets)]
-    learners = {call.text: call for tree in trees for call in _learners(tree)}
-    response = formula.response
-    wanted = set(chain(*map(columns_of, learners.values()), *formula.penalized.values()))
-    if any(_learners(response.tree)) or _has_labels(response, head):
+    levels = {**assembly.flag_levels(formula.terms, formula.intercept, table), **levels}
+    response, factors = formula.response, list(dict.fromkeys(chain(*formula.terms)))
+    learners = _learners(it.tree for it in (response, *factors, *formula.offsets))
+    wanted, n = set(chain(*map(columns_of, learners), *formula.penalized.values())), 0
+    if _learners([response.tree]) or _has_labels(response, head):
         wanted.update(response.columns)
-    survey, n = _survey(passes, reading, sorted(wanted), formula) if wanted else (head, 0)
+    if wanted:
+        survey, n = _survey(stream, complete, names, sorted(wanted), formula)
     terms = learn_terms([*formula.penalized], survey, formula.terms, levels)
-    scaled = (it.source for it in terms if not isinstance(it, Groups) or it.encoder.terms)
-    sampled = [*learners, *dict.fromkeys(scaled)]
+    sampled = [call.text for call in learners]
+    sampled += [it.source for it in terms if not isinstance(it, Groups) or it.encoder.terms]
     remark = (
-        f"The knots, centres or scales of {quoted(sampled)} were learned from a random "
-        f"{len(survey.index):,} of {n:,} rows and the extremes. The fit uses all the rows."
+        f"The knots, centres or scales of {quoted(dict.fromkeys(sampled))} were learned from a "
+        f"random {len(survey.index):,} of {n:,} rows and the extremes. The fit uses all the rows."
     )
 
-    def learned_by(some: Iterable[Factor]) -> dict[str, State]:
-        learned: dict[str, State] = {}
-        for call in (call for factor in some for call in _learners(factor.tree)):
-            evaluate(call, survey, learned, learn=True, most=1)
-        return learned
-
     described, _ = learn_response(response, survey if wanted >= {*response.columns} else head)
-    learned = learned_by(factors)
-    names = dict.fromkeys(map(term_name, formula.terms), slice(0))
-    free = assembly.find_terms(() if unpenalized is None else unpenalized, names)
+    encoder = FormulaEncoder((), True, True, learned=_learned(factors, survey))
+    categorical, stated = {}, {}
+    for factor in factors:
+        name, (value, codes) = factor.name, encoder.learn_factor(factor, head, levels)
+        if name in encoder.levels:
+            categorical[name] = [*map(as_level, getattr(value.dtype, "categories", ()))]
+            if codes is None or "levels" in dict(getattr(factor.tree, "keywords", ())):
+                stated[name] = stated_order(factor.tree, encoder.levels[name])
+    sources = Sources.of(weights, offset, formula.offsets)
+    known = dict.fromkeys(map(term_name, formula.terms), slice(0))
     return Plan(
         text,
         formula.terms,
         formula.intercept,
         bool(standardize),
         replace(described, original=described.original[:1].copy(), trials=formula.trials),
-        replace(Sources.of(weights, offset, formula.offsets), learned=learned_by(formula.offsets)),
+        replace(sources, learned=_learned(formula.offsets, survey)),
         counts,
-        tuple(free),
-        *_kinds(factors, head, learned, levels),
-        learned,
+        tuple(assembly.find_terms(() if unpenalized is None else unpenalized, known)),
+        categorical,
+        stated,
+        encoder.labels,
+        encoder.learned,
         tuple(cautions),
         (remark,) if sampled and len(survey.index) < n else (),
         top.attrs,
@@ -110,80 +119,78 @@ def make_plan(
     )
 
 
-def _head(passes: Passes, columns: list[str], reading: _Reading | None) -> pd.DataFrame:
-    """The table's first rows; with `reading`, its first complete ones."""
-    parts: list[pd.DataFrame] = []
-    losses = Losses()
-    for lost, found in passes.map_from_start(_first_rows, reading, columns):
-        parts, losses = parts + found, losses + lost
-        if _is_enough(parts):
-            break
-    if not parts:
-        raise losses.nothing_left()
+def _head(pieces: Iterable[Chunks]) -> pd.DataFrame | None:
+    if not (parts := _first_rows(chain.from_iterable(pieces))):
+        return None
     head = pd.concat(parts)
     head.attrs = parts[-1].attrs
     return head
 
 
-def _first_rows(reading: _Reading | None, chunks: Chunks) -> tuple[Losses, list[pd.DataFrame]]:
-    parts, losses = [], Losses()
+def _first_rows(chunks: Chunks) -> list[pd.DataFrame]:
+    parts = []
     for chunk in chunks:
-        found: Iterable[pd.DataFrame] = [chunk]
-        if reading is not None:
-            lost, batches = sift(chunk, *reading)
-            found, losses = (batch.columns.table for batch in batches), losses + lost
-        parts += [table.iloc[:_HEAD_ROWS].copy() for table in islice(found, 1)]
+        parts.append(chunk.iloc[:_HEAD_ROWS].copy())
         if _is_enough(parts):
             break
-    return losses, parts
+    return parts
+
+
+def _first_complete_rows(complete: _Complete, chunks: Chunks) -> list[pd.DataFrame]:
+    return _first_rows(run.table for chunk in chunks for run in complete(chunk)[1])
 
 
 def _is_enough(parts: list[pd.DataFrame]) -> bool:
     return sum(map(len, parts)) >= _HEAD_ROWS or sum(part.size for part in parts) >= CHUNK_CELLS
 
 
-def _passed_over(
-    passes: Passes, top: pd.DataFrame, formula: Formula, declared: Iterable[str]
+def _dropped(complete: _Complete, chunk: pd.DataFrame) -> Losses:
+    return complete(chunk)[0]
+
+
+def _left_out(
+    stream: Stream, top: pd.DataFrame, formula: Formula, declared: Iterable[str]
 ) -> dict[str, str]:
     """As `left_out`. A column that is empty so far, or may be a sorted key, is read to its end."""
     swept = formula.swept.difference(declared)
-    table = pick(top, swept)
-    reasons = left_out(Columns(table), swept, None)
-    empty = {name for name in reasons if table[name].isna().all()}
+    reasons = left_out(Columns(pick(top, swept)), swept, None)
+    empty = {name for name in reasons if top[name].isna().all()}
     doubtful = sorted(empty.union(named_like_identifiers(swept.difference(reasons))))
     if not doubtful or not _is_enough([top]):
         return reasons
-    totals = {name: pd.Series(dtype=float) for name in doubtful}
-    for found in passes.map(_tallies, doubtful, doubtful):
-        totals = {name: _most_common([totals[name], found[name]]) for name in doubtful}
-    for name, tally in totals.items():
-        labels = Columns(pd.DataFrame({name: tally.index.tolist()}))
-        if len(tally):
+    for name, tally in zip(doubtful, stream.sum(partial(_tally, doubtful), doubtful), strict=True):
+        if tally:
             reasons.pop(name, None)
-            reasons |= left_out(labels, frozenset([name]), tally.to_numpy())
+            labels = Columns(pd.DataFrame({name: list(tally)}))
+            reasons |= left_out(labels, frozenset([name]), np.array([*tally.values()]))
     return dict(sorted(reasons.items()))
 
 
-def _tallies(names: list[str], chunks: Chunks) -> dict[str, pd.Series]:
-    totals = {name: pd.Series(dtype=float) for name in names}
-    for chunk in chunks:
-        totals = {name: _most_common([totals[name], chunk[name].value_counts()]) for name in names}
-    return totals
+class _Tally(Counter):
+    """A count of labels, whose sums keep only the commonest."""
+
+    def __add__(self, other: Any) -> Any:
+        return _Tally(dict(super().__add__(other).most_common(_HEAD_ROWS)))
 
 
-def _most_common(tallies: list[pd.Series]) -> pd.Series:
-    both = pd.concat([tally.set_axis(tally.index.astype(object)) for tally in tallies])
-    return both[both > 0].groupby(level=0, sort=False).sum().nlargest(_HEAD_ROWS)
+def _tally(names: list[str], chunk: pd.DataFrame) -> tuple[_Tally, ...]:
+    return tuple(_Tally() + Counter(chunk[name].value_counts().to_dict()) for name in names)
 
 
-def _learners(node: Node) -> Iterator[Call]:
+def _learners(nodes: Iterable[Node]) -> list[Call]:
     """The outermost calls that learn from the rows."""
-    if isinstance(node, Call):
-        if node.function in BASES:
-            yield node
-        else:
-            for part in (*node.args, *dict(node.keywords).values()):
-                yield from _learners(part)
+    found = []
+    for call in (node for node in nodes if isinstance(node, Call)):
+        arguments = *call.args, *dict(call.keywords).values()
+        found += [call] if call.function in BASES else _learners(arguments)
+    return found
+
+
+def _learned(factors: Iterable[Factor], survey: Columns) -> dict[str, State]:
+    learned: dict[str, State] = {}
+    for call in _learners(factor.tree for factor in factors):
+        evaluate(call, survey, learned, learn=True, most=1)
+    return learned
 
 
 def _has_labels(response: Factor, head: Columns) -> bool:
@@ -193,79 +200,56 @@ def _has_labels(response: Factor, head: Columns) -> bool:
 
 
 def _survey(
-    passes: Passes, reading: _Reading, wanted: list[str], formula: Formula
+    stream: Stream, complete: _Complete, names: list[str], wanted: list[str], formula: Formula
 ) -> tuple[Columns, int]:
-    """Those columns in all the complete rows, or in as many as fit, and the number of all."""
+    """The `wanted` columns of all the complete rows, or of as many as fit; the number of all."""
     most = min(_MOST_LEARNED // len(wanted), _MOST_SMOOTHED if formula.penalized else _MOST_LEARNED)
     sources = [source for source in formula.penalized if source.startswith("(")]
     groups = [[f.source for f in it] for text in sources for it in read_groups(text, wanted)[2]]
-    empty = _Survey(most, groups)
-    whole = sum(passes.map(_surveyed, (reading, wanted, empty), reading[0]), empty)
-    tables = whole.tables + (whole.landmarks if whole.share < 1 else ())
-    return Columns(pd.concat(tables, ignore_index=True)), whole.n
+    whole = stream.sum(partial(_Survey(wanted, most, groups).of, complete), names)
+    return Columns(whole.sample().reset_index(drop=True)), whole.n
 
 
 @dataclass(frozen=True)
 class _Survey:
-    """Of `n` rows, those whose random key is under `share`, which falls until `most` are left.
+    """Some `columns` of `n` rows, in `tables` that hold at least the rows of `sample`.
 
-    landmarks: rows that a sample must not lack, with every level of each of `groups` among them.
+    The tables' index is a random key. `groups` has the factors of each group term.
     """
 
+    columns: list[str]
     most: int
     groups: list[list[str]]
     n: int = 0
     tables: tuple[pd.DataFrame, ...] = ()
-    keys: tuple[np.ndarray, ...] = ()
-    landmarks: tuple[pd.DataFrame, ...] = ()
-    share: float = 1.0
+
+    def of(self, complete: _Complete, chunk: pd.DataFrame) -> "_Survey | None":
+        def keyed(run: Columns) -> _Survey:
+            table = run.table[self.columns].copy()
+            keys = random_keys(table.index, pd.util.hash_pandas_object(table[:100]).to_numpy())
+            return replace(self, n=len(table), tables=(table.set_axis(keys),))
+
+        return add_up(map(keyed, complete(chunk)[1]))
 
     def __add__(self, other: "_Survey") -> "_Survey":
-        tables, keys = self.tables + other.tables, self.keys + other.keys
-        share, landmarks = min(self.share, other.share), self.landmarks + other.landmarks
-        if len(tables) > 32:  # or the work would grow with the square of the chunks
-            tables, keys = (pd.concat(tables),), (np.concatenate(keys),)
-        while sum(np.count_nonzero(it < share) for it in keys) > self.most:
-            share /= 2
-        tables = tuple(
-            it if own.max(initial=0) < share else it[own < share]
-            for it, own in zip(tables, keys, strict=True)
-        )
-        if other.landmarks:
-            landmarks = (_landmarks(pd.concat(landmarks), self.groups),)
-        keys = tuple(own[own < share] for own in keys)
-        return _Survey(self.most, self.groups, self.n + other.n, tables, keys, landmarks, share)
+        both = replace(self, n=self.n + other.n, tables=self.tables + other.tables)
+        # To sample at every chunk would take time in proportion to the sample, not the chunk.
+        if len(both.tables) > 256 or sum(map(len, both.tables)) > 1.5 * self.most:
+            return replace(both, tables=(both.sample(),))
+        return both
 
-
-def _landmarks(table: pd.DataFrame, groups: list[list[str]]) -> pd.DataFrame:
-    """The rows of each column's extremes, and the first of each group and each of a few values."""
-    found = [np.unique(label_rows(it, Columns(table))[0], return_index=True)[1] for it in groups]
-    for _, values in table.items():
-        ranks = values.to_numpy(float) if is_numeric(values.dtype) else factorize(values)[0]
-        firsts = np.flatnonzero(~pd.Index(ranks).duplicated())
-        ends = np.array([ranks.argmin(), ranks.argmax()])
-        found.append(firsts if len(firsts) <= _FEW_VALUES else ends)
-    return table.take(np.unique(np.concatenate(found)))
-
-
-def _surveyed(work: tuple[_Reading, list[str], _Survey], chunks: Chunks) -> _Survey:
-    reading, wanted, total = work
-    for batch in chain.from_iterable(sift(chunk, *reading)[1] for chunk in chunks):
-        table = batch.columns.table[wanted].copy()
-        keys = random_keys(batch, pd.util.hash_pandas_object(table[:100]).to_numpy())
-        total += _Survey(total.most, total.groups, len(table), (table,), (keys,), (table,))
-    return total
-
-
-def _kinds(
-    factors: list[Factor], head: Columns, learned: dict[str, State], levels: Mapping[str, Any]
-) -> tuple[dict[str, list[Level]], dict[str, list[Level]], dict[str, list[str]]]:
-    """A plan's `categorical`, `stated` and `labels`."""
-    encoder, categorical, stated = FormulaEncoder((), True, True, learned=learned), {}, {}
-    for factor in factors:
-        name, (value, codes) = factor.name, encoder.learn_factor(factor, head, levels)
-        if name in encoder.levels:
-            categorical[name] = [*map(as_level, getattr(value.dtype, "categories", ()))]
-            if codes is None or "levels" in dict(getattr(factor.tree, "keywords", ())):
-                stated[name] = stated_order(factor.tree, encoder.levels[name])
-    return categorical, stated, encoder.labels
+    def sample(self) -> pd.DataFrame:
+        """The `most` rows of lowest key, and those with each group, extreme and rare value."""
+        table = pd.concat(self.tables)
+        if len(table) <= self.most:
+            return table
+        chosen = np.zeros(len(table), dtype=bool)
+        chosen[lowest(table.index.to_numpy(), self.most)] = True
+        for factors in self.groups:
+            chosen |= ~pd.Index(label_rows(factors, Columns(table))[0]).duplicated()
+        for _, values in table.items():
+            ranks = values.to_numpy(float) if is_numeric(values.dtype) else factorize(values)[0]
+            chosen[[ranks.argmin(), ranks.argmax()]] = True
+            if all(len(pd.unique(part)) <= _FEW_VALUES for part in (ranks[:_HEAD_ROWS], ranks)):
+                chosen |= ~pd.Index(ranks).duplicated()
+        return table[chosen]

@@ -10,23 +10,21 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.summary import Summary
+from bayesreg.design.summaries.summary import Summary, add_up
 from bayesreg.engines import Engine, Exact, Laplace
 from bayesreg.errors import Inaccurate, InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.io.options import Options
 from bayesreg.io.reading import checked_rows
 from bayesreg.linear.pseudo_observations import prepare
-from bayesreg.model.model import Model, describe_model
+from bayesreg.model.model import describe_model
 from bayesreg.priors import Horseshoe, Lasso, Prior
 from bayesreg.results.fit import Fit
 from bayesreg.results.streamed import Totals
-from bayesreg.streaming.exact_criteria import exact_criteria
-from bayesreg.streaming.passes import Passes
+from bayesreg.streaming.criteria import stream_criteria, sum_over
 from bayesreg.streaming.pieces import Stream
 from bayesreg.streaming.planning import make_plan
-from bayesreg.streaming.sums import sum_over
-from bayesreg.streaming.workers import current_client, workers_at
+from bayesreg.streaming.workers import current_client, is_lazy, workers_at
 from bayesreg.workflow.fitting import checked_seed, first_supporting
 
 _IN_MEMORY = "fit in memory, with fit or --no-stream"
@@ -68,27 +66,28 @@ def fit_stream(
     _check(formula, design_options)
     if data is None and isinstance(formula, str):
         raise InputError(f"The formula {formula!r} needs data as the second argument.")
-    with _passes(data, scheduler, rows, reading) as passes:
-        summary = _summary(formula, passes, design_options) if isinstance(formula, str) else formula
+    with _stream(data, scheduler, rows, reading) as stream:
+        summary = _summary(formula, stream, design_options) if isinstance(formula, str) else formula
         prepare(design := StreamedDesign(summary))
         model = describe_model(design, prior, family)
         if (engine := first_supporting(model, engine)) is None:
             raise _refusal("The model has too many columns or scales for the Laplace engine.")
-        if isinstance(engine, Exact):
+        if exact := isinstance(engine, Exact):
             posterior: Any = engine.fit(model, seed)
         elif data is None:
             raise InputError("Only an exact fit can be made from a summary alone. Add its rows.")
         else:
+            model = replace(model, stream=partial(sum_over, design, stream))
             try:
-                posterior = engine.fit(_reading(model, passes), seed)
+                posterior = engine.fit(model, seed)
             except Inaccurate as error:
                 raise _refusal(str(error)) from None
         for note in (*design.cautions, *posterior.notes):
             warn(note)
-        totals = Totals.skipped(exact=isinstance(engine, Exact))
+        totals = Totals.skipped(exact=exact)
         if criteria and data is not None:
-            totals, _ = _criteria(posterior, passes)
-    if isinstance(engine, Laplace):
+            totals, _ = stream_criteria(posterior, stream)
+    if not exact:
         expansion = posterior.approximation.expansion.to_arrays()
         posterior = replace(posterior, known={"expansion": expansion}, refitter=None)
     return Fit(design, model.prior, model.family, engine, seed, posterior, totals)
@@ -98,30 +97,11 @@ def can_stream(prior: Prior | None, engine: Engine) -> bool:
     return type(engine) in (Engine, Exact, Laplace) and not isinstance(prior, Lasso | Horseshoe)
 
 
-def _reading(model: Model, passes: Passes) -> Model:
-    assert isinstance(model.design, StreamedDesign)
-    return replace(model, stream=partial(sum_over, model.design, passes))
-
-
 def _refusal(cause: str) -> InputError:
     return InputError(
         f"{cause} In chunks NUTS cannot take over. Simplify the model, as by merging rare levels, "
         f"or {_IN_MEMORY}."
     )
-
-
-def _criteria(posterior: Any, passes: Passes, *, keep_terms: bool = False) -> tuple[Totals, Any]:
-    with quietly():
-        if posterior.exact is posterior:
-            return exact_criteria(posterior, passes, keep_terms=keep_terms)
-        from bayesreg.engines.laplace.search import approximation
-        from bayesreg.streaming.laplace_criteria import laplace_criteria
-
-        if "approximation" not in posterior.known:
-            start = posterior.approximation.expansion.anchor
-            best = approximation(_reading(posterior.model, passes), start)
-            posterior = replace(posterior, known={"approximation": best})
-        return laplace_criteria(posterior, keep_terms=keep_terms)
 
 
 def summarize(
@@ -138,10 +118,8 @@ def summarize(
     Given a `Summary` in place of the formula, it returns that of the old and new rows together.
     """
     _check(formula, design_options)
-    with _passes(data, scheduler, rows, reading) as passes:
-        if isinstance(formula, Summary):
-            return formula.merge(passes.summary(formula.plan))
-        return _summary(formula, passes, design_options)
+    with _stream(data, scheduler, rows, reading) as stream:
+        return _summary(formula, stream, design_options)
 
 
 def stream_pointwise(
@@ -155,8 +133,8 @@ def stream_pointwise(
     """Columns `loo` and `waic`: the log predictive density of each of a streamed fit's own rows."""
     if getattr(fit, "totals", None) is None:
         raise InputError(f"Expected a streamed fit, not {type(fit).__name__}. Use fit.pointwise().")
-    with _passes(data, scheduler, rows, reading) as passes:
-        return _criteria(fit.posterior, passes, keep_terms=True)[1]
+    with _stream(data, scheduler, rows, reading) as stream:
+        return stream_criteria(fit.posterior, stream, by_row=True)[1]
 
 
 def _check(formula: Any, options: Mapping[str, Any]) -> None:
@@ -177,19 +155,18 @@ def _check(formula: Any, options: Mapping[str, Any]) -> None:
         )
 
 
-def _summary(formula: str, passes: Passes, options: Mapping[str, Any]) -> Summary:
-    with quietly():
-        plan = make_plan(formula, passes, **options)
-    return passes.summary(plan)
+def _summary(formula: str | Summary, stream: Stream, options: Mapping[str, Any]) -> Summary:
+    if isinstance(formula, str):
+        with quietly():
+            formula = Summary(make_plan(formula, stream, **options))
+    return add_up([formula, stream.sum(partial(Summary.of, formula.plan), formula.plan.columns)])
 
 
 @contextmanager
-def _passes(
-    data: Any, scheduler: Any, rows: int | None, reading: Mapping[str, Any] | None
-) -> Iterator[Passes]:
+def _stream(data: Any, scheduler: Any, rows: int | None, reading: Any) -> Iterator[Stream]:
     options = Options.from_keywords(dict(reading or {}))
-    stream = Stream(data, options, None if rows is None else checked_rows(rows))
-    if scheduler is None and stream.is_lazy:
+    rows = None if rows is None else checked_rows(rows)
+    if scheduler is None and any(map(is_lazy, data if isinstance(data, list | tuple) else [data])):
         scheduler = current_client()
     with workers_at(scheduler, threaded=True) as workers:
-        yield Passes(stream, workers)
+        yield Stream(data, options, rows, workers)

@@ -33,7 +33,7 @@ def test_merged_factors_match_a_factor_in_fifty_digits(gap):
     x = rng.normal(size=(60, 3))
     x[:, 1] = x[:, 0] + gap * x[:, 1]
     x[:, 2] += 1e9
-    qr = reduce(RFactor.merged, map(RFactor.of, np.split(x, [1, 9, 40])))
+    qr = reduce(RFactor.__add__, map(RFactor.of, np.split(x, [1, 9, 40])))
     with mpmath.workdps(50):
         centred = (mpmath.eye(60) - mpmath.ones(60) / 60) * mpmath.matrix(x)
         exact = np.array(mpmath.cholesky(centred.T * centred).T.tolist(), dtype=float)

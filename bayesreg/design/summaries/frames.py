@@ -7,8 +7,7 @@ the frame. So a chunk is summarised in its own frame, and a matrix carries the s
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
-from typing import Any
+from itertools import compress, product
 
 import numpy as np
 
@@ -19,7 +18,7 @@ from bayesreg.design.expressions import Factor
 from bayesreg.design.layout import Block
 from bayesreg.design.limits import MAX_STREAMED_COLUMNS
 from bayesreg.design.rows import Matrix, row_blocks
-from bayesreg.design.summaries.plans import CHUNK_CELLS, CompleteRows, Plan
+from bayesreg.design.summaries.plans import CHUNK_CELLS, Plan
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.errors import InputError
 
@@ -28,9 +27,9 @@ from bayesreg.errors import InputError
 class Frame:
     """The plan's plain columns, the response, and then its effects.
 
-    origin: what is taken from the plain columns and the response.
+    origin: what is subtracted from the plain columns and the response.
     levels: of each categorical factor. All but the first have a dummy.
-    origins: what is taken from the columns of each numeric factor.
+    origins: what is subtracted from the columns of each numeric factor.
     """
 
     plan: Plan
@@ -41,15 +40,12 @@ class Frame:
     def __post_init__(self) -> None:
         if self.width > MAX_STREAMED_COLUMNS + 1:
             name, levels = max(self.levels.items(), key=lambda it: len(it[1]), default=("", []))
-            cause = f" ({show(name)} has {len(levels):,} levels or more)" * bool(levels)
+            cause = f" ({show(name)} has {len(levels):,} levels or more)" if levels else ""
             raise InputError(
                 f"The design would have at least {self.width - 1:,} columns{cause}, and the limit "
                 f"in chunks is {MAX_STREAMED_COLUMNS:,}. Merge rare levels, use fewer terms, "
                 "or fit in memory, with fit or --no-stream."
             )
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Frame, (self.plan, self.origin, self.levels, self.origins)
 
     @cached_property
     def encoder(self) -> FormulaEncoder:
@@ -59,14 +55,12 @@ class Frame:
     def width(self) -> int:
         return len(self.origin) + self.encoder.layout.width
 
-    def columns_of(self, *names: str) -> np.ndarray:
-        """The positions of the product of these factors."""
-        where = self._blocks[frozenset(names)].columns
-        return len(self.origin) + np.arange(where.start, where.stop)
-
     @cached_property
-    def _blocks(self) -> dict[frozenset[str], Block]:
-        return {frozenset(f.name for f in b.factors): b for b in self.encoder.layout.blocks}
+    def positions(self) -> dict[frozenset[str], np.ndarray]:
+        """The columns of each effect, by the names of its factors."""
+        columns = np.arange(len(self.origin), self.width)
+        blocks = self.encoder.layout.blocks
+        return {frozenset(f.name for f in it.factors): columns[it.columns] for it in blocks}
 
     def joined(self, other: "Frame") -> "Frame":
         """This frame, with the levels that only the other has."""
@@ -74,9 +68,7 @@ class Frame:
         for name, own in self.levels.items():
             known = set(map(str, own))
             levels[name] = own + [it for it in other.levels[name] if str(it) not in known]
-        return (
-            self if levels == self.levels else Frame(self.plan, self.origin, levels, self.origins)
-        )
+        return self if levels == self.levels else replace(self, levels=levels)
 
     def carry(self, qr: RFactor, other: "Frame") -> RFactor:
         """The summary of the same rows in another frame, which has all of this one's levels."""
@@ -84,47 +76,39 @@ class Frame:
             return qr
         if not self.plan.effects:
             return qr.shifted(self.origin - other.origin)
-        count = len(self.origin)
-        matrix = np.zeros((1 + self.width, other.width))
-        matrix[0, :count], matrix[1 : 1 + count, :count] = self.origin - other.origin, np.eye(count)
-        for block in other.encoder.layout.blocks:
-            rows, values = self._expand(other.encoder, block, other.origins)
-            matrix[rows, count + block.start : count + block.columns.stop] = values
-        return qr.mapped(matrix)
+        plain = np.eye(1 + self.width, len(self.origin), k=-1)
+        plain[0] = self.origin - other.origin
+        return qr.mapped(np.hstack([plain, self._blocks_map(other.encoder, other.origins)]))
 
     def encode(self, qr: RFactor, encoder: FormulaEncoder) -> RFactor:
         """The summary of the same rows in a design's columns, followed by the response."""
-        layout = encoder.layout
-        matrix = np.zeros((1 + self.width, layout.width + 1))
-        own = {name: k for k, name in enumerate(self.plan.plain)}
-        for name, position in layout.plain.items():
-            k = own[name] if name in own else self.columns_of(name)[0]
-            origin = self.origin[k] if name in own else self.origins[name][0]
+        matrix = np.pad(self._blocks_map(encoder, {}), [(0, 0), (0, 1)])
+        own = dict(zip(self.plan.plain, enumerate(self.origin), strict=False))
+        for name, position in encoder.layout.plain.items():
+            k, origin = own.get(name) or (*self.positions[frozenset([name])], *self.origins[name])
             matrix[[0, 1 + k], position] = origin, 1
         matrix[[0, len(self.origin)], -1] = self.origin[-1], 1
-        for block in layout.blocks:
-            rows, values = self._expand(encoder, block, {})
-            matrix[rows, block.columns] = values
         return qr.mapped(matrix)
 
-    def _expand(
-        self, encoder: FormulaEncoder, block: Block, origins: dict[str, np.ndarray]
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """A block's columns as multiples of [1, this frame's columns]: the rows, and their entries.
+    def _blocks_map(self, encoder: FormulaEncoder, origins: dict[str, np.ndarray]) -> np.ndarray:
+        """The columns of the encoder's blocks, as multiples of [1, this frame's columns].
 
         Each factor's columns are multiples of 1 and of its own dummies or numbers here, and a
         product of factors is the Kronecker product of those.
         """
-        factors = block.factors[::-1]
-        parts = [self._in_own_terms(encoder, block, factor, origins) for factor in factors]
-        rows = np.zeros([len(part) for part in parts], dtype=int)
-        for present in product((False, True), repeat=len(factors)):
-            if names := [f.name for f, here in zip(factors, present, strict=True) if here]:
-                corner = tuple(slice(1, None) if here else 0 for here in present)
-                rows[corner] = 1 + self.columns_of(*names).reshape(rows[corner].shape)
-        return rows.ravel(), block.weight * reduce(np.kron, parts)
+        matrix = np.zeros((1 + self.width, encoder.layout.width))
+        for block in encoder.layout.blocks:
+            factors = block.factors[::-1]
+            parts = [self._factor_map(encoder, block, factor, origins) for factor in factors]
+            rows = np.zeros([len(part) for part in parts], dtype=int)
+            for present in product((False, True), repeat=len(factors)):
+                if names := frozenset(factor.name for factor in compress(factors, present)):
+                    corner = tuple(slice(1, None) if here else 0 for here in present)
+                    rows[corner] = 1 + self.positions[names].reshape(rows[corner].shape)
+            matrix[rows.ravel(), block.columns] = block.weight * reduce(np.kron, parts)
+        return matrix
 
-    def _in_own_terms(
+    def _factor_map(
         self, encoder: FormulaEncoder, block: Block, factor: Factor, origins: dict[str, np.ndarray]
     ) -> np.ndarray:
         name = factor.name
@@ -138,62 +122,61 @@ class Frame:
         return np.vstack([encoder.dense(block, factor, origin[None]), np.eye(len(origin)) / scales])
 
 
-def summarize_batch(plan: Plan, batch: CompleteRows) -> tuple[Frame, RFactor]:
-    """The rows in a frame of their own."""
-    columns = batch.columns
-    plain, y = columns.matrix(plan.plain), plan.target(batch)
+def framed(
+    plan: Plan, columns: Columns, y: np.ndarray, weights: np.ndarray | None
+) -> tuple[Frame, RFactor]:
+    """A frame that suits these complete rows, and their summary in it."""
+    plain = columns.matrix(plan.plain)
     require_finite(plain, plan.plain, columns.index)
     levels, origins, values = {}, {}, {}
     for factor in plan.factors:
         name, value = factor.name, evaluate(factor.tree, columns, plan.learned, learn=False)
         if name in plan.categorical:
-            value, levels[name] = _commonest_first(value, name, plan, columns)
+            codes, found = factorize(value)
+            if name in plan.stated or codes.min() < 0:
+                found = plan.stated.get(name, found)
+                codes = level_codes(value, found, name, columns.index)
+            # Dummies are furthest from aliased when the commonest level has none.
+            counts = np.bincount(codes)
+            order = np.argsort(-counts, kind="stable")
+            value, levels[name] = np.argsort(order)[codes], [found[k] for k in order if counts[k]]
         else:
             value = numeric_columns(factor, value, columns.index)
-            origins[name] = _typical(value)
+            origins[name] = _rough_median(value)
             value = value - origins[name]
         values[Factor(name, computed=True)] = value
-    frame = Frame(plan, np.append(_typical(plain), _typical(y)), levels, origins)
+    frame = Frame(plan, np.append(_rough_median(plain), _rough_median(y)), levels, origins)
 
     layout, count = frame.encoder.layout, len(frame.origin)
     sparse = is_mostly_zeros(layout, CHUNK_CELLS // 32) and 8 * count <= layout.width
     encoder = replace(frame.encoder, sparse=sparse)
 
     def factor_of(rows: slice) -> RFactor:
-        matrix: Matrix = np.empty((len(y[rows]), count if sparse else frame.width), order="F")
-        np.subtract(plain[rows], frame.origin[:-1], out=matrix[:, : count - 1])
-        matrix[:, count - 1] = y[rows] - frame.origin[-1]
+        matrix: Matrix = np.empty((len(y[rows]), count), order="F")
+        np.subtract(plain[rows], frame.origin[:-1], out=matrix[:, :-1])
+        matrix[:, -1] = y[rows] - frame.origin[-1]
         if values:
             unnamed = Columns(columns.table.iloc[rows, :0])
             effects = encoder.assemble(unnamed, {key: it[rows] for key, it in values.items()})
-            if sparse:
-                from scipy.sparse import csr_array, hstack
-
-                matrix = hstack([csr_array(matrix), effects], format="csr")
-            else:
+            if not sparse:
                 require_finite(effects, layout.features, unnamed.index)
-                matrix[:, count:] = effects
-        return RFactor.of(matrix, None if batch.weights is None else batch.weights[rows])
+            matrix = hstack(matrix, effects)
+        return RFactor.of(matrix, None if weights is None else weights[rows])
 
     stored = count + (layout.stored() if sparse else layout.width)
-    return frame, reduce(
-        RFactor.merged, map(factor_of, row_blocks(len(y), stored, cells=CHUNK_CELLS))
-    )
+    blocks = row_blocks(len(y), stored, cells=CHUNK_CELLS)
+    return frame, reduce(RFactor.__add__, map(factor_of, blocks))
 
 
-def _typical(values: np.ndarray) -> np.ndarray:
-    """A value among those of each column, which no outlier moves."""
+def hstack(*parts: Matrix) -> Matrix:
+    """Sparse if any part is."""
+    if all(isinstance(part, np.ndarray) for part in parts):
+        return np.hstack(parts)
+    from scipy import sparse
+
+    return sparse.hstack([*map(sparse.csr_array, parts)], format="csr")
+
+
+def _rough_median(values: np.ndarray) -> np.ndarray:
+    """Of each column, from about 100 rows. It is one of the column's values."""
     return np.quantile(values[:: len(values) // 100 + 1], 0.5, axis=0, method="lower")
-
-
-def _commonest_first(
-    value: Any, name: str, plan: Plan, columns: Columns
-) -> tuple[np.ndarray, list[Level]]:
-    """Codes and levels. Dummies are furthest from aliased when the commonest level has none."""
-    codes, levels = factorize(value)
-    if name in plan.stated or codes.min() < 0:
-        levels = plan.stated.get(name, levels)
-        codes = level_codes(value, levels, name, columns.index)
-    counts = np.bincount(codes)
-    order = np.argsort(-counts, kind="stable")
-    return np.argsort(order)[codes], [levels[k] for k in order if counts[k]]

@@ -1,6 +1,6 @@
 """`Plan`: what all the chunks of a table agree on before any of them is summarised."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, combinations
@@ -14,49 +14,28 @@ from bayesreg.design.columns import Columns, Level, pick
 from bayesreg.design.expressions import Factor
 from bayesreg.design.formulas import Product, columns_in
 from bayesreg.design.response import Response, count_trials
-from bayesreg.design.samples import Losses, Sources, sift_rows
+from bayesreg.design.rows import row_blocks
+from bayesreg.design.samples import Losses, Sources, row_values, sift_rows
 from bayesreg.design.terms.base import Term
 
 # The numbers in a chunk: 32 MB, of which a pass holds a few copies.
 CHUNK_CELLS = 1 << 22
 
-# The column of the weights, the counts and the offset. The weights may be a response's trials.
-type Given = dict[str, str | Factor | None]
 
+def complete_rows(
+    names: Sequence[str], given: dict[str, Any], chunk: pd.DataFrame
+) -> tuple[Losses, Iterable[Columns]]:
+    """What is dropped from a chunk, and runs of its other rows, each repeated by its count.
 
-@dataclass(frozen=True)
-class CompleteRows:
-    """Complete rows of a chunk, each as often as its count says."""
-
-    columns: Columns
-    weights: np.ndarray | None
-    given_offset: np.ndarray | None
-
-    def __len__(self) -> int:
-        return len(self.columns.index)
-
-    def __getitem__(self, rows: slice | np.ndarray) -> "CompleteRows":
-        parts = (None if it is None else it[rows] for it in (self.weights, self.given_offset))
-        return CompleteRows(Columns(self.columns.table.iloc[rows]), *parts)
-
-
-def sift(
-    table: pd.DataFrame, names: Sequence[str], given: Given
-) -> tuple[Losses, Iterator[CompleteRows]]:
-    """What a chunk loses to gaps in these columns, and the rest of it."""
-    columns = Columns(pick(table, names))
-    values = {k: count_trials(it, columns) for k, it in given.items() if isinstance(it, Factor)}
-    sample = sift_rows(table.index, columns.gaps(), table, 1, **given | values)
-
-    def batches() -> Iterator[CompleteRows]:
-        size = max(len(table), CHUNK_CELLS // len(names))
-        for start in range(0, len(sample), size):
-            rows, positions = slice(start, start + size), sample.positions
-            kept = columns if positions is None else Columns(columns.table.take(positions[rows]))
-            parts = (None if it is None else it[rows] for it in (sample.weights, sample.offset))
-            yield CompleteRows(kept, *parts)
-
-    return sample.losses, batches()
+    `given` has the columns of the weights (or a response's trials), the counts and the offset.
+    """
+    columns = Columns(pick(chunk, names))
+    trials = {k: count_trials(it, columns) for k, it in given.items() if isinstance(it, Factor)}
+    sample = sift_rows(chunk.index, columns.gaps(), chunk, 1, **given | trials)
+    if sample.positions is None:
+        return sample.losses, [columns]
+    runs = row_blocks(len(sample), len(names), cells=CHUNK_CELLS, least=len(chunk))
+    return sample.losses, (Columns(columns.table.take(sample.positions[run])) for run in runs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +68,7 @@ class Plan:
     penalized_terms: tuple[Term, ...]
 
     @property
-    def given(self) -> Given:
+    def given(self) -> dict[str, Any]:
         weights = self.response.trials or self.sources.weights
         return {"weights": weights, "counts": self.counts, "offset": self.sources.offset}
 
@@ -153,17 +132,19 @@ class Plan:
         ours, theirs = facts(self), facts(other)
         return [name for name in ours if ours[name] != theirs[name]]
 
-    def original(self, batch: CompleteRows) -> np.ndarray:
-        """As `Response.original`."""
-        source, columns = self.response.column or "", batch.columns
-        return (
-            np.asarray(columns[source])
-            if source in columns.numeric
-            else self.response.encode(columns)
-        )
+    def observed(self, columns: Columns) -> dict[str, Any]:
+        """The `y`, `weights` and `offset` of complete rows."""
+        table, sources, trials = columns.table, self.sources, self.response.trials
+        weights = row_values(sources.weights, "weights", table, table.index)
+        offset = row_values(sources.offset, "offset", table, table.index)
+        return {
+            "y": self.response.encode(columns),
+            "weights": count_trials(trials, columns) if trials else weights,
+            "offset": sources.total_offset(offset, columns),
+        }
 
-    def target(self, batch: CompleteRows) -> np.ndarray:
-        """The response, less any offset."""
-        y = self.response.encode(batch.columns)
-        offset = self.sources.total_offset(batch.given_offset, batch.columns)
-        return y if offset is None else y - offset
+    def original(self, columns: Columns) -> np.ndarray:
+        """As `Response.original`."""
+        if (source := self.response.column) in columns.numeric:
+            return np.asarray(columns[source])
+        return self.response.encode(columns)

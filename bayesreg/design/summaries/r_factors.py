@@ -1,13 +1,11 @@
 """`RFactor`: the means of some columns, and the R of a QR decomposition of them once centred."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
 from bayesreg.design.rows import Matrix, row_blocks
-from bayesreg.design.scaling import column_moments
+from bayesreg.design.scaling import Scaling, column_moments
 
 # A Cholesky factor loses log10 of one over this many digits, at worst.
 _LEAST_EIGENVALUE = 1e-4
@@ -31,22 +29,16 @@ class RFactor:
         """A sparse matrix must have no column far from 0."""
         moments = column_moments(matrix, weights, intercept=True, products=True)
         assert moments.products is not None
-        if (factor := cholesky_factor(moments.products)) is not None:
-            return cls(moments.total_weight, moments.center, moments.center_error, factor)
-        n, p = matrix.shape
-        factor = np.zeros((0, p))
-        for rows in row_blocks(n, p, cells=max(1 << 18, 2 * p * p)):
-            block = matrix[rows] if isinstance(matrix, np.ndarray) else matrix[rows].toarray()
-            block = block - moments.center
-            block -= moments.center_error
-            if weights is not None:
-                block *= np.sqrt(weights[rows, None])
-            factor = _triangle(factor, block)
+        if (factor := cholesky_factor(moments.products)) is None:
+            n, p = matrix.shape
+            factor = np.zeros((0, p))
+            centring = Scaling(moments.center, moments.center_error, np.ones(p))
+            for rows in row_blocks(n, p, cells=max(1 << 18, 2 * p * p)):
+                block = centring.apply(matrix[rows])
+                if weights is not None:
+                    block *= np.sqrt(weights[rows, None])
+                factor = _triangle(factor, block)
         return cls(moments.total_weight, moments.center, moments.center_error, factor)
-
-    @property
-    def sums(self) -> np.ndarray:
-        return (self.center + self.center_error) * self.weight
 
     @property
     def lengths(self) -> np.ndarray:
@@ -57,13 +49,13 @@ class RFactor:
     def sds(self) -> np.ndarray:
         return self.lengths / self.weight**0.5
 
-    def merged(self, other: "RFactor") -> "RFactor":
-        """Of both sets of rows. The gap between their means enters as one more row."""
+    def __add__(self, other: "RFactor") -> "RFactor":
+        """Of both sets of rows. The difference of their means enters as one more row."""
         weight = self.weight + other.weight
-        gap = (other.center - self.center) + (other.center_error - self.center_error)
+        shift = (other.center - self.center) + (other.center_error - self.center_error)
         share = other.weight / weight
-        center, error = _two_sum(self.center, self.center_error + share * gap)
-        between = (self.weight * share) ** 0.5 * gap[None]
+        center, error = _two_sum(self.center, self.center_error + share * shift)
+        between = (self.weight * share) ** 0.5 * shift[None]
         return RFactor(weight, center, error, _triangle(self.factor, other.factor, between))
 
     def shifted(self, constant: np.ndarray) -> "RFactor":
@@ -86,13 +78,6 @@ class RFactor:
     def uncentred(self) -> np.ndarray:
         """A factor of Σ v x xᵀ."""
         return np.vstack([self.weight**0.5 * self.center, self.factor])
-
-
-def merge_factors(factors: Iterable[RFactor | None]) -> RFactor | None:
-    """None stands for no rows."""
-    present = filter(None, factors)
-    first = next(present, None)
-    return first and reduce(RFactor.merged, present, first)
 
 
 def cholesky_factor(products: np.ndarray) -> np.ndarray | None:
