@@ -36,17 +36,16 @@ def sum_over(design: StreamedDesign, stream: Stream, function: Callable, shared:
 
     The rows' projections on one direction must have the mean and variance that the summary gives.
     """
-    qr = design.qr
-    mixture = np.random.default_rng(0).uniform(1, 2, design.p + 1)
-    varies = qr.sds > 1e-12 * np.abs(qr.center)
-    direction = mixture / np.linalg.norm(mixture) / np.where(varies, qr.sds, np.inf)
+    qr, sizes = design.qr, np.abs(design.qr.center)
+    direction = np.random.default_rng(0).uniform(1, 2, design.p + 1) / (design.p + 1) ** 0.5
+    direction /= np.where(qr.sds > 1e-12 * sizes, qr.sds, 1 + sizes)
     work = partial(_sum_of_chunk, design, direction, function, shared)
     n, moments, total = stream.sum(work, design.summary.plan.columns) or (0, 0, None)
     if n != design.n:
         raise _other_rows(f"The data have {n:,} usable rows and the summary {design.n:,}")
-    errors = np.abs(moments - [0, np.sum((qr.factor @ direction) ** 2)]) / qr.weight
+    errors = np.abs(moments - np.array([0, np.sum((qr.factor @ direction) ** 2)])) / qr.weight
     # Rows that are encoded again are rounded again, by more the further they lie from 0.
-    if errors.max() > 1e-8 + 1e-13 * np.abs(qr.center) @ direction:
+    if errors.max() > 1e-8 + 1e-13 * sizes @ direction:
         raise _other_rows("The data have other values than those summarised")
     return total
 

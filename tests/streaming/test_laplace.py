@@ -45,6 +45,17 @@ def test_trials_give_the_fit_in_memory_and_its_loo_by_row(streamed):
     assert_allclose(streamed.shrinkage()["df"], whole.shrinkage()["df"], 0.03)
 
 
+def test_a_row_with_no_loo_still_counts_in_waic():
+    table = TABLE[::4].assign(lone=TABLE.index[::4] == 8)
+    formula, prior = "z ~ lone + (1 | plot)", br.priors.Flat()
+    fit, whole = (it(formula, table, prior=prior, seed=1) for it in (br.fit_stream, br.fit))
+    waic = replace(whole.posterior, variables=fit.posterior.variables).pointwise("waic")
+    criteria = fit.criteria()
+    assert "undefined for 1 of 600 rows" in criteria.loc["loo", "note"]
+    assert criteria.loc["waic", "note"] == waic.note != ""
+    assert criteria.loc["waic", "se"] == pytest.approx(waic.elpd.std() * 600**0.5, rel=1e-5)
+
+
 def test_a_flat_prior_gives_the_aic_of_newtons_method():
     X, y, w = np.column_stack([np.ones(2400), TABLE[["a", "b"]]]), TABLE["hit"], np.zeros(3)
     for _ in range(10):
@@ -122,6 +133,12 @@ def test_rows_that_change_between_passes_are_refused():
     rng = np.random.default_rng(0)
     with pytest.raises(br.InputError, match="other values"):
         br.fit_stream("hit ~ a", lambda: TABLE.assign(hit=rng.random(2400) < 0.5))
+
+
+def test_a_predictor_that_differs_from_the_summarys_in_one_row_is_refused():
+    changed = TABLE.assign(a=TABLE["a"].mask(TABLE.index == 9, 0.0))
+    with pytest.raises(br.InputError, match="other values"):
+        br.fit_stream(br.summarize("hit ~ a + b", TABLE), changed)
 
 
 def test_a_summary_refits_with_its_rows_and_refuses_new_groups():

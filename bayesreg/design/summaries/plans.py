@@ -145,6 +145,6 @@ class Plan:
 
     def original(self, columns: Columns) -> np.ndarray:
         """As `Response.original`."""
-        if (source := self.response.column) in columns.numeric:
+        if (source := self.response.column or "") in columns.numeric:
             return np.asarray(columns[source])
         return self.response.encode(columns)
