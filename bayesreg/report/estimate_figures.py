@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from bayesreg.report import style
 from bayesreg.report.findings import Findings, Source
-from bayesreg.report.style import BLUE, GREEN, GREY, INK, RED, NothingToDraw, figure, label, styled
+from bayesreg.report.style import GREEN, GREY, INK, RED, NothingToDraw, figure, label, styled
 from bayesreg.results.verdicts import LABELS
 
 MOST_TERMS = 20
@@ -17,13 +17,12 @@ _LOOKS = ((RED, "x", "-"), (INK, "+", ":"), (style.PINK, "s", "-"), (GREEN, "d",
 
 
 def _methods(findings: Findings) -> pd.DataFrame:
-    """In a crosscheck, each method's effects."""
+    """In a crosscheck, each method's coefficients."""
     if findings.strength.empty:
         raise NothingToDraw("This fit has no plain columns. For a smooth, use plot_curve.")
     if (result := findings.crosscheck) is None:
         return pd.DataFrame()
-    estimates = result.headed(result.coefficients.filter(regex="^(closed_form|pymc_map|.*_mean)$"))
-    return estimates.loc[findings.steps.index].mul(findings.steps, axis=0)
+    return result.headed(result.coefficients.filter(regex="^(closed_form|pymc_map|.*_mean)$"))
 
 
 @styled()
@@ -40,13 +39,12 @@ def plot_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
     made, panels = figure(1, count, height=1.45 + 0.26 * len(terms), squeeze=False)
     forest, *others = panels[0]
 
-    def shown(effects: pd.DataFrame) -> pd.DataFrame:
+    def shown(coefficients: pd.DataFrame) -> pd.DataFrame:
+        effects = coefficients.loc[terms].mul(steps, axis=0)
         return np.exp(effects.clip(-30, 30)) if ratio else effects
 
-    posterior = findings.coefficients.loc[terms, ["median", "lower", "upper"]].mul(steps, axis=0)
-    free = findings.estimates.table.reindex(terms)[["estimate", "lower", "upper"]].mul(
-        steps, axis=0
-    )
+    posterior = findings.coefficients[["median", "lower", "upper"]]
+    free = findings.estimates.table[["estimate", "lower", "upper"]].reindex(terms)
     shift = 0.16 if free.notna().any(axis=None) else 0.0
     style.intervals(forest, shown(posterior), -shift, label="posterior")
     made.caption = f"The posterior's median and {findings.interval}. {_STEPS}"
@@ -56,16 +54,14 @@ def plot_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
     if len(findings.steps) > MOST_TERMS:
         made.caption += f" These are the {MOST_TERMS} clearest of {len(findings.steps):,}."
     forest.set(title="Coefficients", xlabel=f"{ratio} for a typical step" if ratio else _EFFECT)
-    for k, ((name, values), (color, marker, _)) in enumerate(
-        zip(methods.items(), _LOOKS, strict=False)
-    ):
-        others[0].plot(
-            shown(values[terms]), rows + 0.16 * k - 0.24, marker, c=color, label=name, ms=4
-        )
-        others[0].set(title="Estimates by each method", xlabel=forest.get_xlabel())
-        others[0].sharex(forest)
-    for axes in (forest, *others[: not methods.empty]):
+    forest.axvline(1 if ratio else 0, color=GREY, lw=0.7, zorder=0)
+    if not methods.empty:
+        axes, effects = others[0], shown(methods)
+        for k, (name, (color, marker, _)) in enumerate(zip(methods, _LOOKS, strict=False)):
+            axes.plot(effects[name], rows + 0.16 * k - 0.24, marker, c=color, label=name, ms=4)
         axes.axvline(1 if ratio else 0, color=GREY, lw=0.7, zorder=0)
+        axes.set(title="Estimates by each method", xlabel=forest.get_xlabel())
+        axes.sharex(forest)
     if ratio:
         style.log_axis(forest)
     if check is not None and check.z is not None:
@@ -84,15 +80,16 @@ def plot_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
 def plot_all_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
     """Every coefficient along one axis, for more than can have a row each."""
     findings = Findings.of(result, prob)
-    lines, steps = _methods(findings), findings.steps
+    methods, steps = _methods(findings), findings.steps
     table = findings.coefficients.loc[steps.index].mul(steps, axis=0)
     made, axes = figure(height=2.9)
     columns, many = np.arange(len(table)), len(table) > 1000
     band = {"color": style.SKY, "alpha": 0.35, "lw": 0, "rasterized": many, "step": "mid"}
     axes.fill_between(columns, table["lower"], table["upper"], label=findings.interval, **band)
-    looks = [(BLUE, "", "-")] if lines.empty else _LOOKS
-    lines = table["median"].to_frame("posterior median") if lines.empty else lines
-    for (name, values), (color, _, dashes) in zip(lines.items(), looks, strict=False):
+    if methods.empty:
+        axes.plot(columns, table["median"], lw=1, label="posterior median", drawstyle="steps-mid")
+    for name, (color, _, dashes) in zip(methods, _LOOKS, strict=False):
+        values = methods.loc[steps.index, name] * steps
         axes.plot(columns, values, c=color, ls=dashes, lw=1, label=name, drawstyle="steps-mid")
     ticks = np.unique(np.linspace(0, len(table) - 1, 7).round().astype(int))
     axes.set_xticks(ticks, [label(name, 14) for name in table.index[ticks]])

@@ -27,14 +27,8 @@ type Source = Fit | Crosscheck | Findings
 
 SHRINK, WHICH, PREDICT = "How much to shrink?", "Which model?", "How well will it predict?"
 RATIO = "λ = σε/σw"
-SYMBOLS = {
-    "sigma_eps": "σε",
-    "sigma_w": "σw",
-    "sigma_ratio": RATIO,
-    "tau": "τ",
-    "nu": "ν",
-    "phi": "φ",
-}
+SYMBOLS = {"sigma_eps": "σε", "sigma_w": "σw", "sigma_ratio": RATIO}
+SYMBOLS |= {"tau": "τ", "nu": "ν", "phi": "φ"}
 
 
 class Answer(NamedTuple):
@@ -49,51 +43,37 @@ def rounded(value: float) -> str:
     return text.replace("inf", "∞").replace("-", "−")
 
 
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+def _counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def model_of(fit: Fit) -> str:
-    return "your own PyMC model" if fit.prior is None else fit.model_in_words
+def _listed(parts: list[str]) -> str:
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
 
 
 def subject_of(fit: Fit) -> str:
     return " ".join((fit.design.formula or fit.design.response.name).split())
 
 
-def setting_of(fit: Fit) -> str:
-    """The data and the model, in one line."""
-    design = fit.design
-    dropped = f" ({design.n_dropped:,} dropped)" * bool(design.n_dropped)
-    sizes = {"column": design.p, "smooth": len(design.smooths), "group term": len(design.groups)}
-    terms = [counted(size, noun) for noun, size in sizes.items() if size]
-    text = f"{_listed([counted(design.n, 'row') + dropped, *terms])}; {model_of(fit)}"
-    if design.noise is not None:
-        text += f"; the noise varies with {quoted(design.noise.inputs())}"
-    if levels := design.response.levels:
-        text += f"; {quoted(levels[1:])} counts as 1"
-    return text
-
-
-def engine_of(fit: Fit) -> str:
-    if isinstance(fit.engine, Laplace):
-        return f"Laplace engine, seed {fit.seed}"
-    if not isinstance(fit.engine, NUTS):
-        return "exact posterior"
-    return f"NUTS, {counted(fit.engine.chains, 'chain')} of {fit.engine.draws:,}, seed {fit.seed}"
-
-
 def circumstances(result: Fit | Crosscheck) -> str:
-    """The data, the model and the engine."""
+    """The data, the model and the engine, in one line."""
     fit = result if isinstance(result, Fit) else result.sampled
-    text = f"{setting_of(fit)}; {engine_of(fit)}."
+    design, engine = fit.design, fit.engine
+    dropped = f" ({design.n_dropped:,} dropped)" if design.n_dropped else ""
+    sizes = {"column": design.p, "smooth": len(design.smooths), "group term": len(design.groups)}
+    terms = [_counted(size, noun) for noun, size in sizes.items() if size]
+    model = "your own PyMC model" if fit.prior is None else fit.model_in_words
+    parts = [_listed([_counted(design.n, "row") + dropped, *terms]), model]
+    if design.noise is not None:
+        parts.append(f"the noise varies with {quoted(design.noise.inputs())}")
+    if levels := design.response.levels:
+        parts.append(f"{quoted(levels[1:])} counts as 1")
+    how = f"Laplace engine, seed {fit.seed}." if isinstance(engine, Laplace) else "exact posterior."
+    if isinstance(engine, NUTS):
+        how = f"NUTS, {_counted(engine.chains, 'chain')} of {engine.draws:,}, seed {fit.seed}."
     if isinstance(result, Crosscheck) and fit.prior is None:
-        text += f" It is held against {model_of(result.fit)}, which the findings describe."
-    return text
-
-
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+        how += f" It is held against {result.fit.model_in_words}, which the findings describe."
+    return "; ".join([*parts, how])
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,8 +109,10 @@ class Findings:
 
     @property
     def coefficients(self) -> pd.DataFrame:
+        """Their rows of the summary. A user's model may have none."""
         names = self.fit.design.coef_names
-        return self.summary.iloc[: len(names) * (tuple(self.summary.index[: len(names)]) == names)]
+        first = self.summary[: len(names)]
+        return first if tuple(first.index) == names else first[:0]
 
     @cached_property
     def scales(self) -> pd.DataFrame:
@@ -154,9 +136,7 @@ class Findings:
     def blocks(self) -> pd.DataFrame:
         """`Fit.shrinkage`, with λ only for the blocks that have a σε to set σw against."""
         table, family = self.fit.shrinkage(self.prob), self.fit.family
-        lacking = [
-            not (family and family.has_noise) or it.startswith("noise: ") for it in table.index
-        ]
+        lacking = table.index.str.startswith("noise: ") | (not (family and family.has_noise))
         table.loc[lacking, table.filter(like="sigma_ratio").columns] = np.nan
         return table.dropna(axis=1, how="all")
 
@@ -197,9 +177,8 @@ class Findings:
     @cached_property
     def failures(self) -> pd.Series:
         """The message of each failed check, by its name."""
-        if not self.fit.failed_checks:
-            return pd.Series(dtype=str)
-        return self.fit.checks().query("not passed")["message"]
+        checks = self.fit.checks()
+        return checks["message"][~checks["passed"]]
 
     @property
     def interval(self) -> str:
@@ -237,7 +216,7 @@ class Findings:
         if isinstance(prior, Lasso):
             return short, (
                 f"The lasso's point estimate leaves {round(self.df) - design.intercept:,} of "
-                f"{counted(design.p, 'weight')} nonzero. Posterior means are never 0."
+                f"{_counted(design.p, 'weight')} nonzero. Posterior means are never 0."
             )
         return short, (
             "The horseshoe shrinks weak weights hard and strong ones hardly at all. Its global "
@@ -261,14 +240,14 @@ class Findings:
         scales, count = self.scales, len(self.fit.design.coef_names)
         penalty, df = (rounded(scales.loc[name, "median"]) for name in ("penalty", "df"))
         learned = scales.loc["penalty", "upper"] > scales.loc["penalty", "lower"] * (1 + 1e-9)
-        opening = "The data put" if learned else "The prior fixes"
-        kept = f"leaves {df} effective parameters out of {count:,}."
+        opening, sign = ("The data put", "≈") if learned else ("The prior fixes", "=")
+        rest = f"leaves {df} effective parameters out of {count:,}."
         if "sigma_ratio" not in scales.index:
-            text = f"{opening} the penalty 1/σw² at {self._estimate('penalty')}, which {kept}"
-            return f"Penalty {'≈' if learned else '='} {penalty}", text
-        sign, ratio = "≈" if learned else "=", rounded(scales.loc["sigma_ratio", "median"])
+            text = f"{opening} the penalty 1/σw² at {self._estimate('penalty')}, which {rest}"
+            return f"Penalty {sign} {penalty}", text
+        ratio = rounded(scales.loc["sigma_ratio", "median"])
         return f"λ {sign} {ratio}, penalty {penalty}", (
-            f"{opening} λ = σε/σw at {self._estimate('sigma_ratio')}. The penalty is λ², and {kept}"
+            f"{opening} λ = σε/σw at {self._estimate('sigma_ratio')}. The penalty is λ², and {rest}"
         )
 
     def _choice(self) -> tuple[str, str]:
@@ -320,7 +299,7 @@ class Findings:
                 "from draws that the rows sway too much. cross_validate measures it by refitting."
             )
         share = f" (R² {1 - (error / spread) ** 2:z.2f})".replace("-", "−") if spread else ""
-        covered = np.mean(np.abs(fit.held_out.pit - 0.5) <= self.prob / 2)
+        covered = fit.held_out.covered(self.prob).mean()
         short = f"Typical error {rounded(error)}"
         intervals = f"{covered:.0%} of values fall in their {self.interval}."
         if {"variance", "curvature", "tails", "dispersion"} & {*self.failures.index}:

@@ -20,7 +20,6 @@ from bayesreg.results.agreement import HEADINGS
 from bayesreg.results.curves import curved_inputs
 from bayesreg.results.effects import shown_effect
 from bayesreg.results.held_out import can_simulate
-from bayesreg.results.inputs import rows_at_hand
 from bayesreg.workflow.sensitivity import prior_sensitivity
 
 _MOST_TABLE_ROWS, _MOST_CURVES = 2000, 8
@@ -80,7 +79,7 @@ def _drawn(findings: Findings, *plots: Callable[..., Any], **options: Any) -> li
 
 def _curves(findings: Findings) -> list[Block]:
     fit, blocks = findings.fit, list[Block]()
-    wanted = curved_inputs(rows_at_hand(fit)) if fit.posterior.family else {}
+    wanted = curved_inputs(fit.design.sample) if fit.posterior.family else {}
     for name, by in [*wanted.items()][:_MOST_CURVES]:
         # Such as a curve for each of too many levels.
         with suppress(InputError):
@@ -110,12 +109,10 @@ def _coefficients(findings: Findings) -> list[Block]:
     )
     if len(estimates.table) > _MOST_TABLE_ROWS:
         caption += f" These are the {_MOST_TABLE_ROWS:,} clearest of {len(estimates.table):,}."
-    tables = {"term": (estimates, caption)}
+    tables = [("term", estimates, caption)]
     if family and family.ratio and len((ratios := estimates.as_ratios()).table):
-        tables = {
-            family.ratio: (ratios, "For one unit of each column. Below are the logs.")
-        } | tables
-    for name, (table, caption) in tables.items():
+        tables.insert(0, (family.ratio, ratios, "For one unit of each column. Below are the logs."))
+    for name, table, caption in tables:
         shown = table.shown(_MOST_TABLE_ROWS).replace("-", "−", regex=True)
         blocks.append(Table(shown.rename_axis(name), caption))
     if (check := findings.crosscheck) is not None:
@@ -161,12 +158,9 @@ def _sensitivity(findings: Findings) -> list[Block]:
 def _criteria(findings: Findings) -> list[Block]:
     criteria = estimate_figures.named_criteria(findings)
     others = {"BIC": findings.fit.bic, "the log evidence": findings.fit.log_evidence}
-    apart = [
-        f"{name} is {x:,.1f}".replace("-", "−") for name, x in others.items() if np.isfinite(x)
-    ]
     caption = "The deviance is −2·elpd, the customary form of AIC."
-    if apart:
-        caption += f" On other scales, {' and '.join(apart)}."
+    if apart := [f"{name} is {x:,.1f}" for name, x in others.items() if np.isfinite(x)]:
+        caption += f" On other scales, {' and '.join(apart)}.".replace("-", "−")
     table = criteria.drop(columns="note")
     return [
         *_drawn(findings, estimate_figures.plot_criteria),

@@ -3,7 +3,6 @@
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from os import PathLike
 from typing import Any
 
@@ -98,13 +97,17 @@ class Page:
 
     def html(self) -> str:
         """An empty table is left out, and so is a section with nothing else."""
-        sections = [
-            Section(
-                it.title, [x for x in it.blocks if not (isinstance(x, Table) and x.frame.empty)]
-            )
-            for it in self.sections
-        ]
-        return _template().render(page=replace(self, sections=[it for it in sections if it.blocks]))
+        sections = [Section(it.title, [*filter(_is_shown, it.blocks)]) for it in self.sections]
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader("bayesreg.report"),
+            autoescape=True,
+            undefined=jinja2.StrictUndefined,
+            trim_blocks=True,
+            lstrip_blocks=True,
+        )
+        environment.filters |= {"kind": lambda block: type(block).__name__, "text": printable}
+        page = replace(self, sections=[it for it in sections if it.blocks])
+        return environment.get_template("page.html").render(page=page)
 
     def write(self, path: str | PathLike[str]) -> None:
         text = self.html()
@@ -112,17 +115,8 @@ class Page:
             draft.write_text(text, encoding="utf-8")
 
 
-@cache
-def _template() -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("bayesreg.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"kind": lambda block: type(block).__name__, "text": printable}
-    return environment.get_template("page.html")
+def _is_shown(block: Block) -> bool:
+    return not (isinstance(block, Table) and block.frame.empty)
 
 
 def _levels(label: Any) -> tuple[Any, ...]:
@@ -136,9 +130,7 @@ def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
         return form(value)
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
-    if not isinstance(value, numbers.Real):
-        return str(value)
-    if form is None and isinstance(value, numbers.Integral):
+    if not isinstance(value, numbers.Real) or (not form and isinstance(value, numbers.Integral)):
         return str(value)
     text = number(float(value)) if form is None else format(value, form)
     return text.replace("inf", "∞").replace("-", "−")

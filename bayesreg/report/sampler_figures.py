@@ -5,12 +5,13 @@ from typing import Any
 
 import numpy as np
 from arviz_stats.base import array_stats
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesreg.engines import NUTS, Laplace
-from bayesreg.report import arviz_panels
+from bayesreg.report import style
 from bayesreg.report.findings import SYMBOLS, Findings, Source
-from bayesreg.report.style import BLUE, RED, NothingToDraw, figure, label, styled
+from bayesreg.report.style import RED, NothingToDraw, figure, label, styled
 from bayesreg.workflow.monte_carlo import draws_by_name
 
 _MOST_RANKED, _MOST_POINTS = 250, 1000
@@ -43,17 +44,24 @@ def plot_chains(result: Source) -> Figure:
     # The rank plot's test takes the draws to be independent.
     step = int(np.clip(found.draws / max(found.min_ess, 1) + 1, 1, max(count // 20, 1)))
     step = max(step, count // _MOST_RANKED)
-    arviz_panels.chains(list(traces), list(ranks), np.stack([*draws.values()]), step)
     for trace, rank, name in zip(traces, ranks, draws, strict=True):
+        trace.plot(draws[name].T, lw=0.4, alpha=0.7, rasterized=True)
         trace.set(title=name, xlabel="draw")
-        rank.set(xlabel="fractional rank", xticks=[0, 0.5, 1])
-        for text in rank.texts:
-            text.set(fontsize=8)
+        _ranks(rank, draws[name][:, ::step])
     made.caption = (
         "A colour for each chain. Above: traces, which should overlap with no drift. Below: ranks "
         "of thinned draws. Chains that agree stay near the middle, with p seldom under 0.01."
     )
     return made
+
+
+def _ranks(axes: Axes, draws: np.ndarray) -> None:
+    ranks, count = array_stats.compute_ranks(draws, axis=(0, 1), relative=True), draws.shape[1]
+    p_value, by_chain, by_rank = array_stats.mchain_uniformity_test(ranks)
+    x = np.arange(1, count + 1) / (count + 1)
+    excess = np.mean(ranks <= x[:, None, None], axis=2) - x[:, None]
+    style.excess_over_uniform(axes, x, excess, (by_chain > 0) & (by_rank[:, None] > 0), p_value)
+    axes.set(xlabel="fractional rank", xticks=[0, 0.5, 1], yticks=[])
 
 
 @styled()
@@ -64,9 +72,8 @@ def plot_energy(result: Source) -> Figure:
         raise NothingToDraw("The sampler kept no energies.")
     made, axes = figure(height=2.0)
     for name, values in ("marginal", energy - energy.mean()), ("transition", np.diff(energy)):
-        axes.fill_between(
-            *array_stats.kde(values.ravel(), grid_len=128)[:2], alpha=0.4, lw=0, label=name
-        )
+        x, density, _ = array_stats.kde(values.ravel(), grid_len=128)
+        axes.fill_between(x, density, alpha=0.4, lw=0, label=name)
     axes.set(title="Energy", xlabel="energy less its mean", yticks=[], ylim=(0, None))
     axes.legend()
     made.caption = (
@@ -83,14 +90,13 @@ def plot_pairs(result: Source) -> Figure:
     draws = {name: values.ravel() for name, values in _watched(findings, 4).items()}
     if not (pairs := [*combinations(draws, 2)]):
         raise NothingToDraw("This plot needs two scalar parameters.")
-    rows, count = (len(pairs) + 2) // 3, len(draws[pairs[0][0]])
+    rows, step = (len(pairs) + 2) // 3, len(draws[pairs[0][0]]) // _MOST_POINTS or 1
     made, panels = figure(rows, len(pairs) // rows, height=2.3 * rows, squeeze=False)
     stats = getattr(findings.sampled.posterior, "stats", {})
     diverged = np.flatnonzero(stats.get("diverging", False))
     for axes, (x, y) in zip(panels.flat, pairs, strict=True):
-        for at, color in (slice(None, None, count // _MOST_POINTS or 1), BLUE), (diverged, RED):
-            look = {"ms": 2, "mew": 0, "alpha": 0.4} if color == BLUE else {"ms": 3}
-            axes.plot(draws[x][at], draws[y][at], "o", color=color, rasterized=True, **look)
+        axes.plot(draws[x][::step], draws[y][::step], "o", ms=2, mew=0, alpha=0.4, rasterized=True)
+        axes.plot(draws[x][diverged], draws[y][diverged], "o", c=RED, ms=3, rasterized=True)
         axes.set(xlabel=x, ylabel=y)
         axes.locator_params(nbins=4)
     made.caption = "Pairs of parameters. A ridge or a funnel means that the data tie two together."

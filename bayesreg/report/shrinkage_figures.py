@@ -30,9 +30,7 @@ def plot_shrinkage(result: Source, *, prob: float = 0.95) -> Figure:
     """λ's posterior over the LOO curve, and the ridge path."""
     findings = Findings.of(result, prob)
     if (exact := findings.ridge) is None:
-        raise NothingToDraw(
-            "This plot is for Gaussian ridge on plain columns. Try fit.shrinkage()."
-        )
+        raise NothingToDraw("This plot needs Gaussian ridge on plain columns. Try fit.shrinkage().")
     made, (left, right) = figure(1, 2, height=3.2)
     line, tail = exact.scales.log_ratio, (1 - findings.prob) / 2
     bulk = np.exp(line.quantile(np.array([0.002, tail, 0.5, 1 - tail, 0.998])))
@@ -90,18 +88,12 @@ def _path(axes: Axes, findings: Findings, exact: ExactPosterior, interval: np.nd
     others = np.setdiff1d(some_rows(effects.shape[1], _MOST_PATHS), named)
     lines = [np.column_stack([ratios, effects[:, j]]) for j in others]
     axes.add_collection(LineCollection(lines, colors=GREY, linewidths=0.5, alpha=0.5))
-    handles = [
-        axes.plot(ratios, effects[:, j], color=style.COLORS[k])[0] for k, j in enumerate(named)
-    ]
+    handles = axes.plot(ratios, effects[:, named])
     axes.axvspan(interval[0], interval[2], color=BLUE, alpha=0.12, lw=0)
     axes.axvline(interval[1], color=BLUE, lw=0.8)
     axes.axhline(0, color=style.PALE, lw=0.8, zorder=0)
-    axes.set(
-        xlim=ratios[[0, -1]],
-        xlabel=RATIO,
-        ylabel="effect of a typical step",
-        title="The ridge path",
-    )
+    axes.set(xlim=ratios[[0, -1]], xlabel=RATIO, ylabel="effect of a typical step")
+    axes.set_title("The ridge path")
     log_axis(axes)
     names = [label(exact.design.features[j], 18) for j in named]
     axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1, 1), fontsize=8, handlelength=1)
@@ -118,10 +110,8 @@ def plot_prior_posterior(result: Source) -> Figure:
     if isinstance(fit.posterior, ExactPosterior):
         fit = replace(fit, posterior=replace(fit.posterior, engine=Exact(count, 1)))
     before, after = draws_by_name(replace(fit, posterior=prior)), draws_by_name(fit)
-    usable = [
-        it for it in before.keys() & after.keys() & {*names} if 0 < np.ptp(after[it]) < np.inf
-    ]
-    if not (names := sorted(usable, key=names.index)):
+    names = [it for it in dict.fromkeys(names) if it in before and it in after]
+    if not (names := [it for it in names if 0 < np.ptp(after[it]) < np.inf]):
         raise NothingToDraw("This fit has no learned scale and no coefficient.")
     columns = len(names) if len(names) < 5 else 3
     rows = -(-len(names) // columns)
@@ -131,9 +121,8 @@ def plot_prior_posterior(result: Source) -> Figure:
         for draws, color, title in (before, GREY, "prior"), (after, BLUE, "posterior"):
             values = np.log(draws[name].ravel()) if logs else draws[name].ravel()
             low, high = np.quantile(values, [0.01, 0.99] if draws is before else [0.001, 0.999])
-            x, density = array_stats.kde(values[(values >= low) & (values <= high)], grid_len=128)[
-                :2
-            ]
+            inside = values[(low <= values) & (values <= high)]
+            x, density, _ = array_stats.kde(inside, grid_len=128)
             look = {"color": color, "alpha": 0.4, "lw": 0.8, "label": title}
             axes.fill_between(np.exp(x) if logs else x, density / density.max(), **look)
         axes.set(title=label(SYMBOLS.get(name, name), 30), yticks=[], ylim=(0, 1.05))

@@ -13,17 +13,11 @@ from typing import Any
 
 import matplotlib.style
 import numpy as np
+from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 from matplotlib.rcsetup import cycler
-from matplotlib.ticker import (
-    Formatter,
-    LogFormatterSciNotation,
-    LogLocator,
-    MaxNLocator,
-    NullLocator,
-)
 
 from bayesreg.display import printable
 from bayesreg.errors import InputError
@@ -147,18 +141,32 @@ def name_points(axes: Axes, names: Sequence[object], x: np.ndarray, y: np.ndarra
             axes.annotate(label(name, 16), (x[i], y[i]), (0, 4 if y[i] >= 0 else -11), **look)
 
 
+def excess_over_uniform(
+    axes: Axes, x: np.ndarray, excess: np.ndarray, to_blame: np.ndarray, p_value: float
+) -> None:
+    """Empirical CDFs less x, a column each. Below a p-value of 0.01, red marks those `to_blame`."""
+    axes.axhline(0, color=GREY, ls="--", lw=0.7)
+    axes.plot(x, excess, lw=1)
+    if p_value < 0.01:
+        axes.plot(x[np.nonzero(to_blame)[0]], excess[to_blame], "o", color=RED, ms=2.5)
+    if not np.isnan(p_value):
+        text = "p < 0.01" if p_value < 0.01 else f"p = {p_value:.2f}"
+        axes.text(1, 1.02, text, transform=axes.transAxes, ha="right", va="bottom")
+    # Wider than Dvoretzky, Kiefer and Wolfowitz's 99% band, so that chance looks small.
+    reach = max(1.3 * np.sqrt(np.log(200) / (2 * len(x))), 1.05 * np.abs(excess).max())
+    axes.set_ylim(-reach, reach)
+
+
 def log_axis(axes: Axes) -> None:
     """Few ticks, as plain numbers. Minor ones would take longer to lay out than all the rest."""
     axes.set_xscale("log")
     low, high = axes.get_xlim()
     steps = (1.0,) if high > 300 * low else (1.0, 3.0) if high > 40 * low else (1.0, 2.0, 5.0)
-    locator = (
-        MaxNLocator(5, steps=[1, 2, 5, 10])
-        if high < 12 * low
-        else LogLocator(subs=steps, numticks=6)
-    )
-    axes.xaxis.set_major_locator(locator)
-    axes.xaxis.set_minor_locator(NullLocator())
+    if high < 12 * low:
+        axes.xaxis.set_major_locator(ticker.MaxNLocator(5, steps=[1, 2, 5, 10]))
+    else:
+        axes.xaxis.set_major_locator(ticker.LogLocator(subs=steps, numticks=6))
+    axes.xaxis.minorticks_off()
     axes.xaxis.set_major_formatter(lambda x, _: f"{x:g}")
 
 
@@ -172,24 +180,23 @@ def inline_image(drawn: Figure) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
-class _PlainLogFormatter(LogFormatterSciNotation):
+class _PlainLogFormatter(ticker.LogFormatterSciNotation):
     """Labels the ticks that Matplotlib would, without the mathtext that the style turns off."""
 
     def __call__(self, x: float, pos: int | None = None) -> str:
         if not super().__call__(x, pos):
             return ""
         if x == 0 or 1e-3 <= abs(x) < 1e5:
-            return Formatter.fix_minus(f"{x:g}")
+            return self.fix_minus(f"{x:g}")
         digits, power = f"{x:.2e}".split("e")
         factor = f"{float(digits):g}×".removeprefix("1×")
-        return f"{Formatter.fix_minus(factor)}10{str(int(power)).translate(_SUPERSCRIPTS)}"
+        return f"{self.fix_minus(factor)}10{str(int(power)).translate(_SUPERSCRIPTS)}"
 
 
 def _write_log_ticks_plainly(drawn: Figure) -> None:
-    for axes in drawn.axes:
-        for each in (axes, *axes.child_axes):
-            for axis in (each.xaxis, each.yaxis):
-                if type(axis.get_major_formatter()) is LogFormatterSciNotation:
-                    axis.set_major_formatter(_PlainLogFormatter())
-                if type(axis.get_minor_formatter()) is LogFormatterSciNotation:
-                    axis.set_minor_formatter(_PlainLogFormatter(minor_thresholds=(1, 0.4)))
+    for axes in [each for it in drawn.axes for each in (it, *it.child_axes)]:
+        for axis in (axes.xaxis, axes.yaxis):
+            if type(axis.get_major_formatter()) is ticker.LogFormatterSciNotation:
+                axis.set_major_formatter(_PlainLogFormatter())
+            if type(axis.get_minor_formatter()) is ticker.LogFormatterSciNotation:
+                axis.set_minor_formatter(_PlainLogFormatter(minor_thresholds=(1, 0.4)))

@@ -8,9 +8,10 @@ from typing import Any
 import pandas as pd
 
 from bayesreg.errors import InputError
+from bayesreg.report.comparison_page import comparison_page
 from bayesreg.report.findings import Findings
 from bayesreg.report.fit_page import fit_page
-from bayesreg.report.page import Page
+from bayesreg.report.sweep_page import sweep_page
 from bayesreg.results.agreement import Crosscheck
 from bayesreg.results.comparison import Comparison
 from bayesreg.results.fit import Fit
@@ -41,32 +42,24 @@ def write_report(
     effects = (effects,) if isinstance(effects, pd.DataFrame) else tuple(effects)
     if not all(isinstance(it, pd.DataFrame) for it in effects):
         raise InputError('effects= takes tables, as in effects=[fit.effect("x")].')
-    if isinstance(result, Fit) and validation is None:
+    if validation is not None and not isinstance(result, Comparison):
+        raise InputError("Only the report of a comparison takes a validation. Leave it out.")
+    if isinstance(result, Fit):
         page = fit_page(Findings(result, checked_prob(prob), None, effects, cluster))
     elif effects or cluster is not None:
         raise InputError("Only the report of a fit takes effects= or cluster=. Leave them out.")
+    elif checked_prob(prob) != 0.95:
+        raise InputError(f"prob={prob!r}: only the report of a fit takes one. Leave it out.")
+    elif isinstance(result, Crosscheck):
+        page = fit_page(Findings.of(result))
+    elif isinstance(result, Comparison):
+        page = comparison_page(result, validation)
+    elif isinstance(result, Sweep):
+        page = sweep_page(result)
     else:
-        page = _page(result, checked_prob(prob), validation)
+        raise InputError(
+            f"There is no report for a {type(result).__name__}. "
+            "Give the result of fit, crosscheck, compare or sweep."
+        )
     page.write(path)
     return Path(path).expanduser()
-
-
-def _page(result: Any, prob: float, validation: Any) -> Page:
-    if validation is not None and not isinstance(result, Comparison):
-        raise InputError("Only the report of a comparison takes a validation. Leave it out.")
-    if prob != 0.95:
-        raise InputError(f"prob={prob!r}: only the report of a fit takes one. Leave it out.")
-    if isinstance(result, Crosscheck):
-        return fit_page(Findings.of(result))
-    if isinstance(result, Comparison):
-        from bayesreg.report.comparison_page import comparison_page
-
-        return comparison_page(result, validation)
-    if isinstance(result, Sweep):
-        from bayesreg.report.sweep_page import sweep_page
-
-        return sweep_page(result)
-    raise InputError(
-        f"There is no report for a {type(result).__name__}. "
-        "Give the result of fit, crosscheck, compare or sweep."
-    )

@@ -17,15 +17,16 @@ from bayesreg.families import Family
 from bayesreg.linear.scores import information_criteria
 from bayesreg.posterior import PlugIn, Pointwise, Posterior
 from bayesreg.priors import Prior
-from bayesreg.results import prediction
+from bayesreg.results import curves, effects, prediction
+from bayesreg.results.checks import run_checks
 from bayesreg.results.criteria import KINDS, criteria_table, plug_in_terms
+from bayesreg.results.held_out import held_out_rows
+from bayesreg.results.shrinkage import group_effects_table, shrinkage_table
 from bayesreg.results.streamed import Totals
+from bayesreg.results.unshrunk import Unshrunk, unshrunk_estimate
 
 if TYPE_CHECKING:
     import xarray as xr
-
-    from bayesreg.results.held_out import HeldOut
-    from bayesreg.results.unshrunk import Unshrunk
 
 _NOT_PICKLED = ("idata", "model", "unshrunk", "held_out", "fitted")
 _NO_AIC = "AIC and BIC need a penalised estimate, which your own model lacks. It has DIC instead."
@@ -48,6 +49,19 @@ class Fit(Displayed):
     posterior: Posterior
     totals: Totals | None = None
     saved_checks: pd.DataFrame | None = None
+
+    # These are defined and documented in their own modules, with the fit as first argument.
+    predict = prediction.predict
+    predict_draws = prediction.predict_draws
+    score = prediction.score
+    score_rows = prediction.score_rows
+    fitted = cached_property(prediction.fitted)
+    r2 = prediction.r2
+    held_out = cached_property(held_out_rows)
+    effect = effects.effect
+    curve = curves.curve
+    group_effects = group_effects_table
+    shrinkage = shrinkage_table
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in _NOT_PICKLED}
@@ -96,22 +110,6 @@ class Fit(Displayed):
         kinds = (*KINDS[:2], "dic", *KINDS[2:]) if self.prior is None else KINDS
         return criteria_table({kind: self.criterion(kind) for kind in kinds})
 
-    def shrinkage(self, prob: float = 0.95) -> pd.DataFrame:
-        """For each block, the median and interval of its σw, of λ = σε/σw, and of its df.
-
-        Where a block's prior SDs differ, σw is their root mean square. The df leave out all that
-        is not shrunk, such as the intercept and a smooth's straight line.
-        """
-        from bayesreg.results.shrinkage import shrinkage_table
-
-        return shrinkage_table(self, prediction.checked_prob(prob))
-
-    def group_effects(self, group: str, prob: float = 0.95) -> pd.DataFrame:
-        """By level and term, each level's departure from the population, in the user's units."""
-        from bayesreg.results.shrinkage import group_effects_table
-
-        return group_effects_table(self, group, prediction.checked_prob(prob))
-
     def criterion(self, kind: str = "loo") -> Pointwise:
         """One criterion's terms by row, with their effective parameters."""
         if self.totals is not None:
@@ -153,138 +151,10 @@ class Fit(Displayed):
         """log p(y), or NaN. Ratios hold between models that share their improper priors."""
         return self.posterior.log_evidence()
 
-    def predict(
-        self,
-        new: Any,
-        *,
-        prob: float = 0.95,
-        original_scale: bool = False,
-        weights: Any = None,
-        offset: Any = None,
-        groups: bool = True,
-    ) -> pd.DataFrame:
-        """On `new`'s index: the mean with its interval, and a new observation's sd and interval.
-
-        With `original_scale`, a response such as log(y) is turned back into y. The columns are
-        then `median`, `median_lower`, `median_upper`, `lower`, `upper` and `mean`.
-        An unseen level of a group term is a new group, and `groups=False` gives the population.
-        """
-        prob = prediction.checked_prob(prob)
-        chunks = self.design.new_rows(new, weights=weights, offset=offset, groups=groups)
-        if original_scale:
-            return prediction.original_predictions(
-                self.posterior, self.design.response, chunks, prob
-            )
-        return prediction.predictions(self.posterior, chunks, prob)
-
-    def predict_draws(
-        self,
-        new: Any,
-        *,
-        draws: int = 1000,
-        noise: bool = True,
-        original_scale: bool = False,
-        seed: int | None = None,
-        **options: Any,
-    ) -> pd.DataFrame:
-        """On `new`'s index, a column for each joint draw of new observations.
-
-        noise: False gives draws of their means.
-        options: `weights`, `offset` and `groups`, as for `predict`.
-        """
-        from bayesreg.results.held_out import predictive_draws
-
-        rng = np.random.default_rng([self.seed, 1] if seed is None else seed)
-        table = predictive_draws(self, self.design.new_rows(new, **options), draws, noise, rng)
-        return table.apply(self.design.response.inverse, raw=True) if original_scale else table
-
-    @cached_property
-    def fitted(self) -> pd.Series:
-        """The posterior mean of each training row's expected response."""
-        from bayesreg.results.in_sample import fitted
-
-        return fitted(self)
-
     @property
     def residuals(self) -> pd.Series:
         """The response less `fitted`."""
         return (-self.fitted + self.design.y).rename("residual")
-
-    def r2(self) -> pd.Series:
-        """`bayesian` and `loo` R².
-
-        The first is the posterior mean of var(μ)/(var(μ) + var(y − μ)). The second is
-        1 − MSE/var(y) with each row predicted by the others, so it can be negative.
-        """
-        from bayesreg.results.in_sample import r2
-
-        return r2(self)
-
-    def score_rows(
-        self,
-        test: Any,
-        *,
-        prob: float = 0.95,
-        original_scale: bool = False,
-        weights: Any = None,
-        offset: Any = None,
-        groups: bool = True,
-    ) -> pd.DataFrame:
-        """`log_density`, `error` and `covered` for each row of a labelled table, or of (X, y)."""
-        chunks = self.design.new_rows(
-            test, labelled=True, weights=weights, offset=offset, groups=groups
-        )
-        response = self.design.response if original_scale else None
-        return prediction.row_scores(
-            self.posterior, response, chunks, prediction.checked_prob(prob)
-        )
-
-    def score(self, test: Any, **options: Any) -> pd.Series:
-        """The totals of `score_rows`: n, elpd, se, mean_log_density, mse, rmse, mae, coverage."""
-        return prediction.total_scores(self.score_rows(test, **options))
-
-    def effect(
-        self,
-        column: str | int,
-        *,
-        at: Any = None,
-        by: Any = None,
-        cluster: Any = None,
-        scale: str = "response",
-        prob: float = 0.95,
-    ) -> pd.DataFrame:
-        """What a column does to the mean response, on average over the rows: a row a contrast.
-
-        That is a number's slope, or each level of a category against the first. `estimate`, `se`,
-        `lower` and `upper` have the plain columns unshrunk, and are robust to unequal variance.
-        Where they do not exist they are NaN, and a `note` says so. The posterior's follow.
-
-        at: values to compare, each against the first.
-        by: a column, within each of whose values to average.
-        cluster: a column that names groups of rows whose errors may be dependent.
-        scale: "response" or "link" for a difference, or "ratio" for a ratio of means.
-        """
-        from bayesreg.results.effects import effect
-
-        return effect(self, column, at, by, cluster, scale, prediction.checked_prob(prob))
-
-    def curve(
-        self,
-        column: str | int,
-        *,
-        by: str | None = None,
-        at: Any = None,
-        prob: float = 0.95,
-        original_scale: bool = False,
-    ) -> pd.DataFrame:
-        """Values of a column, any `by`, and what `predict` gives there for the population.
-
-        Other columns are at their medians or commonest labels, which are in `attrs["held"]`.
-        at: the values. By default they are the levels, or 100 points across the range.
-        """
-        from bayesreg.results.curves import curve
-
-        return curve(self, column, by, at, prediction.checked_prob(prob), original_scale)
 
     def checks(self) -> pd.DataFrame:
         """Whether the model suits the data: `passed`, `p_value` and `message` for seven checks.
@@ -296,9 +166,7 @@ class Fit(Displayed):
 
     @cached_property
     def _checks(self) -> pd.DataFrame:
-        from bayesreg.results.checks import checks
-
-        return checks(self) if self.saved_checks is None else self.saved_checks
+        return run_checks(self) if self.saved_checks is None else self.saved_checks
 
     @property
     def failed_checks(self) -> tuple[str, ...]:
@@ -306,18 +174,9 @@ class Fit(Displayed):
         return tuple(self._checks["message"][~self._checks["passed"]])
 
     @cached_property
-    def held_out(self) -> "HeldOut":
-        """Each training row as the other rows predict it."""
-        from bayesreg.results.held_out import held_out
-
-        return held_out(self)
-
-    @cached_property
-    def unshrunk(self) -> "Unshrunk | str":
+    def unshrunk(self) -> Unshrunk | str:
         """The estimate behind `effect`, or the reason why there is none."""
-        from bayesreg.results.unshrunk import unshrunk
-
-        return unshrunk(self.design, self.prior, self.family or self.posterior.family)
+        return unshrunk_estimate(self.design, self.prior, self.posterior.family)
 
     @cached_property
     def idata(self) -> "xr.DataTree":

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -22,12 +22,10 @@ from bayesreg.errors import InputError, listing
 from bayesreg.model.model import describe_model
 from bayesreg.posterior import Pointwise, sum_error
 from bayesreg.progress import tracked
-from bayesreg.results.inputs import labels_at
+from bayesreg.results.fit import Fit
+from bayesreg.results.inputs import labels_at, rows_by_code
 from bayesreg.results.verdicts import elpd_lead
 from bayesreg.threads import serial_blas
-
-if TYPE_CHECKING:
-    from bayesreg.results.fit import Fit
 
 # A group's weights have long tails, so its Monte Carlo error can be several times the estimate.
 _REFIT_FROM = 0.02
@@ -41,7 +39,7 @@ def group_labels(design: Design, leave_out: Any) -> np.ndarray:
     return labels.to_numpy()
 
 
-def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
+def group_terms(fit: Fit, labels: np.ndarray) -> dict[str, Pointwise]:
     """By group, in the order of `factorize`: −AIC/2 by its share of the rows, and "loo"."""
     model = fit.prior and describe_model(fit.design, fit.prior, fit.family)
     if not model or fit.design.noise or fit.design.streamed or not Laplace().supports(model):
@@ -50,7 +48,7 @@ def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
             "takes. For others use cross_validate with KFold(groups=...)."
         )
     (codes, names), rng = factorize(labels), np.random.default_rng(fit.seed)
-    members = np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
+    members = rows_by_code(codes)
     draws, count = fit.posterior.draws()["posterior"], fit.engine.draws * fit.engine.chains
     logs = model.to_point({h.name: draws[h.name].values for h in model.learned}, (count,))
     with serial_blas():
@@ -90,7 +88,7 @@ def group_terms(fit: "Fit", labels: np.ndarray) -> dict[str, Pointwise]:
 class GroupComparison(Displayed):
     """Made by `compare(leave_out=...)`. `terms` are each model's `group_terms`, on one scale."""
 
-    fits: Mapping[str, "Fit"]
+    fits: Mapping[str, Fit]
     terms: Mapping[str, Mapping[str, Pointwise]]
     groups: pd.Index
     data_notes: tuple[str, ...] = ()
@@ -103,9 +101,9 @@ class GroupComparison(Displayed):
     def table(self) -> pd.DataFrame:
         """By model, best first. `elpd_aic` is −½ of the marginal AIC."""
         elpd = self.pointwise().to_numpy().T
-        gaps = elpd - elpd[np.nan_to_num(elpd.sum(axis=1), nan=-np.inf).argmax()]
+        differences = elpd - elpd[np.nan_to_num(elpd.sum(axis=1), nan=-np.inf).argmax()]
         columns = {"elpd_loo": elpd.sum(axis=1), "se": sum_error(elpd)}
-        columns |= {"elpd_diff": gaps.sum(axis=1), "dse": sum_error(gaps)}
+        columns |= {"elpd_diff": differences.sum(axis=1), "dse": sum_error(differences)}
         columns["elpd_aic"] = [it["aic"].elpd.sum() for it in self.terms.values()]
         table = pd.DataFrame(columns, pd.Index(self.terms, name="model"))
         return table.sort_values("elpd_loo", ascending=False, kind="stable")
@@ -116,9 +114,10 @@ class GroupComparison(Displayed):
 
     @property
     def verdict(self) -> str:
-        gap, error = self.table[["elpd_diff", "dse"]].iloc[1]
+        second = self.table.index[1]
+        lead, error = self.table.loc[second, ["elpd_diff", "dse"]]
         by = f"LOO over {len(self.groups):,} groups"
-        return f"For a new group, {elpd_lead(self.best, self.table.index[1], by, gap, error)}"
+        return f"For a new group, {elpd_lead(self.best, second, by, lead, error)}"
 
     @property
     def notes(self) -> tuple[str, ...]:

@@ -19,7 +19,12 @@ if TYPE_CHECKING:
 
 def rows_at_hand(fit: "Fit") -> Design:
     """The design, or the sample of rows that a streamed fit keeps."""
-    return getattr(fit.design, "sample", fit.design)
+    return fit.design.sample
+
+
+def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
+    """The positions of the rows with code 0, of those with code 1, and so on."""
+    return np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1])
 
 
 def some_rows(count: int, most: int = 2000) -> np.ndarray:
@@ -46,7 +51,7 @@ def checked_input(design: Design, name: Any) -> str:
     raise InputError(f"The model reads no column {show(name)}. {hint}")
 
 
-def input_table(design: Design, rows: slice | np.ndarray = slice(None)) -> pd.DataFrame:
+def input_table(design: Design, rows: np.ndarray) -> pd.DataFrame:
     """The columns in use at these rows."""
     if design.table is not None:
         return design.table.iloc[rows]

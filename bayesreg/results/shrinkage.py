@@ -1,7 +1,7 @@
 """How much each block of coefficients is shrunk, and each group's effects."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pandas as pd
@@ -9,9 +9,9 @@ import pandas as pd
 from bayesreg.blocks import noise_scale
 from bayesreg.design.columns import quoted
 from bayesreg.design.terms.groups import GroupBlock
-from bayesreg.engines.laplace.expansion import Anchor, Expansion
 from bayesreg.errors import InputError
 from bayesreg.posterior import SUMMARY_COLUMNS
+from bayesreg.results.prediction import checked_prob
 from bayesreg.threads import serial_blas
 
 if TYPE_CHECKING:
@@ -23,25 +23,33 @@ _QUANTITIES = ("sigma_w", "sigma_ratio", "df")
 _BUDGET, _FEWEST, _MOST = 1e8, 20, 1000
 
 
-def shrinkage_table(fit: "Fit", prob: float) -> pd.DataFrame:
-    """See `Fit.shrinkage`."""
+def shrinkage_table(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
+    """For each block, the median and interval of its σw, of λ = σε/σw, and of its df.
+
+    Where a block's prior SDs differ, σw is their root mean square. The df leave out all that
+    is not shrunk, such as the intercept and a smooth's straight line.
+    """
+    design, prob = fit.design, checked_prob(prob)
     if fit.prior is None:
         raise InputError("A model of your own has no blocks. Its scales are in summary().")
     if (exact := fit.posterior.exact) is not None:
-        rows = exact.summary(prob).iloc[-5:].loc[[*_QUANTITIES], ["median", "lower", "upper"]]
-        rows.loc["df"] -= fit.design.intercept + np.sum(
-            ~fit.design.penalized & ~fit.design.scaling.constant
-        )
+        # A column may be named like a scale, whose row comes later.
+        rows = exact.summary(prob)[len(design.coef_names) :]
+        rows = rows.loc[[*_QUANTITIES], ["median", "lower", "upper"]]
+        rows.loc["df"] -= design.intercept + np.sum(~design.penalized & ~design.scaling.constant)
         found = {"columns": rows.to_numpy()} if rows.notna().all(axis=None) else {}
     else:
-        with serial_blas():
-            found = _from_draws(fit.posterior, [0.5, (1 - prob) / 2, (1 + prob) / 2])  # type: ignore[arg-type]
+        levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
+        found = _from_draws(cast("SampledPosterior", fit.posterior), levels)
     columns = [name + end for name in _QUANTITIES for end in ("", "_lower", "_upper")]
     index = pd.Index(found, name="block", dtype=object)
     return pd.DataFrame([it.ravel() for it in found.values()], index, columns)
 
 
+@serial_blas()
 def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str, np.ndarray]:
+    from bayesreg.engines.laplace.expansion import Anchor, Expansion
+
     model, draws, found = posterior.model, posterior.flat, {}
     assert model is not None
     if model.design.streamed:
@@ -67,8 +75,9 @@ def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str,
     return found
 
 
-def group_effects_table(fit: "Fit", group: str, prob: float) -> pd.DataFrame:
-    """See `Fit.group_effects`."""
+def group_effects_table(fit: "Fit", group: str, prob: float = 0.95) -> pd.DataFrame:
+    """By level and term, each level's departure from the population, in the user's units."""
+    prob = checked_prob(prob)
     designs = filter(None, [fit.design, fit.design.noise])
     known = [term for design in designs for term in design.groups]
     draws = getattr(fit.posterior, "flat", {})

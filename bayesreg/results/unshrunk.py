@@ -5,9 +5,10 @@ Smooth and group terms keep their priors. With H = CᵀWC + P, the error of gᵀ
 part, and the prior gives that of the second.
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from scipy import linalg, special
@@ -17,18 +18,26 @@ from bayesreg.design.columns import show
 from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.design.scaling import CONSTANT_TOLERANCE
-from bayesreg.engines.laplace.elimination import Conditional, Elimination
-from bayesreg.engines.laplace.gram import Gram
-from bayesreg.engines.laplace.search import Search
 from bayesreg.errors import Inaccurate, InputError
 from bayesreg.families import Family
 from bayesreg.model.model import Model
 from bayesreg.priors import Flat, Prior
+from bayesreg.results.inputs import rows_by_code
 from bayesreg.threads import serial_blas
 
+if TYPE_CHECKING:
+    from bayesreg.engines.laplace.elimination import Conditional
+
+POSTERIOR = ["posterior_mean", "posterior_lower", "posterior_upper"]
+UNSHRUNK = ["estimate", "se", "lower", "upper"]
+UNDETERMINED = "the data alone do not determine it"
 _MOST_CELLS, _MOST_WORK = 3e8, 3e11
 # A row or cluster with less of 1 − leverage than this has no residual.
 _PINNED = 1e-7
+
+
+def population_width(design: Design) -> int:
+    return 1 + design.p + sum(len(term.kept) for term in design.smooths)
 
 
 def population_columns(design: Design, rows: Rows) -> np.ndarray:
@@ -62,24 +71,19 @@ class Variance(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Unshrunk:
-    """The estimate θ, and `posterior`, whose covariance is H⁻¹. W holds the rows' `information`.
+    """θ as one draw, and `posterior`, whose covariance is H⁻¹. W holds the rows' `information`.
 
     aliases: (columns, d) directions among the `population_columns` that the data do not see.
     separated: the rows whose predictor runs off to infinity.
     """
 
     model: Model
-    theta: np.ndarray
-    posterior: Conditional
+    variables: dict[str, np.ndarray]
+    posterior: "Conditional"
     scores: np.ndarray
     information: np.ndarray
     aliases: np.ndarray
     separated: np.ndarray
-
-    @cached_property
-    def variables(self) -> dict[str, np.ndarray]:
-        """θ as one draw."""
-        return self.model.mean.unpack(self.theta[None])
 
     @cached_property
     def _to_population(self) -> np.ndarray:
@@ -101,82 +105,73 @@ class Unshrunk:
 
     def estimable(self, functionals: np.ndarray) -> np.ndarray:
         """Which ones the data determine, with no help from a prior on the plain columns."""
-        loads = np.abs(functionals @ self.aliases)
-        sizes = np.abs(functionals * self._spreads**-1).max(axis=1, keepdims=True)
+        design, spreads = self.model.design, np.ones(len(self.aliases))
+        spreads[1 : 1 + design.p] = _column_spreads(design)[0]
+        sizes = np.abs(functionals / spreads).max(axis=1, keepdims=True)
         v, covariance = self._solved(functionals)
         a = self.model.data.matrices[0][self.separated] @ v.T
         unbounded = self.information[self.separated] @ a**2 > 0.5 * np.diagonal(covariance)
-        return (loads <= 1e-6 * sizes).all(axis=1) & ~unbounded
-
-    @cached_property
-    def _spreads(self) -> np.ndarray:
-        spreads = np.ones(self._to_population.shape[1])
-        spreads[1 : 1 + self.model.design.p] = _column_spreads(self.model.design)[0]
-        return spreads
+        return (np.abs(functionals @ self.aliases) <= 1e-6 * sizes).all(axis=1) & ~unbounded
 
     def whitened(self, functionals: np.ndarray) -> np.ndarray:
         """Combinations of estimable ones that are independent, of variance 1 under the model."""
         sizes, axes = np.linalg.eigh(self._solved(functionals)[1])
-        kept = sizes > 1e-12 * sizes.max(initial=0)
-        return (axes[:, kept] / np.sqrt(sizes[kept])).T @ functionals
+        positive = sizes > 1e-12 * sizes.max(initial=0)
+        return (axes[:, positive] / np.sqrt(sizes[positive])).T @ functionals
 
     @cached_property
-    def _slack(self) -> np.ndarray:
+    def _residual_shares(self) -> np.ndarray:
         """1 − leverage, or 0 for a row that has no residual."""
-        slack = 1 - self.information * self.posterior.variance(self.model.data.matrices[0])[0]
-        return np.where((slack > _PINNED) & ~self.separated, slack, 0.0)
+        remaining = 1 - self.information * self.posterior.variance(self.model.data.matrices[0])[0]
+        return np.where((remaining > _PINNED) & ~self.separated, remaining, 0.0)
 
     def spread(
         self, functionals: np.ndarray, codes: np.ndarray | None, *, pooled: bool = False
     ) -> Variance:
-        """By clusters if there are `codes`, and else by rows."""
+        """By clusters if there are `codes`, and else by rows.
+
+        With `pooled` the `variance` is their covariance, and the df are of their sum of squares.
+        """
         if codes is None:
-            return self.by_rows(functionals, pooled=pooled)
+            return self._by_rows(functionals, pooled)
+        _require_nested(self.model.design, codes)
         if pooled:
-            return self.by_clusters(functionals, codes, pooled=True)
+            return self._by_clusters(functionals, codes, pooled)
         k = self.model.mean.n_dense
         blocks = row_blocks(len(functionals), k * (k + codes.max()), cells=1 << 24)
-        found = [self.by_clusters(functionals[some], codes) for some in blocks]
+        found = [self._by_clusters(functionals[some], codes, pooled) for some in blocks]
         return Variance(*np.hstack([np.empty((2, 0)), *found]))
 
-    def by_rows(self, functionals: np.ndarray, *, pooled: bool = False) -> Variance:
-        """HC2, with Bell and McCaffrey's df if the hat matrix is even off its diagonal.
-
-        With `pooled` it is of their sum of squares, and the `variance` is their covariance.
-        """
+    def _by_rows(self, functionals: np.ndarray, pooled: bool) -> Variance:
+        """HC2, with Bell and McCaffrey's df if the hat matrix is even off its diagonal."""
         (v, covariance), matrix = self._solved(functionals), self.model.data.matrices[0]
-        slack = self._slack
-        inverse = np.divide(1, slack, out=np.zeros(len(slack)), where=slack > 0)
-        robust, model_based = self.scores**2 * inverse, self.information * (slack > 0)
+        remaining = self._residual_shares
+        inverse = np.divide(1, remaining, out=np.zeros(len(remaining)), where=remaining > 0)
+        robust, model_based = self.scores**2 * inverse, self.information * (remaining > 0)
         change, sums = np.zeros_like(covariance), np.zeros((3, 1 if pooled else len(v)))
-        for rows in row_blocks(len(slack), len(v)):
+        for rows in row_blocks(len(remaining), len(v)):
             a = matrix[rows] @ v.T
             excess = robust[rows] - model_based[rows]
             change += (a.T * excess) @ a if pooled else np.diag(excess @ (a * a))
             b = a * a * model_based[rows, None]
             b = b.sum(axis=1, keepdims=True) if pooled else b
-            sums += [b.sum(axis=0), (b * b).sum(axis=0), (1 - slack[rows]) @ b]
-        squares = sums[1] + sums[2] ** 2 / max(slack @ (1 - slack), 1e-300)
+            sums += [b.sum(axis=0), (b * b).sum(axis=0), (1 - remaining[rows]) @ b]
+        squares = sums[1] + sums[2] ** 2 / max(remaining @ (1 - remaining), 1e-300)
         covariance += change
-        df = self._df(v, sums[0], squares, pooled=pooled)
+        df = self._df(v, sums[0], squares, self.model.mean.places, pooled)
         return Variance(covariance if pooled else np.diagonal(covariance).clip(0), df)
 
-    def by_clusters(
-        self, functionals: np.ndarray, codes: np.ndarray, *, pooled: bool = False
-    ) -> Variance:
+    def _by_clusters(self, functionals: np.ndarray, codes: np.ndarray, pooled: bool) -> Variance:
         """CR2 with Bell and McCaffrey's df, once the group effects are integrated out.
 
         The variance is NaN where most of it lies in a comparison that one cluster decides.
-        With `pooled` it is their covariance, with their average df.
         """
         predictor, matrix = self.model.mean, self.model.data.matrices[0]
-        _require_nested(self.model.design, codes)
-        k = predictor.n_dense
-        root = np.linalg.cholesky(self._covariance[:, :k])
+        root = np.linalg.cholesky(self._covariance[:, : predictor.n_dense])
         white = linalg.solve_triangular(root, self._covariance, lower=True).T
         g = (functionals @ self._to_population.T @ root).T
         terms, owns, pulls = [], [], []
-        for rows in np.split(np.argsort(codes, kind="stable"), np.bincount(codes).cumsum()[:-1]):
+        for rows in rows_by_code(codes):
             some = matrix[rows]
             columns = some.dense @ root
             axes, upper = np.linalg.qr(columns.T)
@@ -193,7 +188,7 @@ class Unshrunk:
         total, seen = (g * g).sum(axis=0), expected.sum(axis=0)
         v = self._solved(functionals)[0]
         smooth = sum(self._prior_part(v, block) for block in predictor.blocks)
-        unseen, df = (total - seen).clip(0), self._df(v, seen, squares, groups=False)
+        unseen, df = (total - seen).clip(0), self._df(v, seen, squares, predictor.blocks, False)
         if pooled:
             covariance = np.transpose(terms) @ terms + np.diag(unseen)
             known = np.sum(seen + smooth) >= 0.6 * total.sum()
@@ -211,25 +206,23 @@ class Unshrunk:
         v: np.ndarray,
         total: np.ndarray,
         squares: np.ndarray,
-        *,
-        pooled: bool = False,
-        groups: bool = True,
+        blocks: Iterable[Block],
+        pooled: bool,
     ) -> np.ndarray:
         """With the residuals' part joined by each block's, whose scale rests on its own df."""
-        predictor = self.model.mean
-        for block in predictor.places if groups else predictor.blocks:
+        for block in blocks:
             part = self._prior_part(v, block)
             part = part.sum(keepdims=True) if pooled else part
             df = self.posterior.learning[block][1].sum()
-            if block in predictor.groups:
+            if block in self.model.mean.groups:
                 df /= block.term.shape[1]
             total, squares = total + part, squares + part**2 / max(df, 1)
         return np.divide(total**2, squares, out=np.ones(len(total)), where=squares > 0).clip(1)
 
 
-def unshrunk(design: Design, prior: Prior | None, family: Family | None) -> Unshrunk | str:
+def unshrunk_estimate(design: Design, prior: Prior | None, family: Family | None) -> Unshrunk | str:
     """The estimate, or the reason why there is none."""
-    width = 1 + design.p + sum(len(term.kept) for term in design.smooths)
+    width = population_width(design)
     if design.streamed:
         return "a streamed fit keeps no rows for an estimate without it"
     if family is None:
@@ -249,6 +242,10 @@ def unshrunk(design: Design, prior: Prior | None, family: Family | None) -> Unsh
 
 
 def _estimate(model: Model, aliases: np.ndarray) -> Unshrunk:
+    from bayesreg.engines.laplace.elimination import Elimination
+    from bayesreg.engines.laplace.gram import Gram
+    from bayesreg.engines.laplace.search import Search
+
     best = Search(model, tolerance=1e-4 if model.design.noise is None else 0.01).run()
     data, theta = model.data, best.mean[0]
     at, own = model.likelihood(theta, best.values), model.split(theta)[0]
@@ -266,7 +263,8 @@ def _estimate(model: Model, aliases: np.ndarray) -> Unshrunk:
         separated = np.abs(data.matrices[0] @ (posterior.mean[0] - own)) > 0.1
     if not np.isfinite(posterior.mean).all() or not np.isfinite(scores @ scores):
         raise Inaccurate
-    return Unshrunk(model, own, posterior, scores, information, aliases, separated)
+    variables = model.mean.unpack(own[None])
+    return Unshrunk(model, variables, posterior, scores, information, aliases, separated)
 
 
 def _column_spreads(design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -285,10 +283,10 @@ def _aliases(design: Design, width: int) -> tuple[tuple[str, ...], np.ndarray]:
     scale = varies / spreads
     products = design.moments.products * np.outer(scale, scale) / design.moments.total_weight
     upper, order, rank, _ = linalg.lapack.dpstrf(products, tol=1e-11)
-    kept, spanned = np.split(order - 1, [rank])
+    spanning, spanned = np.split(order - 1, [rank])
     aliases = np.zeros((width, len(spanned)))
     aliases[1 + spanned, np.arange(len(spanned))] = 1
-    aliases[1 + kept] = -linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
+    aliases[1 + spanning] = -linalg.solve_triangular(upper[:rank, :rank], upper[:rank, rank:])
     aliases[1 : 1 + design.p] /= spreads[:, None]
     return tuple(design.features[j] for j in np.sort(spanned)), aliases
 

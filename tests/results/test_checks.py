@@ -104,6 +104,14 @@ def test_a_few_large_coefficients_call_for_the_horseshoe(engine, p):
     assert all(words in message for words in ("Horseshoe", *(f"'x{j}'" for j in range(5))))
 
 
+def test_a_few_large_log_odds_call_for_the_horseshoe():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(300, 40))
+    design = br.Design.from_arrays(X, 1 * (3 * X[:, 0] + rng.logistic(size=300) > 0))
+    message = br.fit(design, family="bernoulli", seed=1).checks().message["prior"]
+    assert "stand out among many idle ones: 'x0'." in message
+
+
 def horseshoe_draws(X, y, rng, steps=400):
     """Gibbs draws of w and σε² (Makalic and Schmidt), since NUTS would take minutes."""
     (n, p), local, tau = X.shape, np.ones(X.shape[1]), 1e-3

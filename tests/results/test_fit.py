@@ -58,6 +58,14 @@ def test_aic_is_that_of_ridge_at_the_mode(fit):
     assert fit.bic == pytest.approx(closed.bic)
 
 
+def test_the_shrinkage_of_columns_named_like_scales_is_that_of_the_hat_matrix(table):
+    model = {"prior": br.priors.Ridge(sigma_w=0.1), "family": br.families.Gaussian(0.5)}
+    fit = br.fit("y ~ df + b", table.rename(columns={"a": "df"}), **model)
+    squares = np.linalg.svdvals(fit.design.X) ** 2
+    found = fit.shrinkage().loc["columns", ["sigma_w", "sigma_ratio", "df"]]
+    np.testing.assert_allclose(found, [0.1, 5, np.sum(squares / (squares + 25))])
+
+
 def test_a_gap_in_new_rows_gives_nan_on_the_same_index(fit, table):
     new = table.head(3).assign(a=[1.0, np.nan, 2.0])
     with pytest.warns(br.BayesregWarning):
