@@ -1,32 +1,27 @@
-"""Options that several commands share, in the groups that `--help` shows."""
+"""The options, in the groups that `--help` shows, and the library's arguments that they mean."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from enum import StrEnum
-from functools import partial
+import ast
+import csv
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import Field, asdict, dataclass, field, fields
+from inspect import Parameter
+from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, dataclass_transform
 
 import typer
 
+import bayesreg as br
 from bayesreg.cli.terminal import working
 from bayesreg.errors import InputError
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from bayesreg.engines import Engine
-    from bayesreg.results.fit import Fit
-
-
-def panel(title: str) -> Callable[..., Any]:
-    return partial(typer.Option, rich_help_panel=title, show_default=False)
-
-
-model_option, output_option = panel("Model"), panel("Output")
-_design, _engine, _reading = panel("Design"), panel("Engine"), panel("Reading the table")
-_large, _effect = panel("Large tables"), panel("Effects")
-
+FORMULA_HELP = 'Such as "log(y) ~ x + s(z) + (1 | g)", or "y ~ .".'
 PRIOR_HELP = (
     "Ridge (the default), Flat, Lasso, Horseshoe or GroupedRidge. Settings go in brackets: "
     '"Ridge(penalty=10)", "Ridge(sigma_w=HalfNormal(1))".'
@@ -35,113 +30,92 @@ FAMILY_HELP = (
     "Gaussian, StudentT, Gamma, Bernoulli, Binomial, Poisson or NegativeBinomial; by default "
     'Gaussian, or Bernoulli for two labels. Settings go in brackets: "StudentT(nu=7)".'
 )
-DATA_HELP = "A CSV, TSV, Excel or Parquet table, a folder of them, or - for standard input."
+MODEL_HELP = "Run this Python file, and use its build(design) -> pm.Model."
+_SHORT_FLAGS = {"formula": ["-f"], "out": ["-o"]}
+_OPTION_NAMES: set[str] = set()
 
-Data = Annotated[str, typer.Argument(metavar="DATA", help=DATA_HELP, show_default=False)]
-SavedFit = Annotated[Path, typer.Argument(metavar="FIT", help="A fit.nc, or the folder it is in.")]
-Formula = Annotated[
-    str,
-    model_option("--formula", "-f", help='Such as "log(y) ~ x + s(z) + (1 | g)", or "y ~ .".'),
-]
-PriorText = Annotated[str | None, model_option(help=PRIOR_HELP)]
-FamilyText = Annotated[str | None, model_option(help=FAMILY_HELP)]
-ModelFile = Annotated[
-    Path | None,
-    model_option(
-        metavar="FILE", help="Run this Python file, and use its build(design) -> pm.Model."
-    ),
-]
-ReportFolder = Annotated[
-    Path | None, output_option("--out", "-o", metavar="DIR", help="Write report.html here.")
-]
-AsJson = Annotated[bool, output_option("--json", help="Print JSON instead of text.")]
-Overwrite = Annotated[
-    bool, output_option("--overwrite", help="Replace files that bayesreg did not write.")
-]
-Prob = Annotated[float, output_option(help="The probability of an interval; by default 0.95.")]
+Texts = list[str] | None
 
 
-@dataclass(frozen=True)
-class Reading:
-    """The options of `read_table`."""
+def option(help: str, metavar: str | None = None, *, default: Any = None) -> Any:
+    """A field of a `Group`. With `default=...` the option is required."""
+    return field(default=default, metadata={"help": help, "metavar": metavar})
 
-    separator: Annotated[str | None, _reading(help='One character, "tab" or "space".')] = None
-    decimal: Annotated[str | None, _reading(help="The decimal mark: . or ,")] = None
-    thousands: Annotated[str | None, _reading(help="The mark between thousands.")] = None
-    quote: Annotated[str | None, _reading(help='The quotation mark, or "" for none.')] = None
-    encoding: Annotated[str | None, _reading(help="If not UTF-8, UTF-16 or Windows-1252.")] = None
-    sheet: Annotated[str | None, _reading(help="A sheet's name, or its number from 1.")] = None
-    header: Annotated[int | None, _reading(help="The line of the names, from 1; 0 if none.")] = None
-    skip: Annotated[int | None, _reading(help="Rows to leave out under the header.")] = None
-    footer: Annotated[int | None, _reading(help="Rows to leave out at the end.")] = None
-    short_rows: Annotated[bool, _reading("--short-rows", help="Rows may lack last cells.")] = False
-    missing: Annotated[
-        list[str] | None,
-        _reading(metavar="TEXT", help="Another spelling of a missing value. Repeatable."),
-    ] = None
-    text: Annotated[
-        list[str] | None, _reading(metavar="COLUMN", help="Keep as written. Repeatable.")
-    ] = None
-    numeric: Annotated[
-        list[str] | None, _reading(metavar="COLUMN", help="Read as numbers. Repeatable.")
-    ] = None
-    lowercase: Annotated[
-        list[str] | None, _reading(metavar="COLUMN", help="Put in lower case. Repeatable.")
-    ] = None
 
-    @property
+@dataclass_transform(frozen_default=True)
+class Group:
+    """A subclass is a frozen dataclass whose fields are options, under the heading `panel`."""
+
+    __dataclass_fields__: ClassVar[dict[str, Field[Any]]]
+    panel: ClassVar[str]
+
+    def __init_subclass__(cls, panel: str = "") -> None:
+        cls.panel = panel or cls.panel
+        _OPTION_NAMES.update(it.name for it in fields(dataclass(frozen=True)(cls)))
+
+    @classmethod
+    def parameters(cls) -> Iterator[Parameter]:
+        """The fields, as typer expects them in a command's signature."""
+        for it in fields(cls):
+            flag, settings = it.name.replace("_", "-"), dict(it.metadata, show_default=False)
+            if "list[" in str(it.type):
+                settings["help"] += " Repeatable."
+            negatable = it.type in (bool, bool | None) and it.default is not False
+            flags = [f"--{flag}/--no-{flag}" if negatable else f"--{flag}"]
+            flags += _SHORT_FLAGS.get(it.name, [])
+            settings |= {"rich_help_panel": cls.panel, "case_sensitive": False}
+            info = typer.Option(it.default, *flags, **settings)
+            yield Parameter(it.name, Parameter.KEYWORD_ONLY, default=info, annotation=it.type)
+
+    def given(self, *without: str) -> dict[str, Any]:
+        return {k: v for k, v in asdict(self).items() if v is not None and k not in without}
+
+
+class Reading(Group, panel="Reading the table"):
+    separator: str | None = option('One character, "tab" or "space".')
+    decimal: str | None = option("The decimal mark: . or ,")
+    thousands: str | None = option("The mark between thousands.")
+    quote: str | None = option('The quotation mark, or "" for none.')
+    encoding: str | None = option("If not UTF-8, UTF-16 or Windows-1252.")
+    sheet: str | None = option("A sheet's name, or its number from 1.")
+    header: int | None = option("The line of the names, from 1; 0 if none.")
+    skip: int | None = option("Rows to leave out under the header.")
+    footer: int | None = option("Rows to leave out at the end.")
+    short_rows: bool = option("Rows may lack last cells.", default=False)
+    missing: Texts = option("Another spelling of a missing value.", "TEXT")
+    text: Texts = option("Keep as written.", "COLUMN")
+    numeric: Texts = option("Read as numbers.", "COLUMN")
+    lowercase: Texts = option("Put in lower case.", "COLUMN")
+
     def keywords(self) -> dict[str, Any]:
-        given = {name: value for name, value in asdict(self).items() if value is not None}
         if self.sheet and self.sheet.isdecimal():
-            given["sheet"] = int(self.sheet)
-        return given
+            return self.given() | {"sheet": int(self.sheet)}
+        return self.given()
 
     def table(self, source: str) -> "pd.DataFrame":
-        from bayesreg.io.reading import read_table
-
         with working("Reading the table"):
-            return read_table(source, **self.keywords)
+            return br.read_table(source, **self.keywords())
 
 
-@dataclass(frozen=True)
-class Shaping:
-    """The options of `Design.from_formula`."""
+class Shaping(Group, panel="Design"):
+    standardize: bool = option("Priors act on columns scaled to SD 1, by default.", default=True)
+    weights: str | None = option("Each row's precision.", "COLUMN")
+    counts: str | None = option("Times a row occurs.", "COLUMN")
+    offset: str | None = option("Added to the predictor: log(exposure).", "COLUMN")
+    unpenalized: Texts = option("Predict with it unshrunk.", "TERM")
+    levels: Texts = option("All of a column's levels, in order.", "COLUMN=A,B")
+    noise: str | None = option('What the noise depends on, such as "~ x".', "FORMULA")
 
-    standardize: Annotated[
-        bool, _design(help="Whether priors act on columns scaled to SD 1, as by default.")
-    ] = True
-    weights: Annotated[str | None, _design(metavar="COLUMN", help="Each row's precision.")] = None
-    counts: Annotated[str | None, _design(metavar="COLUMN", help="Times a row occurs.")] = None
-    offset: Annotated[
-        str | None, _design(metavar="COLUMN", help="Added to the predictor: log(exposure).")
-    ] = None
-    unpenalized: Annotated[
-        list[str] | None, _design(metavar="TERM", help="Predict with it unshrunk. Repeatable.")
-    ] = None
-    levels: Annotated[
-        list[str] | None,
-        _design(metavar="COLUMN=A,B", help="All of a column's levels, in order. Repeatable."),
-    ] = None
-    noise: Annotated[
-        str | None, _design(metavar="FORMULA", help='What the noise depends on, such as "~ x".')
-    ] = None
-
-    def keywords(self, table: "pd.DataFrame | None" = None) -> dict[str, Any]:
-        """`table` tells whether a column's levels are numbers or text."""
-        given = {name: value for name, value in asdict(self).items() if value is not None}
-        if self.levels:
-            given["levels"] = dict(_levels(text, table) for text in self.levels)
-        return given
-
-
-def _levels(text: str, table: "pd.DataFrame | None") -> tuple[str, list[Any]]:
-    import csv
-
-    column, _, listed = text.partition("=")
-    (levels,) = csv.reader([listed], skipinitialspace=True)
-    if not levels:
-        raise InputError(f"--levels {text!r} lists no levels. Write it as --levels size=S,M,L.")
-    return column, _typed(levels, None if table is None else table.get(column), "--levels")
+    def keywords(self, table: Any) -> dict[str, Any]:
+        """For `Design.from_formula`. `table` tells whether a column's levels are numbers."""
+        keywords = self.given("levels")
+        for text in self.levels or ():
+            name, _, listed = text.partition("=")
+            (levels,) = csv.reader([listed], skipinitialspace=True)
+            if not levels:
+                raise InputError(f"--levels {text!r} lists none. Write it as --levels size=S,M,L.")
+            keywords.setdefault("levels", {})[name] = _typed(levels, table.get(name), "--levels")
+        return keywords
 
 
 def _typed(values: list[str], column: "pd.Series | None", flag: str) -> list[Any]:
@@ -154,107 +128,200 @@ def _typed(values: list[str], column: "pd.Series | None", flag: str) -> list[Any
         raise InputError(f"{flag}: {column.name!r} holds numbers, so give numbers.") from None
 
 
-@dataclass(frozen=True)
-class Effects:
-    """The arguments of `Fit.effect`."""
-
-    effect: Annotated[
-        list[str] | None, _effect(metavar="COLUMN", help="Say what it does. Repeatable.")
-    ] = None
-    at: Annotated[
-        list[str] | None, _effect(metavar="VALUE", help="Compare these values. Give two or more.")
-    ] = None
-    by: Annotated[str | None, _effect(metavar="COLUMN", help="For each of its values.")] = None
-    cluster: Annotated[
-        str | None, _effect(metavar="COLUMN", help="Rows that share it may err together.")
-    ] = None
-    scale: Annotated[str | None, _effect(help="response (the default), link or ratio.")] = None
+class Effects(Group, panel="Effects"):
+    effect: Texts = option("Say what it does.", "COLUMN")
+    at: Texts = option("Compare two or more of these values.", "VALUE")
+    by: str | None = option("For each of its values.", "COLUMN")
+    cluster: str | None = option("Rows that share it may err together.", "COLUMN")
+    scale: str | None = option("response (the default), link or ratio.")
 
     def __post_init__(self) -> None:
-        if not self.effect and (given := [it for it in ("at", "by", "scale") if vars(self)[it]]):
-            raise InputError(f"--{given[0]} is a setting of an effect. Add --effect COLUMN.")
+        for name in () if self.effect else self.given("effect", "cluster"):
+            raise InputError(f"--{name} is a setting of an effect. Add --effect COLUMN.")
 
-    def tables(self, fit: "Fit", prob: float) -> dict[str, "pd.DataFrame"]:
+    def tables(self, fit: "br.Fit", prob: float) -> dict[str, "pd.DataFrame"]:
         from bayesreg.results.inputs import checked_input, column_at, rows_at_hand
 
         found, design = {}, rows_at_hand(fit)
-        for column in self.effect or ():
-            at = self.at and _typed(
-                self.at, column_at(design, checked_input(design, column)), "--at"
-            )
-            settings: Any = {"by": self.by, "cluster": self.cluster, "prob": prob}
-            found[column] = fit.effect(column, at=at, scale=self.scale or "response", **settings)
+        for name in self.effect or ():
+            at = self.at and _typed(self.at, column_at(design, checked_input(design, name)), "--at")
+            found[name] = fit.effect(name, at=at, prob=prob, **self.given("effect", "at"))
         return found
 
 
-@dataclass(frozen=True)
-class Streaming:
-    """Whether and where a table is read in chunks."""
-
-    stream: Annotated[
-        bool | None,
-        _large(help="Fit in chunks, in little memory. By default for a large table."),
-    ] = None
-    scheduler: Annotated[
-        str | None, _large(metavar="ADDRESS", help="Share the chunks among this Dask cluster.")
-    ] = None
+class Streaming(Group, panel="Large tables"):
+    stream: bool | None = option("Fit in chunks, in little memory. By default for a large table.")
+    scheduler: str | None = option("Share the chunks among this Dask cluster.", "ADDRESS")
 
     def applies(self, source: str, *, possible: bool) -> bool:
-        if self.stream is None and self.scheduler is None:
-            from bayesreg.streaming.pieces import is_large
+        from bayesreg.streaming.pieces import is_large
 
+        if not self.given():
             return possible and is_large(source)
-        if self.stream is False:
-            if self.scheduler is not None:
-                raise InputError("--scheduler works in chunks. Leave out --no-stream.")
-            return False
-        if not possible:
+        if self.stream is False and self.scheduler is not None:
+            raise InputError("--scheduler works in chunks. Leave out --no-stream.")
+        if self.stream is not False and not possible:
             raise InputError(
                 "A fit in chunks takes no lasso or horseshoe, and no --model, --noise, --effect "
                 "or NUTS. Leave out --stream and --scheduler."
             )
-        return True
+        return self.stream is not False
 
 
-class EngineName(StrEnum):
-    exact = "exact"
-    laplace = "laplace"
-    nuts = "nuts"
+class Sampling(Group, panel="Engine"):
+    draws: int | None = option("Draws in each chain; by default 1000.")
+    chains: int | None = option("By default 4.")
+    tune: int | None = option("NUTS's warm-up steps in each chain.")
+    target_accept: float | None = option("NUTS's acceptance rate. Nearer 1 means smaller steps.")
+    refits: int | None = option("The most rows that LOO may refit; by default 20.")
+    seed: int | None = option("Makes the draws repeatable.")
 
 
-EngineChoice = Annotated[
-    EngineName | None,
-    _engine(case_sensitive=False, help="By default the first that is accurate."),
-]
+class EngineChoice(Sampling):
+    engine: Literal["exact", "laplace", "nuts"] | None = option("By default the first accurate.")
 
+    def resolved(self, *, has_exact: bool) -> Any:
+        from bayesreg.engines import Engine
 
-@dataclass(frozen=True)
-class Sampling:
-    """The settings of `Exact` and `NUTS`, and the seed."""
-
-    draws: Annotated[int | None, _engine(help="Draws in each chain; by default 1000.")] = None
-    chains: Annotated[int | None, _engine(help="By default 4.")] = None
-    tune: Annotated[int | None, _engine(help="NUTS's warm-up steps in each chain.")] = None
-    target_accept: Annotated[
-        float | None, _engine(help="NUTS's acceptance rate. Nearer 1 means smaller steps.")
-    ] = None
-    refits: Annotated[
-        int | None, _engine(help="The most rows that LOO may refit; by default 20.")
-    ] = None
-    seed: Annotated[int | None, _engine(help="Makes the draws repeatable.")] = None
-
-    def engine(self, name: EngineName | None, *, has_exact: bool = False) -> "Engine":
-        from bayesreg.engines import NUTS, Engine, Exact, Laplace
-
-        given = {k: v for k, v in asdict(self).items() if v is not None and k != "seed"}
+        given = self.given("seed", "engine")
         own = given.keys() - {"draws", "chains"}
-        if name is EngineName.laplace and own <= {"refits"}:
-            return Laplace(**given)
-        if name is EngineName.nuts or (name is None and own and not has_exact):
-            return NUTS(**given)
+        if self.engine == "laplace" and own <= {"refits"}:
+            return br.Laplace(**given)
+        if self.engine == "nuts" or (self.engine is None and own and not has_exact):
+            return br.NUTS(**given)
         for setting in own:
             raise InputError(
                 f"--{setting.replace('_', '-')} is a setting of NUTS, which this fit does not use. "
                 "Add --engine nuts, or leave it out."
             )
-        return Exact(**given) if name else Engine(**given)
+        return br.Exact(**given) if self.engine else Engine(**given)
+
+
+class Specification(Group, panel="Model"):
+    formula: str = option(FORMULA_HELP, default=...)
+    prior: str | None = option(PRIOR_HELP)
+    family: str | None = option(FAMILY_HELP)
+    model: Path | None = option(MODEL_HELP, "FILE")
+
+    def parsed(self) -> dict[str, Any]:
+        from bayesreg.cli.parsing import parse_family, parse_prior
+
+        return {"prior": parse_prior(self.prior), "family": parse_family(self.family)}
+
+    def is_exact(self) -> bool:
+        """Whether the exact engine takes it, given plain columns."""
+        parsed = self.parsed()
+        prior = parsed["prior"] or br.priors.Ridge()
+        family = parsed["family"] or br.families.Gaussian()
+        return self.model is None and prior.spectral and family.quadratic
+
+    def keywords(self, sampling: EngineChoice) -> dict[str, Any]:
+        """The prior, family, engine and any model file, for `fit`."""
+        if self.model and (self.prior or self.family):
+            raise InputError(
+                "--model sets its own prior and family. Leave out --prior and --family."
+            )
+        engine = sampling.resolved(has_exact=self.is_exact())
+        return self.given("formula") | self.parsed() | {"engine": engine}
+
+
+class Candidates(Group, panel="Model"):
+    """Every formula with every prior and family, and with every model file."""
+
+    formula: Texts = option(FORMULA_HELP)
+    prior: Texts = option(PRIOR_HELP)
+    family: Texts = option(FAMILY_HELP)
+    model: list[Path] | None = option(MODEL_HELP, "FILE")
+    name: Texts = option("A name for each formula or fit, in order.")
+
+    def named(self, sources: list[str]) -> dict[str, str]:
+        """The formulas, or the paths of fits, by name."""
+        names = self.name or [" ".join(source.split()) for source in sources]
+        if len(names) != len(sources):
+            raise InputError(f"Give --name {len(sources)} times, or not at all.")
+        for given in names, *self.given("formula").values():
+            if len(set(given)) < len(given):
+                raise InputError(f"'{max(given, key=given.count)}' is given twice. Give it once.")
+        return dict(zip(names, sources, strict=True))
+
+    def keywords(self, sampling: EngineChoice) -> dict[str, Any]:
+        """The models and their settings, each by the model's name, for `compare`."""
+        formulas = self.named(self.formula or [])
+        variants = [Specification(model=path) for path in self.model or []]
+        if self.prior or self.family or not variants:
+            pairs = product(self.prior or [None], self.family or [None])
+            variants[:0] = [Specification(prior=prior, family=family) for prior, family in pairs]
+        if len(formulas) * len(variants) < 2:
+            raise InputError("That is one model. Repeat --formula, --prior, --family or --model.")
+        # NUTS's own settings are for the models that need it, and do not fail the exact ones.
+        for_exact = sampling
+        if sampling.engine is None and not all(it.is_exact() for it in variants):
+            for_exact = EngineChoice(draws=sampling.draws, chains=sampling.chains)
+        found: dict[str, Any] = {}
+        for (title, formula), variant in product(formulas.items(), variants):
+            parts = [title] if len(formulas) > 1 else []
+            if len(variants) > 1:
+                parts += map(str, variant.given("formula").values())
+            settings = variant.keywords(for_exact if variant.is_exact() else sampling)
+            for key, value in (settings | {"models": formula}).items():
+                found.setdefault(key, {})[", ".join(parts)] = value
+        return found
+
+
+class Folding(Group, panel="Cross-validation"):
+    leave_out: str | None = option("Compare on a new group, with no refits.", "COLUMN")
+    folds: int | None = option("Also cross-validate, in this many folds.")
+    repeats: int | None = option("Deal the folds this many times.")
+    groups: str | None = option("Keep each group's rows in one fold.", "COLUMN")
+    time: str | None = option("Predict each span from the earlier rows.", "COLUMN")
+
+    def splitter(self) -> Any:
+        from bayesreg.selection.splits import require_count
+
+        if self.folds is not None:
+            require_count(self.folds, "folds", 1 if self.time else 2)
+        if self.time is not None:
+            if self.groups is not None or self.repeats is not None:
+                raise InputError("--time fixes the folds. Leave out --groups and --repeats.")
+            return br.ForwardInTime(self.folds or 5, self.time)
+        if self.folds is None and self.repeats is None:
+            return None if self.groups is None else br.LeaveOneOut(groups=self.groups)
+        return br.KFold(self.folds or 10, **self.given("folds", "leave_out"))
+
+
+class Loading(Group, panel="Model"):
+    model: Path | None = option(MODEL_HELP, "FILE")
+
+    def fit(self, path: Path) -> "br.Fit":
+        with working("Loading the fit"):
+            return br.load(path, model=self.model)
+
+
+class NewRows(Loading):
+    weights: str | None = option("Only if it is not the column that the fit used.", "COLUMN")
+    offset: str | None = option("Only if it is not the column that the fit used.", "COLUMN")
+
+
+def with_flags(message: str) -> str:
+    """For example, a message that names `missing=["<5"]` ends by giving `--missing '<5'`."""
+    named = (it for it in re.finditer(r"(?<![\w'])(\w+)=", message) if it[1] in _OPTION_NAMES)
+    flags = dict.fromkeys(_flag(it[1], message[it.end() :]) for it in named)
+    if " as `" in message:
+        flags["put the formula in single quotes, or the shell runs what is in backticks"] = None
+    return f"{message} (On the command line: {'; '.join(flags)})" if flags else message
+
+
+def _flag(keyword: str, rest: str) -> str:
+    """The flag, with the Python value at the start of `rest`, if there is one."""
+    flag = keyword.replace("_", "-")
+    for end in re.finditer(r"[,;:.]?(?: |$)|\):", "" if rest.startswith(" ") else rest[:300]):
+        with suppress(SyntaxError, ValueError):
+            node = ast.parse(text := rest[: end.start()], mode="eval").body
+            if isinstance(node, ast.Call):
+                text = text.replace("priors.", "").replace("families.", "").removesuffix("()")
+                return f"--{flag} {shlex.quote(text.lower() if flag == 'engine' else text)}"
+            if isinstance(value := ast.literal_eval(node), bool):
+                return f"--{flag}" if value else f"--no-{flag}"
+            values = value if isinstance(value, list) else [value]
+            return " ".join(f"--{flag} {shlex.quote(str(each))}" for each in values)
+    return f"--{flag}"

@@ -40,28 +40,26 @@ def working(step: str) -> Iterator[None]:
         done.set()
 
 
-def show(parts: Iterable[Part]) -> None:
-    """Print paragraphs and tables. A paragraph is wrapped only for a terminal."""
-    width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
-    texts = []
-    for part in parts:
-        if isinstance(part, str):
-            texts.append(textwrap.fill(printable(part), width, break_on_hyphens=False))
-            continue
-        half = _MOST_ROWS // 2
-        long = len(part) > _MOST_ROWS
-        table = part.iloc[[*range(half), *range(-half, 0)]] if long else part
-        table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
-        table = table.rename(index=printable, columns=printable)
-        lines = table.to_string(float_format=number, na_rep="-", index_names=False).splitlines()
-        if long:
-            lines.insert(-half, f"... {len(part) - _MOST_ROWS:,} more rows, which --json gives")
-        texts.append("\n".join(lines))
-    print("\n\n".join(texts))
+def show(result: Mapping[str, Any] | Iterable[Part]) -> None:
+    """Print a document as JSON, or paragraphs and tables as text."""
+    if isinstance(result, Mapping):
+        print(json.dumps(plain(result), indent=2, allow_nan=False))
+    else:
+        print("\n\n".join(map(_text, result)))
 
 
-def show_json(document: Mapping[str, Any]) -> None:
-    print(json.dumps(plain(document), indent=2, allow_nan=False))
+def _text(part: Part) -> str:
+    if isinstance(part, str):
+        width = min(shutil.get_terminal_size().columns, 100) if sys.stdout.isatty() else sys.maxsize
+        return textwrap.fill(printable(part), width, break_on_hyphens=False)
+    half, hidden = _MOST_ROWS // 2, len(part) - _MOST_ROWS
+    table = part.iloc[[*range(half), *range(-half, 0)]] if hidden > 0 else part
+    table = table.map(lambda cell: printable(cell) if isinstance(cell, str) else cell)
+    table = table.rename(index=printable, columns=printable)
+    lines = table.to_string(float_format=number, na_rep="-", index_names=False).splitlines()
+    if hidden > 0:
+        lines.insert(-half, f"... {hidden:,} more rows, which --json gives")
+    return "\n".join(lines)
 
 
 def plain(value: Any) -> Any:

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import bayesreg as br
-from bayesreg.cli.commands.compare import Candidates
-from bayesreg.cli.options import Sampling
+from bayesreg.cli.options import Candidates, EngineChoice
 from bayesreg.engines import Engine
 
 FORMULAS = ["y ~ bmi", "log(y) ~ bmi + s5"]
@@ -66,7 +65,7 @@ def test_one_formula_is_crossed_with_several_priors(run):
 
 def test_settings_of_nuts_reach_only_the_models_that_are_sampled():
     candidates = Candidates(["y ~ a"], family=["gaussian", "t"], model=[Path("own.py")])
-    found = candidates.keywords(None, Sampling(tune=50))
+    found = candidates.keywords(EngineChoice(tune=50))
     sampled = br.NUTS(tune=50)
     assert found["engine"] == {"gaussian": Engine(), "t": sampled, "own.py": sampled}
     assert found["model"] == {"own.py": Path("own.py")}
