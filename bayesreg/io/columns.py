@@ -1,20 +1,24 @@
 """What each column holds: numbers, true and false, or labels."""
 
 import re
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from bayesreg.errors import InputError, listed, warn
 from bayesreg.io import numerals
-from bayesreg.io.cells import Cells, trimmed
 from bayesreg.io.formats import REMEMBERED, TableFormat
-from bayesreg.io.numerals import MARKS, MISSING, Text, are_numbers, first, to_numbers, without
+from bayesreg.io.numerals import MARKS, MISSING, Text, are_numbers, first, first_not, without
 from bayesreg.io.options import Options
+from bayesreg.threads import thread_map
 
-_FLAGS = pa.array(["true", "false"])
-_JUDGED_ROWS = 20_000
+_FLAGS = pa.array(["true", "false", None])
 _USUAL_MARK = {",": ".", ";": ","}
 _MONTH = r"(?:0?[1-9]|1[0-2])\.(?:19|20)[0-9]{2}"
 # Cells that may be dates or times, and in a file with commas lists, and so prove no decimal mark.
@@ -24,14 +28,48 @@ _PROVES_POINT = re.compile(rf"(?!-?[1-9][0-9]{{0,2}}\.[0-9]{{3}}$|(?:{_DATE})$).
 
 
 @dataclass(frozen=True)
-class _Numeric:
+class Cells:
+    """A run of rows: text as written, and the columns that the file's reader made numbers.
+
+    last: whether the table ends here.
+    separator: that of a text file, or else "workbook" or "parquet".
+    """
+
+    table: pa.Table
+    last: bool
+    separator: str
+
+    @cached_property
+    def columns(self) -> dict[str, Text]:
+        """Plain numbers where a text file has nothing else in a column, and other text trimmed."""
+
+        def read(column: Text) -> Text:
+            if column.type != pa.string():
+                return column
+            numbers = numerals.plain_numbers(column) if len(self.separator) == 1 else None
+            return numerals.trimmed(column) if numbers is None else numbers
+
+        found = thread_map(read, self.table.columns, worthwhile=len(self.table) > 20_000)
+        return dict(zip(self.table.column_names, found, strict=True))
+
+    def row(self, position: int) -> list[str]:
+        values = (column[position].as_py() for column in self.table.columns)
+        return ["" if value is None else str(value).strip(numerals.PADDING) for value in values]
+
+    def without_rows(self, positions: Iterable[int]) -> "Cells":
+        keep = np.ones(len(self.table), dtype=bool)
+        keep[list(positions)] = False
+        return self if keep.all() else replace(self, table=self.table.filter(keep))
+
+
+class _Numeric(NamedTuple):
     """A column whose cells are numbers under each of `marks`. It `proves` a lone one, or not."""
 
     cells: Text
     marks: tuple[str, ...] = MARKS
-    unit: str = ""
     proves: bool = False
-    missing: frozenset[str] = frozenset()
+    unit: str = ""
+    missing: Iterable[str] = ()
 
 
 class Converter:
@@ -43,6 +81,7 @@ class Converter:
     def __init__(self, options: Options, trained: TableFormat, row: int = 0) -> None:
         self.given, self.trained = options, trained
         self.options = options.after(trained.options)
+        self.spellings = numerals.MISSING_AMONG_NUMBERS.union(self.options.missing)
         self.source, self.row = "", row  # where the run starts, for messages
         self.units: dict[str, str] = {}  # of the numeric columns
         self.marks: dict[str, str] = {}
@@ -50,12 +89,11 @@ class Converter:
         self.labels: dict[str, frozenset[str]] = {}  # with their spellings of a missing value
         self.proved: set[str] = set()
         self.assumed: dict[str, InputError] = {}  # with the refusal, should a later cell disagree
-        self.missing: dict[str, set[str]] = {}
+        self.missing = defaultdict[str, set[str]](set)  # the spellings that have occurred
 
     def format(self, separator: str) -> TableFormat:
-        given = {name: value for name in REMEMBERED if (value := getattr(self.given, name))}
         return TableFormat(
-            given,
+            {name: value for name in REMEMBERED if (value := getattr(self.given, name))},
             separator,
             min(self.proved) if len(self.proved) == 1 else None,
             list(self.assumed),
@@ -65,84 +103,85 @@ class Converter:
 
     def convert(self, cells: Cells, names: list[str]) -> pa.Table:
         """The named columns, with nulls for missing values."""
-        found = {name: self._numeric(name, cells) for name in names}
-        numeric = {name: it for name, it in found.items() if it}
+        numeric = {name: it for name in names if (it := self._numeric(name, cells))}
         self.proved |= {it.marks[0] for it in numeric.values() if it.proves}
         if "," in self.proved and self.assumed:
             raise next(iter(self.assumed.values()))
-        columns = {name: self._numbers(name, it, cells, names) for name, it in numeric.items()}
+        found = {name: self._numbers(name, it, cells, names) for name, it in numeric.items()}
         in_numbers = set[str]().union(*(it.missing for it in numeric.values()))
-        for name in names:
-            if name not in numeric:
-                columns[name] = self._labels(name, cells, in_numbers)
-        return pa.Table.from_arrays([columns[name] for name in names], names)
+        found |= {it: self._labels(it, cells, in_numbers) for it in names if it not in numeric}
+        return pa.Table.from_arrays([found[name] for name in names], names)
 
     def values(self, column: Text, name: str, usual_mark: str = ".") -> Text:
         """Cells of a numeric column as floats, with nulls for those that are not numbers."""
         if column.type == pa.string():
-            mark, unit = self.marks.get(name, usual_mark), self.units.get(name, "")
-            column = trimmed(column)
-            column = to_numbers(
-                pc.if_else(are_numbers(column, mark, unit), column, None), mark, unit
-            )
+            style = self.marks.get(name, usual_mark), self.units.get(name, "")
+            text = numerals.trimmed(column)
+            column = numerals.to_numbers(pc.if_else(are_numbers(text, *style), text, None), *style)
         return column.cast(pa.float64(), safe=False)
+
+    def takes_floats(self, name: str) -> bool:
+        """Whether nothing so far speaks against reading cells like 0.25 as they stand."""
+        comma = "," in (self.options.decimal, self.marks.get(name))
+        return not (comma or self.units.get(name) or self._is_text(name))
+
+    def _is_text(self, name: str) -> bool:
+        options = self.options
+        known = (self.labels, self.flags, self.trained.labels, options.text, options.lowercase)
+        return name not in options.numeric and any(name in names for names in known)
 
     def _numeric(self, name: str, cells: Cells) -> _Numeric | None:
         """How to read a column as numbers, or None if it holds flags or labels."""
-        options, column, text = self.options, cells.columns[name], cells.table[name]
-        forced = name in options.numeric
-        known = name in self.labels or name in self.flags or name in self.trained.labels
-        if not forced and (known or name in options.text or name in options.lowercase):
+        column, text, forced = cells.columns[name], cells.table[name], name in self.options.numeric
+        if self._is_text(name):
             return None
         if text.type != pa.string():
-            return _Numeric(column) if is_numeric(column) else None
-        if cells.separator == "parquet" and not forced:
-            return None
-        mark = options.decimal or self.marks.get(name)
+            proves = len(cells.separator) == 1
+            return _Numeric(column, MARKS[: 2 - proves], proves) if is_numeric(column) else None
         if is_numeric(column) and not self.units.get(name):
             proves = any(map(_PROVES_POINT, text[:10].to_pylist()))
-            if pa.types.is_integer(column.type) or (proves and mark != ","):
+            if pa.types.is_integer(column.type) or (proves and self.takes_floats(name)):
                 absent = without(text, MISSING)[1] if column.null_count else set()
-                return _Numeric(column, MARKS[: 2 - proves], "", proves, frozenset(absent))
-        column = text if is_numeric(column) else column
-        column, absent = without(column, numerals.MISSING_AMONG_NUMBERS.union(options.missing))
-        present, settled = column.drop_null(), forced or name in self.units
-        if not settled and not all(map(numerals.is_number, present[:10].to_pylist())):
+                return _Numeric(column, MARKS[: 2 - proves], proves, "", absent)
+        if cells.separator == "parquet" and not forced:
             return None
-        if not settled and not len(present) and absent - MISSING - set(options.missing):
+        column, absent = without(text if is_numeric(column) else column, self.spellings)
+        present, settled = column.drop_null(), forced or name in self.units
+        only_words = not len(present) and absent.difference(MISSING, self.options.missing)
+        opening = present[:10].to_pylist()
+        if not settled and (only_words or not all(map(numerals.is_number, opening))):
             return None
         unit = self.units.get(name, "")
         if not unit and (forced or name not in self.units):
             unit = numerals.find_unit(present, any_word=forced)
+        mark = self.options.decimal or self.marks.get(name)
         fits = {it: are_numbers(present, it, unit) for it in ([mark] if mark else MARKS)}
-        marks = tuple(it for it, fit in fits.items() if pc.all(fit, min_count=0).as_py())
-        if marks:
-            stray = None if forced else _label_among(present, cells.separator, alone=not settled)
-        else:
-            stray = first(present, pc.invert(max(fits.values(), key=lambda it: pc.sum(it).as_py())))
-        if stray is not None:
+        counts = {it: pc.sum(fit, min_count=0).as_py() for it, fit in fits.items()}
+        marks = tuple(it for it in fits if counts[it] == len(present))
+        odd = first(present, pc.invert(fits[max(counts, key=counts.__getitem__)]))
+        if marks and not forced:
+            odd = _label_among(present, cells.separator, alone=not settled)
+        if odd is not None:
             if settled:
-                raise self._stray(name, column, stray, "a plain number")
+                raise self._misfit(name, column, odd, "a plain number")
             return None
-        doubtful = f"{_DATE}|{_LIST}" if cells.separator == "," else _DATE
-        marked = present.filter(pc.match_substring_regex(present, "[.,]"))
-        proves = len(marks) == 1 and _any_but(marked, doubtful)
-        return _Numeric(column, marks, unit, proves, frozenset(absent))
+        no_proof = f"[^.,]*|{_DATE}|{_LIST}" if cells.separator == "," else f"[^.,]*|{_DATE}"
+        proves = len(marks) == 1 and first_not(present, no_proof) is not None
+        return _Numeric(column, marks, proves, unit, absent)
 
     def _numbers(self, name: str, found: _Numeric, cells: Cells, names: list[str]) -> Text:
         column = found.cells
+        self.missing[name].update(found.missing)
         if column.null_count < len(column):
             self.units[name] = found.unit
         if len(found.marks) == 1:
             self.marks[name] = found.marks[0]
         if column.type == pa.string():
             if name not in self.marks and (cell := first(column, "[.,]")):
-                for other in set(cells.columns).difference(names):
-                    if (it := self._numeric(other, cells)) and it.proves:
-                        self.proved.add(it.marks[0])
+                others = (self._numeric(it, cells) for it in set(cells.columns).difference(names))
+                self.proved |= {it.marks[0] for it in others if it and it.proves}
                 self.marks[name] = self._mark(name, found, cell, cells.separator)
-            column = to_numbers(column, self.marks.get(name, "."), found.unit)
-        self.missing.setdefault(name, set()).update(found.missing)
+            column = numerals.to_numbers(column, self.marks.get(name, "."), found.unit)
         # missing=[-999] also covers -999.0, and a number as near to it as its type can be.
         for cell in filter(numerals.is_number, self.options.missing):
             mark = self.marks.get(name, ".") if "," in cell else "."
@@ -156,10 +195,10 @@ class Converter:
 
     def _mark(self, name: str, found: _Numeric, cell: str, separator: str) -> str:
         """The decimal mark of a column whose cells, such as 1,234, fit either."""
-        point, comma = (to_numbers(pa.array([cell]), mark, found.unit)[0].as_py() for mark in MARKS)
+        point, comma = (numerals.to_numbers(pa.array([cell]), it, found.unit)[0] for it in MARKS)
         refusal = InputError(
             f"{self._locate(name, found.cells, cell)} can be read two ways. Give "
-            f'decimal="." if it is {point:g}, or decimal="," if it is {comma:g}.'
+            f'decimal="." if it is {point.as_py():g}, or decimal="," if it is {comma.as_py():g}.'
         )
         usual, marks = _USUAL_MARK.get(separator), self.proved
         stated = self.trained.options.get("decimal")
@@ -169,70 +208,59 @@ class Converter:
             marks = {mark}
         # 950 beside 1.234, and nothing like 1.23, is how thousands look.
         like_thousands = first(found.cells, "^[^0-9]*[1-9][0-9]{2}[^0-9.,]*$") is not None
-        if len(marks) == 1:
-            (mark,) = marks
-            if mark not in cell or mark == usual or not like_thousands:
-                return mark
-        elif not marks and "," in cell and found.unit in ("$", "£"):
+        mark = min(marks, default="")
+        if len(marks) == 1 and (mark not in cell or mark == usual or not like_thousands):
+            return mark
+        if not marks and "," in cell and found.unit in ("$", "£"):
             return "."
-        elif (
-            not marks and "." in cell and not like_thousands and separator not in (";", "workbook")
-        ):
-            self.assumed[name] = refusal
-            return "."
-        raise refusal
+        if marks or "," in cell or like_thousands or separator in (";", "workbook"):
+            raise refusal
+        self.assumed[name] = refusal
+        return "."
 
     def _labels(self, name: str, cells: Cells, in_numbers: set[str]) -> Text:
-        options, column = self.options, cells.columns[name]
-        if cells.table[name].type != pa.string():
-            if name not in self.trained.labels or not is_numeric(column):
-                return column
-            column = column.cast(pa.string())
-        elif column.type != pa.string():
-            column = cells.table[name]
-        as_written = cells.separator == "parquet" or name in options.text
-        if name not in self.labels and (as_written or not self._holds_flags(name, column)):
-            self.labels[name] = self._missing(name, column, in_numbers, as_written)
-        spellings = self.labels.get(name, numerals.MISSING_AMONG_NUMBERS)
-        column, absent = without(column, spellings.union(options.missing))
-        self.missing.setdefault(name, set()).update(absent)
+        column, written = cells.columns[name], cells.table[name]
+        if is_numeric(column) and (name in self.trained.labels or not is_numeric(written)):
+            column = written.cast(pa.string())
+        if column.type != pa.string():
+            return column
+        if name not in self.labels:
+            if cells.separator == "parquet" or name in self.options.text:
+                self.labels[name] = frozenset([""])
+            elif not self._holds_flags(name, column):
+                self.labels[name] = self._missing_among(name, column[:20_000], in_numbers)
+        spellings = self.labels.get(name, self.spellings).union(self.options.missing)
+        column, absent = without(column, spellings)
+        self.missing[name].update(absent)
         if name in self.flags:
             return pc.equal(pc.ascii_lower(column), "true")
-        return pc.utf8_lower(column) if name in options.lowercase else column
+        return pc.utf8_lower(column) if name in self.options.lowercase else column
 
     def _holds_flags(self, name: str, column: Text) -> bool:
         if name in self.trained.labels or name in self.options.lowercase:
             return False
         for trial in (column[:10], column):
-            cells = without(trial, numerals.MISSING_AMONG_NUMBERS.union(self.options.missing))[0]
-            cells = cells.drop_null()
-            if (
-                odd := first(cells, pc.invert(pc.is_in(pc.ascii_lower(cells), _FLAGS)))
-            ) is not None:
+            cells = without(trial, self.spellings)[0]
+            if odd := first(cells, pc.invert(pc.is_in(pc.ascii_lower(cells), _FLAGS))):
                 if name in self.flags:
-                    raise self._stray(name, column, odd, "true or false")
+                    raise self._misfit(name, column, odd, "true or false")
                 return False
-        if len(cells):
+        if cells.null_count < len(cells):
             self.flags.add(name)
         return name in self.flags
 
-    def _missing(
-        self, name: str, column: Text, in_numbers: set[str], as_written: bool
-    ) -> frozenset[str]:
+    def _missing_among(self, name: str, labels: Text, in_numbers: set[str]) -> frozenset[str]:
         """The spellings that mean a missing value among these labels."""
-        if as_written:
-            return frozenset([""])
         spellings = MISSING | numerals.MISSING_SIGNS | (numerals.MISSING_WORDS & in_numbers)
         if name in self.trained.labels:
             trained = self.trained.missing.get(name, ())
             return spellings.union(trained).difference(self.trained.labels[name])
-        column, found = without(column[:_JUDGED_ROWS], spellings)
-        others = column.drop_null()
-        found = found.difference(["", *self.options.missing])
+        others, found = without(labels, spellings)
+        others, found = others.drop_null(), found.difference(self.options.missing)
         if not len(others) or first(others, r"^[^\pL\pN]+$") is not None:
             spellings -= numerals.MISSING_SIGNS  # as beside + or ++
         for code, pattern in ("NA", "[A-Z]{2,5}"), ("na", "[a-z]{1,2}"):
-            if code in found and len(others) and not _any_but(others, pattern):
+            if code in found and len(others) and first_not(others, pattern) is None:
                 spellings -= {code}
                 warn(
                     f"In {self.source}, {code!r} in column {name!r} was kept as a code like "
@@ -250,35 +278,24 @@ class Converter:
         row = self.row + pc.index(column, cell).as_py()
         return f"In {self.source}, {cell!r} in row {row} of column {name!r}"
 
-    def _stray(self, name: str, column: Text, cell: str, wanted: str) -> InputError:
-        remedy = f"Correct it, or give {listed('missing', cell)} to leave it out"
-        if name not in self.options.numeric:
-            remedy += (
-                f", {listed('text', name)} for labels or {listed('numeric', name)} for amounts"
-            )
+    def _misfit(self, name: str, column: Text, cell: str, wanted: str) -> InputError:
+        kinds = f", {listed('text', name)} for labels or {listed('numeric', name)} for amounts"
         return InputError(
             f"{self._locate(name, column, cell)} is not {wanted}, as the column's cells must be. "
-            f"{remedy}."
+            f"Correct it, or give {listed('missing', cell)} to leave it out"
+            f"{'' if name in self.options.numeric else kinds}."
         )
 
 
-def is_numeric(column: pa.ChunkedArray | pa.Field) -> bool:
+def is_numeric(column: Text | pa.Field) -> bool:
     return bool(pa.types.is_floating(column.type) or pa.types.is_integer(column.type))
-
-
-def _any_but(cells: Text, pattern: str) -> bool:
-    return not pc.all(pc.match_substring_regex(cells, f"^(?:{pattern})$"), min_count=0).as_py()
 
 
 def _label_among(cells: Text, separator: str, *, alone: bool) -> str | None:
     """A cell that could be read as a number, but not without doubt or loss."""
-    if (
-        (cell := first(cells, f"{numerals.CODE}|^[0-9]+-$")) is not None
-        or not alone
-        or not len(cells)
-    ):
+    if (cell := first(cells, f"{numerals.CODE}|^[0-9]+-$")) or not alone or not len(cells):
         return cell
-    if not _any_but(cells, rf"\([0-9]+\)|.*-|{_MONTH}"):
+    if first_not(cells, rf"\([0-9]+\)|.*-|{_MONTH}") is None:
         return cells[0].as_py()
     if separator == "workbook":  # text cells such as 3.1 and 3.10, which would become one value
         shortened = pc.replace_substring_regex(cells, r"^([0-9]+\.[0-9]*[1-9])0+$", r"\1")

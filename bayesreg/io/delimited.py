@@ -1,15 +1,16 @@
 """CSV and its relatives, cut into cells.
 
-Arrow parses the rows until one has another length than the header. Python's `csv` carries on from
-there, since it takes rows of any length and knows their line numbers.
+Three parsers are tried, each going on from the row where the one before failed: Arrow with the
+columns of plain decimals as floats, Arrow with every cell as text, and Python's `csv`, which takes
+rows of any length and knows their line numbers.
 """
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from dataclasses import dataclass
 from itertools import batched, islice
 
 import pyarrow as pa
@@ -18,22 +19,24 @@ from charset_normalizer import from_bytes
 from pyarrow import csv as arrow_csv
 
 from bayesreg.errors import InputError
-from bayesreg.io.cells import TAIL_ROWS, Cells, in_runs
-from bayesreg.io.footers import is_note, is_summary
-from bayesreg.io.headers import SAMPLE_ROWS, Row, column_names, split_header
-from bayesreg.io.numerals import PADDING, is_number, is_word
-from bayesreg.io.options import Options
+from bayesreg.io import layout
+from bayesreg.io.columns import Cells, Converter
+from bayesreg.io.layout import TAIL_ROWS, Row
+from bayesreg.io.numerals import PADDING, is_number, is_word, trimmed
 from bayesreg.io.sources import Source
 
 _SEPARATORS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a cell
 _NO_SEPARATOR = "\x1f"
 _BLOCK_BYTES = 1 << 20
+_PLAIN = re.compile(r"(-?(0|[1-9][0-9]{0,14})(\.[0-9]+)?([eE][-+]?[0-9]+)?)?").fullmatch
+# No code, date or number with a mark between thousands is written so.
+_MEASURED = re.compile(r"-?0\.[0-9]|.*\.[0-9]{5}").match
 
 
-def read_delimited(source: Source, options: Options, rows: int | None) -> Iterator[Cells]:
+def read_delimited(source: Source, converter: Converter, rows: int | None) -> Iterator[Cells]:
     """Runs of about `rows` rows, or one run of all."""
     try:
-        yield from _File.of(source, options).runs(rows)
+        yield from _TextFile(source, converter).runs(rows)
     except UnicodeError as error:
         raise InputError(
             f"Cannot decode {source.name}: {error}. Name its encoding, as in "
@@ -43,78 +46,83 @@ def read_delimited(source: Source, options: Options, rows: int | None) -> Iterat
         raise InputError(f"Cannot read {source.name} to its end: {error}.") from error
 
 
-@dataclass(frozen=True)
-class _File:
+class _TextFile:
     """`start` is the line of the first row of data, and `lines` are the first from there on."""
 
-    source: Source
-    options: Options
-    encoding: str
-    separator: str
-    quote: str
-    header: list[str]
-    start: int
-    lines: list[str]
-
-    @classmethod
-    def of(cls, source: Source, options: Options) -> "_File":
-        encoding = source.encoding or options.encoding or _detect_encoding(source)
+    def __init__(self, source: Source, converter: Converter) -> None:
+        self.source, self.options = source, (options := converter.options)
+        self.encoding = source.encoding or options.encoding or _encoding_of(source)
         top = options.header or 1
-        with _lines_of(source, encoding) as file:
-            lines = _first_lines(islice(file, top - 1, None))
+        lines = _first_lines(self._lines_from(top))
         if any("\0" in line for line in lines):
             raise InputError(
-                f"{source.name} has NUL characters, so it is binary or not in {encoding}. "
+                f"{source.name} has NUL characters, so it is binary or not in {self.encoding}. "
                 'Remove them, or name its encoding, as in encoding="utf-16-le".'
             )
         if "".join(lines[:3]).lstrip().startswith(('{"', "[{", "{\n", "[\n", "<!", "<?x", "<html")):
             raise InputError(f"{source.name} is JSON, XML or HTML. Save it as CSV or Excel.")
-        quote = '"' if options.quote is None else options.quote
-        if options.separator == quote:
-            raise InputError(f"separator={quote!r} is also the quotation mark. Give another.")
-        separator = options.separator or _find_separator(lines, quote)
-        sample = [_trimmed(row) for row in _records(lines, separator, quote, top)]
-        header, body = split_header(sample, options, source.name)
-        lines, opening = lines[body[0].number - top :], body[:20]
+        self.quote = '"' if options.quote is None else options.quote
+        if options.separator == self.quote:
+            raise InputError(f"separator={self.quote!r} is also the quotation mark. Give another.")
+        self.separator = options.separator or _find_separator(lines, self.quote)
+        sample = [row.trimmed() for row in _records(lines, self.separator, self.quote, top)]
+        self.header, body = layout.split_header(sample, options, source.name)
+        self.start, self.lines, opening = body[0].number, lines[body[0].number - top :], body[:20]
         # R's `write.table` gives its first column, of distinct row names, no name.
         if (
-            all(len(row.cells) == len(header) + 1 for row in opening)
+            all(len(row.cells) == len(self.header) + 1 for row in opening)
             and len({row.cells[0] for row in opening}) == len(opening)
             and any(row.cells[-1] for row in body)
-            and (lines[0].startswith('"') or separator in " \t")
+            and (self.lines[0].startswith('"') or self.separator in " \t")
         ):
-            header = ["", *header]
-        return cls(source, options, encoding, separator, quote, header, body[0].number, lines)
+            self.header = ["", *self.header]
+        self.names = layout.column_names(self.header)
+        columns = zip(self.names, *(row.at(range(len(self.names))) for row in body), strict=True)
+        self.floats = [
+            name
+            for name, *cells in columns
+            if all(map(_PLAIN, cells)) and any(map(_MEASURED, cells))
+            if converter.takes_floats(name) and not is_number(name)  # the header may be repeated
+        ]
 
     def runs(self, rows: int | None) -> Iterator[Cells]:
-        names, done = column_names(self.header), 0
-        tail = TAIL_ROWS + 2 * (self.options.footer or 0)
-        padded_quotes = self.quote and any(
-            f"{self.separator} {self.quote}" in it for it in self.lines
-        )
-        if self.separator != " " and len(names) > 1 and not padded_quotes:
+        parsers = [self._python_batches()]
+        padded_quotes = self.quote and f"{self.separator} {self.quote}" in "".join(self.lines)
+        if self.separator != " " and len(self.names) > 1 and not padded_quotes:
+            parsers.insert(0, self._arrow_batches(rows, []))
+            if self.floats:
+                parsers.insert(0, self._arrow_batches(rows, self.floats))
+        done, tail = 0, TAIL_ROWS + 2 * (self.options.footer or 0)
+        for batches in parsers:
             with suppress(pa.ArrowInvalid):
-                for table, last in in_runs(self._arrow_batches(names, rows), rows, tail=tail):
-                    yield self._cells(table, last)
+                for table, last in layout.in_runs(batches, rows, start=done, tail=tail):
+                    if self.options.quote is None:
+                        self._refuse_open_quotes(table)
+                    yield Cells(table, last, self.separator)
                     done += len(table)
                 return
-        for table, last in in_runs(self._python_batches(names), rows, start=done, tail=tail):
-            yield self._cells(table, last)
 
-    def _arrow_batches(self, names: list[str], rows: int | None) -> Iterator[pa.RecordBatch]:
-        block = min(_BLOCK_BYTES * (1 + max(map(len, self.lines)) // 1000), 1 << 26)
+    def _lines_from(self, number: int) -> Iterator[str]:
+        codec = "utf-8-sig" if self.encoding == "utf-8" else self.encoding
+        with io.TextIOWrapper(self.source.open(), codec, newline="") as file:
+            yield from islice(file, number - 1, None)
+
+    def _arrow_batches(self, rows: int | None, floats: list[str]) -> Iterator[pa.RecordBatch]:
+        types = dict.fromkeys(self.names, pa.string()) | dict.fromkeys(floats, pa.float64())
         settings = (
             arrow_csv.ReadOptions(
-                column_names=names,
+                column_names=self.names,
                 skip_rows=self.start - 1,
                 encoding=self.encoding,
-                block_size=block,
+                block_size=min(_BLOCK_BYTES * (1 + max(map(len, self.lines)) // 1000), 1 << 26),
                 use_threads=len(self.source.head) > 1 << 18,
             ),
             arrow_csv.ParseOptions(
-                delimiter=self.separator, quote_char=self.quote or False, newlines_in_values=True
+                delimiter=self.separator,
+                quote_char=self.quote or False,
+                newlines_in_values=len(floats) < len(types),
             ),
-            arrow_csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
+            arrow_csv.ConvertOptions(column_types=types, null_values=[""]),
         )
         with self.source.open() as file:
             if rows:
@@ -122,13 +130,11 @@ class _File:
             else:
                 yield from arrow_csv.read_csv(file, *settings).to_batches()
 
-    def _python_batches(self, names: list[str]) -> Iterator[pa.RecordBatch]:
-        with _lines_of(self.source, self.encoding) as file:
-            lines = islice(file, self.start - 1, None)
-            records = _records(lines, self.separator, self.quote, self.start)
-            for rows in batched(self._even_rows(records), 5000):
-                columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
-                yield pa.RecordBatch.from_arrays(columns, names)
+    def _python_batches(self) -> Iterator[pa.RecordBatch]:
+        records = _records(self._lines_from(self.start), self.separator, self.quote, self.start)
+        for rows in batched(self._even_rows(records), 5000):
+            columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
+            yield pa.RecordBatch.from_arrays(columns, self.names)
 
     def _even_rows(self, rows: Iterator[Row]) -> Iterator[list[str]]:
         """Rows as wide as the header. One that may have lost or gained a cell must be a footer."""
@@ -145,17 +151,18 @@ class _File:
             empty_lines = 0
             if len(row.cells) == width and not odd:
                 yield row.cells
-            elif (row := _trimmed(row)).filled and (footer is not None or row.cells[0][:2] != "# "):
+            elif (row := row.trimmed()).filled and (footer is not None or row.cells[0][:2] != "# "):
                 short = len(row.cells) < named and not self.options.short_rows
                 if not (odd or short or any(row.cells[width:])):
                     yield row.at(range(width))
                 elif len(odd := [*odd, row]) > (TAIL_ROWS if footer is None else footer):
                     raise self._ragged(odd[0])
         for row in odd:
-            prose = row.filled < width and any(" " in cell for cell in row.cells)
-            if footer is not None or (is_summary(row.cells) and any(map(is_number, row.cells))):
+            has_numbers = any(map(is_number, row.cells))
+            prose = row.filled < width and not has_numbers and " " in "".join(row.cells)
+            if footer is not None or (has_numbers and layout.is_summary(row.cells)):
                 yield row.at(range(width))
-            elif not is_note(row.cells) and (any(map(is_number, row.cells)) or not prose):
+            elif not (prose or layout.is_note(row.cells)):
                 raise self._ragged(odd[0])
 
     def _ragged(self, row: Row) -> InputError:
@@ -169,15 +176,16 @@ class _File:
             "or separator= or header= if either was mistaken."
         )
 
-    def _cells(self, table: pa.Table, last: bool) -> Cells:
+    def _refuse_open_quotes(self, table: pa.Table) -> None:
         """A quotation mark that is never closed makes one cell of all the rows up to the next."""
-        cells = Cells(table, last, self.separator)
-        for name, column in cells.columns.items() if self.options.quote is None else ():
-            if column.type != pa.string() or not _has_line_ends(column):
+        for name, column in zip(self.names, table.columns, strict=True):
+            chunks = column.chunks if column.type == pa.string() else ()
+            texts = (bytes(chunk.buffers()[2] or b"") for chunk in chunks)
+            if not any(b"\n" in text or b"\r" in text for text in texts):  # faster than a regex
                 continue
-            for cell in column.filter(pc.match_substring_regex(column, "[\r\n]"))[
-                :1000
-            ].to_pylist():
+            text = trimmed(column)
+            spanning = text.filter(pc.match_substring_regex(text, "[\r\n]"))
+            for cell in spanning[:1000].to_pylist():
                 opening, second, *rest = cell.splitlines()
                 parts = (second if rest else opening + second).split(self.separator)
                 if len(parts) == len(self.header) and any(map(is_number, parts)):
@@ -187,20 +195,9 @@ class _File:
                         'or give quote="" if such marks are ordinary text, or quote=\'"\' if the '
                         "cell is right."
                     )
-        return cells
 
 
-def _has_line_ends(column: pa.ChunkedArray) -> bool:
-    texts = (bytes(chunk.buffers()[2] or b"") for chunk in column.chunks)
-    return any(b"\n" in text or b"\r" in text for text in texts)
-
-
-def _lines_of(source: Source, encoding: str) -> io.TextIOWrapper:
-    codec = "utf-8-sig" if encoding == "utf-8" else encoding
-    return io.TextIOWrapper(source.open(), codec, newline="")
-
-
-def _detect_encoding(source: Source) -> str:
+def _encoding_of(source: Source) -> str:
     # Tables are not prose. Rating one character only, the call picks the first that decodes all.
     rating = {"threshold": 100.0, "steps": 1, "chunk_size": 1, "preemptive_behaviour": False}
     match = from_bytes(source.head, cp_isolation=["utf_8", "utf_16", "cp1252"], **rating).best()  # type: ignore[arg-type]
@@ -220,7 +217,7 @@ def _first_lines(file: Iterator[str]) -> list[str]:
         lines.append(line)
         if count or not line.startswith("#") or len(lines) > 10_000:
             count, characters = count + 1, characters + len(line)
-        if count == SAMPLE_ROWS or characters > 1 << 16:
+        if count == layout.SAMPLE_ROWS or characters > 1 << 16:
             return lines + list(islice(file, 5))
     return lines
 
@@ -240,10 +237,6 @@ def _records(lines: Iterable[str], separator: str, quote: str, start: int = 1) -
             f"Line {number} starts a cell that does not end ({error}). Close its quotation "
             'mark, or give quote="" if such marks are ordinary text.'
         ) from error
-
-
-def _trimmed(row: Row) -> Row:
-    return Row(row.number, [cell.strip(PADDING) for cell in row.cells])
 
 
 def _find_separator(lines: list[str], quote: str) -> str:

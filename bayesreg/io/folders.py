@@ -56,13 +56,10 @@ def members(source: Any) -> list[Member]:
         )
     if not any(kinds):
         raise InputError(f"The folder {source} holds no .parquet, .csv or .tsv file. Name a file.")
-    files = [Member(path, _keys(path, folder)) for path in sorted(max(kinds), key=_natural)]
-    for name in {name for file in files for name in file.constants}:
-        values = _typed({file.constants[name] for file in files if name in file.constants})
-        for file in files:
-            if name in file.constants:
-                file.constants[name] = values.get(file.constants[name])
-    return files
+    keys = {path: _keys(path, folder) for path in sorted(max(kinds), key=_natural)}
+    columns = {name for own in keys.values() for name in own}
+    typed = {name: _typed({it[name] for it in keys.values() if name in it}) for name in columns}
+    return [Member(path, {k: typed[k].get(v) for k, v in it.items()}) for path, it in keys.items()]
 
 
 def _unreadable(error: OSError) -> None:

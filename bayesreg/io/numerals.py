@@ -4,6 +4,7 @@ One grammar serves Python's `re`, for single cells, and Arrow's RE2, for whole c
 """
 
 import re
+import unicodedata
 from functools import lru_cache
 
 import pyarrow as pa
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 type Text = pa.Array | pa.ChunkedArray
 
 MARKS = (".", ",")
+_OTHER_MARK = {".": ",", ",": "."}
 PADDING = " \t\r\n\u00a0\u2009\u200b\u202f\u3000\ufeff\x1a"
 # Nobody names a category like this, but for the code "NA".
 MISSING = frozenset(["", "NA", "N/A", "n/a", "n.a.", "N.A.", "#N/A", "#NV", "<NA>", "\\N"]) | {
@@ -40,7 +42,7 @@ _MULTIPLIERS = ("%", "k", "K", "M", "B", "bn")
 @lru_cache(maxsize=256)
 def _pattern(mark: str, unit: str) -> str:
     """A whole cell with this decimal mark, perhaps with the unit, which is a pattern too."""
-    group = f"[{_other(mark)}{_GROUPERS}]"
+    group = f"[{_OTHER_MARK[mark]}{_GROUPERS}]"
     indian = f"[1-9][0-9]?(?:{group}[0-9]{{2}})+{group}[0-9]{{3}}" if mark == "." else "[0-9]"
     whole = f"(?:[0-9]+|[1-9][0-9]{{0,2}}(?:{group}[0-9]{{3}})+|{indian})"
     digits = f"(?:{whole}(?:[{mark}][0-9]*)?|[{mark}][0-9]+)(?:[eE][+−-]?[0-9]+)?"
@@ -49,10 +51,6 @@ def _pattern(mark: str, unit: str) -> str:
     after = f"(?:[{_SPACES}]*(?:{unit}))?" if unit else ""
     body = f"{before}{size}{after}"
     return rf"^(?:{sign}?{body}|{before}{sign}{size}|{before}\({body}\)|{size}-)$"
-
-
-def _other(mark: str) -> str:
-    return "," if mark == "." else "."
 
 
 _ANY_NUMBER = re.compile("|".join(_pattern(mark, _SYMBOL) for mark in MARKS))
@@ -87,15 +85,15 @@ def are_numbers(cells: Text, mark: str, unit: str | None = None) -> Text:
 def to_numbers(cells: Text, mark: str, unit: str) -> Text:
     """The values of cells that pass `are_numbers`: integers if written so, 5% as 0.05."""
     cells = pc.replace_substring(cells, unit, "") if unit else cells
-    cells = pc.replace_substring_regex(cells, f"[{_other(mark)}{_GROUPERS}+)]", "")
+    cells = pc.replace_substring_regex(cells, f"[{_OTHER_MARK[mark]}{_GROUPERS}+)]", "")
     cells = pc.replace_substring_regex(cells, "[−–(]", "-")
     if pc.any(pc.ends_with(cells, "-")).as_py():
         cells = pc.replace_substring_regex(cells, "^(.+)-$", r"-\1")
-    numbers = cast_numbers(pc.replace_substring(cells, mark, "."))
+    numbers = _cast_numbers(pc.replace_substring(cells, mark, "."))
     return pc.divide(numbers.cast(pa.float64(), safe=False), 100.0) if unit == "%" else numbers
 
 
-def cast_numbers(cells: Text) -> Text:
+def _cast_numbers(cells: Text) -> Text:
     """Integers, or else floats. Raises `pa.ArrowInvalid` unless Arrow reads every cell."""
     try:
         cells[:10].cast(pa.int64())  # a cast that fails is slow
@@ -104,11 +102,47 @@ def cast_numbers(cells: Text) -> Text:
         return cells.cast(pa.float64())
 
 
+def plain_numbers(text: Text) -> Text | None:
+    """The values, if Arrow reads every cell and none is a code such as 007, 0x1F or 20 digits."""
+    shortest, longest = pc.min_max(pc.binary_length(text)).as_py().values()
+    try:
+        for trial in (text[:10], text):
+            numbers = _cast_numbers(trial if shortest else without(trial, MISSING)[0])
+    except pa.ArrowInvalid:
+        return None
+    exact = longest <= 15 or (pa.types.is_integer(numbers.type) and not numbers.null_count)
+    # As text, 0 and 0.5 sort before 00, and every other cell with a leading zero from there to 1.
+    leading_zero = pc.any(pc.and_(pc.greater_equal(text, "00"), pc.less(text, "1"))).as_py()
+    return numbers if not leading_zero and (exact or within_float(numbers)) else None
+
+
+def within_float(numbers: Text) -> bool:
+    """Whether the numbers are small enough for a float to hold each whole one."""
+    return all(abs(end or 0) < 2**53 for end in pc.min_max(numbers).as_py().values())
+
+
+def trimmed(text: Text) -> Text:
+    """Labels that look alike are one, whether spaces break and accents are joined or not."""
+    if pc.all(pc.string_is_ascii(text), min_count=0).as_py():
+        return pc.ascii_trim(text, " \t\r\n\x1a")
+    levels = text.unique().drop_null()
+    tidy = (
+        unicodedata.normalize("NFC", cell.strip(PADDING).replace("\u00a0", " "))
+        for cell in levels.to_pylist()
+    )
+    return pa.chunked_array([pa.array(tidy, pa.string())]).take(pc.index_in(text, levels))
+
+
 def first(cells: Text, where: Text | str) -> str | None:
     """The first cell that is marked, or that matches a pattern, if there is one."""
     where = pc.match_substring_regex(cells, where) if isinstance(where, str) else where
     position = pc.index(where, True).as_py()
     return None if position < 0 else cells[position].as_py()
+
+
+def first_not(cells: Text, pattern: str) -> str | None:
+    """The first cell that the pattern does not match whole, if there is one."""
+    return first(cells, pc.invert(pc.match_substring_regex(cells, f"^(?:{pattern})$")))
 
 
 def without(cells: Text, spellings: frozenset[str] | set[str]) -> tuple[Text, set[str]]:

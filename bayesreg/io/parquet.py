@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from bayesreg.errors import InputError, require_columns
-from bayesreg.io.cells import Cells, in_runs
+from bayesreg.io.columns import Cells
+from bayesreg.io.layout import in_runs
 from bayesreg.io.options import Options
 from bayesreg.io.sources import Source
 
@@ -49,12 +50,8 @@ def read_parquet(
             twice = next(name for name in names if names.count(name) > 1)
             raise InputError(f"{source.name} has two columns called {twice!r}. Rename one.")
         names = list(dict.fromkeys(columns)) or names
-        runs = (
-            in_runs(file.iter_batches(rows, groups, names), rows, tail=0)
-            if rows
-            else [(file.read(names), True)]
-        )
-        for table, last in runs:
+        batches = file.iter_batches(rows, groups, names) if rows else ()
+        for table, last in in_runs(batches, rows) if rows else [(file.read(names), True)]:
             plain = [_plain(name, table[name], options) for name in names]
             yield Cells(pa.Table.from_arrays(plain, names), last, "parquet")
 
@@ -62,7 +59,8 @@ def read_parquet(
 def _plain(name: str, column: pa.ChunkedArray, options: Options) -> pa.ChunkedArray:
     """Text as one type, and decimals as floats. Categories keep their order."""
     kind = column.type
-    if name in options.text or name in options.lowercase:
+    is_text = pa.types.is_large_string(kind) or pa.types.is_string_view(kind)
+    if is_text or name in options.text or name in options.lowercase:
         return column.cast(pa.string())
     if pa.types.is_decimal(kind):
         return column.cast(pa.string()).cast(pa.float64())
@@ -70,6 +68,4 @@ def _plain(name: str, column: pa.ChunkedArray, options: Options) -> pa.ChunkedAr
         return column.cast(pa.float32())
     if pa.types.is_dictionary(kind) and (options.missing or name in options.numeric):
         return _plain(name, column.cast(kind.value_type), options)
-    if pa.types.is_large_string(kind) or pa.types.is_string_view(kind):
-        return column.cast(pa.string())
     return column

@@ -9,12 +9,12 @@ import pyarrow as pa
 
 from bayesreg.errors import InputError, require_columns
 from bayesreg.io import sources
-from bayesreg.io.cells import Cells, trimmed, within_float
-from bayesreg.io.columns import Converter, is_numeric
+from bayesreg.io.columns import Cells, Converter, is_numeric
 from bayesreg.io.delimited import read_delimited
 from bayesreg.io.folders import Member, members
-from bayesreg.io.footers import Totals, without_blanks_and_notes
 from bayesreg.io.formats import TableFormat
+from bayesreg.io.layout import Totals, without_blanks_and_notes
+from bayesreg.io.numerals import trimmed, within_float
 from bayesreg.io.options import Options, as_texts
 from bayesreg.io.parquet import read_parquet
 from bayesreg.io.sizes import cells_in_a_row, exceeds
@@ -33,7 +33,7 @@ def read_table(
     `source` is a file, a folder of files with the same columns, "-" for standard input, or an open
     file. `columns` picks some columns. A table too large for memory is refused: see `fit_stream`.
     Titles, blank rows, notes and totals are left out. A column is numeric if every cell is a
-    number or a gap; otherwise it stays text, for `Design.from_formula` to judge if it is used.
+    number or missing; otherwise it stays text, for `Design.from_formula` to judge if it is used.
 
     The rest is worked out from the file, and an `InputError` asks for what it leaves open:
 
@@ -114,22 +114,16 @@ def file_chunks(
     With `uniform`, numbers become floats and categories text, so that all chunks agree in type.
     """
     source = sources.open_source(file.path, streaming=rows is not None)
-    wanted_here = [name for name in wanted if name not in file.constants]
-    run = rows
-    if rows and not source.is_parquet:
-        run = max(rows, min(_LEAST_RUN, int(_MOST_CELLS / cells_in_a_row(source))))
+    own = [name for name in wanted if name not in file.constants]
     with file.may_be_empty():
-        for table, attrs in _tables(source, converter, wanted_here, run, groups):
+        for table, attrs in _tables(source, converter, own, rows, groups):
             if uniform:
                 table = pa.Table.from_arrays([*map(_uniform, table.columns)], table.column_names)
+            nullable = rows or any(it.null_count for it in table.columns if it.type == pa.bool_())
+            types = {pa.bool_(): pd.BooleanDtype()} if nullable else {}
             for start in range(0, len(table), rows or len(table) or 1):
                 part = table.slice(start, rows)
-                flags = (it for it in part.columns if it.type == pa.bool_())
-                nullable = rows or any(column.null_count for column in flags)
-                frame = part.to_pandas(
-                    use_threads=len(part) > _LEAST_RUN,
-                    types_mapper={pa.bool_(): pd.BooleanDtype()}.get if nullable else None,
-                )
+                frame = part.to_pandas(use_threads=len(part) > _LEAST_RUN, types_mapper=types.get)
                 frame.index = pd.RangeIndex(converter.row, converter.row + len(frame))
                 frame.attrs, converter.row = attrs, frame.index.stop
                 yield file.completed(frame, wanted)
@@ -152,12 +146,12 @@ def _tables(
     """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
     options, totals, names = converter.options, Totals(converter), list[str]()
     converter.source, named = source.name, [*wanted, *converter.given.named_columns]
-    runs: Iterator[Cells]
     if source.is_parquet:
         runs = read_parquet(source, options, named if wanted else (), rows, groups)
     else:
-        text = read_workbook if source.is_workbook else read_delimited
-        runs = (without_blanks_and_notes(it, options.footer) for it in text(source, options, rows))
+        rows = rows and max(rows, min(_LEAST_RUN, int(_MOST_CELLS / cells_in_a_row(source))))
+        runs = (read_workbook if source.is_workbook else read_delimited)(source, converter, rows)
+        runs = (without_blanks_and_notes(it, options.footer) for it in runs)
     for cells in (it for it in runs if len(it.table)):
         if not names:
             names = [name for name in cells.table.column_names if not _is_blank(cells, name)]
@@ -172,6 +166,5 @@ def _tables(
 
 def _is_blank(cells: Cells, name: str) -> bool:
     """Whether a column has neither a name nor a cell."""
-    if not name.startswith("Unnamed: "):
-        return False
-    return not any(trimmed(cells.table[name].cast(pa.string())).unique().to_pylist())
+    unnamed = name.startswith("Unnamed: ")
+    return unnamed and not any(trimmed(cells.table[name].cast(pa.string())).unique().to_pylist())

@@ -9,9 +9,7 @@ import pyarrow as pa
 
 from bayesreg.io.folders import members
 from bayesreg.io.parquet import footer_of
-from bayesreg.io.sources import Source, open_source
-
-_GLANCE = 1 << 18
+from bayesreg.io.sources import COMPRESSED, Source, open_source
 
 
 def exceeds(source: Any, limit: float, columns: Sequence[str] = ()) -> bool:
@@ -34,23 +32,22 @@ def _bytes_needed(path: Path, columns: int) -> float:
         stored = sum(footer.row_group(k).total_byte_size for k in range(footer.num_row_groups))
         size = max(8 * footer.num_columns * footer.num_rows, stored)
         return size * (columns / footer.num_columns or 1)
-    if source.is_compressed:
+    if path.suffix in COMPRESSED:
         with pa.OSFile(str(path)) as packed:
             text = pa.CompressedInputStream(packed, pa.Codec.detect(str(path)).name)
             size *= max(1, len(text.read(4 * len(source.head))) / max(packed.tell(), 1))
-    cells_a_byte = sum(_separators_and_lines(source)) / min(len(source.head) or 1, _GLANCE)
-    return 0.0 if source.is_workbook else size * max(1, 8 * cells_a_byte)
+    cells, _, length = _counts(source)
+    return 0.0 if source.is_workbook else size * max(1, 8 * cells / (length or 1))
 
 
 def cells_in_a_row(source: Source) -> float:
     """Only roughly, for a text file."""
-    if source.is_parquet:
-        return footer_of(source).num_columns
-    separators, lines = _separators_and_lines(source)
-    return 1 + separators / lines
+    cells, lines, _ = _counts(source)
+    return footer_of(source).num_columns if source.is_parquet else cells / lines
 
 
-def _separators_and_lines(source: Source) -> tuple[int, int]:
-    start = source.head[:_GLANCE]
-    separators = max(start.count(mark) for mark in b",;\t|") or start.count(b" ")
-    return separators, max(start.count(b"\n"), start.count(b"\r"), 1)
+def _counts(source: Source) -> tuple[int, int, int]:
+    """The cells, lines and bytes at the start of a text file."""
+    start = source.head[: 1 << 18]
+    lines = max(start.count(b"\n"), start.count(b"\r"), 1)
+    return lines + (max(map(start.count, b",;\t|")) or start.count(b" ")), lines, len(start)

@@ -1,7 +1,6 @@
 """Where the bytes of a table come from: a path, standard input or an open file."""
 
 import io
-import mmap
 import os
 import sys
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from bayesreg.errors import InputError
 from bayesreg.memory import memory_limit
 
 _HEAD_BYTES = 4 << 20
-_COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
+COMPRESSED = (".gz", ".bz2", ".zst", ".lz4")
 
 
 class NoRowsError(InputError):
@@ -24,26 +23,17 @@ class NoRowsError(InputError):
 
 @dataclass(frozen=True)
 class Source:
-    """Bytes that can be read more than once.
-
-    content: all of them, or a path if they are to be streamed.
-    head: the first few megabytes.
-    encoding: known when the source gave text and not bytes.
-    """
+    """Bytes that can be read more than once. `encoding` is known if they came as text."""
 
     name: str
-    content: bytes | mmap.mmap | Path
+    content: bytes | Path
     head: bytes
     encoding: str | None = None
 
     def open(self) -> pa.NativeFile:
         if isinstance(self.content, Path):
             return pa.input_stream(self.content)
-        return pa.BufferReader(pa.py_buffer(self.content))
-
-    @property
-    def is_compressed(self) -> bool:
-        return self.name.endswith(_COMPRESSED)
+        return pa.BufferReader(self.content)
 
     @property
     def is_parquet(self) -> bool:
@@ -69,66 +59,51 @@ def too_large(name: str) -> InputError:
     )
 
 
-def _read_all(file: Any, name: str) -> Any:
-    """The rest of a stream, whose length nothing tells beforehand."""
-    blocks = [file.read(_HEAD_BYTES)]
-    size = len(blocks[0])
-    while block := file.read(_HEAD_BYTES):
-        blocks.append(block)
-        if (size := size + len(block)) > most_bytes():
-            raise too_large(name)
-    return block.join(blocks)
-
-
 def open_source(source: Any, *, streaming: bool) -> Source:
-    """Take hold of a source. With `streaming`, a long file stays on disk."""
+    """A long file stays on disk, unless it is compressed and is to be read whole."""
     if isinstance(source, str) and source == "-":
-        return _from_file("standard input", getattr(sys.stdin, "buffer", sys.stdin))
-    if isinstance(source, str | os.PathLike):
-        name = os.fsdecode(source)
-        try:
-            return _from_path(name, Path(name).expanduser(), streaming)
-        except InputError:
-            raise
-        except (OSError, ValueError) as error:
-            raise InputError(_explain_unreadable(name, error)) from error
+        return _in_memory("standard input", getattr(sys.stdin, "buffer", sys.stdin))
     if hasattr(source, "read"):
-        label = getattr(source, "name", None)
-        return _from_file(label if isinstance(label, str) else "the table", source)
-    raise InputError(
-        f'Cannot read a table from a {type(source).__name__}. Give a path, "-" or an open file.'
-    )
-
-
-def _from_file(name: str, file: Any) -> Source:
+        name = getattr(source, "name", None)
+        return _in_memory(name if isinstance(name, str) else "the table", source)
+    if not isinstance(source, str | os.PathLike):
+        raise InputError(
+            f'Cannot read a table from a {type(source).__name__}. Give a path, "-" or an open file.'
+        )
+    name = os.fsdecode(source)
     try:
-        content = _read_all(file, name)
+        path = Path(name).expanduser()
+        compressed = path.suffix in COMPRESSED
+        with pa.input_stream(path) if compressed else path.open("rb") as file:
+            if not path.is_file() or (compressed and not streaming):
+                return _in_memory(name, file)
+            start = file.read(_HEAD_BYTES + 1)
+            return Source(name, path if len(start) > _HEAD_BYTES else start, _head(start))
+    except InputError:
+        raise
+    except (OSError, ValueError) as error:
+        raise InputError(_explain_unreadable(name, error)) from error
+
+
+def _in_memory(name: str, file: Any) -> Source:
+    """The rest of a stream, whose length nothing tells beforehand."""
+    blocks, size = [], 0
+    try:
+        while block := file.read(_HEAD_BYTES):
+            blocks.append(block)
+            if (size := size + len(block)) > most_bytes():
+                raise too_large(name)
     except (io.UnsupportedOperation, UnicodeDecodeError) as error:
         raise InputError(f'Cannot read {name}: {error}. Open it in mode "rb".') from error
-    if isinstance(content, str):
-        content = content.encode(errors="replace")
-        return Source(name, content, _head(content), "utf-8")
-    return Source(name, content, _head(content))
+    is_text = isinstance(block, str)
+    content = "".join(blocks).encode(errors="replace") if is_text else b"".join(blocks)
+    return Source(name, content, _head(content), "utf-8" if is_text else None)
 
 
-def _from_path(name: str, path: Path, streaming: bool) -> Source:
-    compressed = path.suffix in _COMPRESSED
-    content: bytes | mmap.mmap
-    with pa.input_stream(path) if compressed else path.open("rb") as file:
-        if streaming and path.is_file():
-            content = file.read(_HEAD_BYTES + 1)
-            return Source(name, path if len(content) > _HEAD_BYTES else content, _head(content))
-        if not compressed and path.stat().st_size > _HEAD_BYTES:
-            content = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        else:
-            content = _read_all(file, name)
-    return Source(name, content, _head(content))
-
-
-def _head(content: bytes | mmap.mmap) -> bytes:
-    """Ends at a line break and an even offset, so that no character is cut in two."""
+def _head(content: bytes) -> bytes:
+    """The first megabytes, up to a line break and an even offset, so that no character is cut."""
     if len(content) <= _HEAD_BYTES:
-        return content[:]
+        return content
     end = max(content.rfind(b"\n", 0, _HEAD_BYTES), content.rfind(b"\r", 0, _HEAD_BYTES))
     return content[: end + end % 2 if end > 0 else _HEAD_BYTES]
 

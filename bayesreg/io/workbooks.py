@@ -4,25 +4,19 @@ import datetime
 import io
 import re
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import XML
 from zipfile import ZipFile, is_zipfile
 
 import pyarrow as pa
-from python_calamine import (
-    CalamineError,
-    CalamineWorkbook,
-    CellError,
-    MergedCellsNotSupported,
-    SheetTypeEnum,
-    SheetVisibleEnum,
-)
+import python_calamine as calamine
 
 from bayesreg.errors import InputError, listing
-from bayesreg.io.cells import Cells
-from bayesreg.io.headers import SAMPLE_ROWS, Row, column_names, split_header
-from bayesreg.io.numerals import PADDING, is_number
+from bayesreg.io.columns import Cells, Converter
+from bayesreg.io.layout import SAMPLE_ROWS, Row, column_names, split_header
+from bayesreg.io.numerals import is_number
 from bayesreg.io.options import Options
 from bayesreg.io.sources import Source
 
@@ -30,16 +24,16 @@ type Grid = list[list[Any]]
 
 # A formula whose value is empty text has t="str".
 _UNCOMPUTED = re.compile(rb'<c r="(\w+)"(?![^>]*t="str")[^>]*><f[^<]*</f>(?:<v ?/>|<v></v>)?</c>')
-_LIKE_THOUSANDS = re.compile(r"-?[0-9]{1,3}\.[0-9]{3}")
+_LIKE_THOUSANDS = re.compile(r"^-?[0-9]{1,3}\.[0-9]{3}$")
 
 
-def read_workbook(source: Source, options: Options, rows: int | None) -> Iterator[Cells]:
+def read_workbook(source: Source, converter: Converter, rows: int | None) -> Iterator[Cells]:
     """One run of all the cells of the sheet asked for, or of the only one with a table."""
-    content = io.BytesIO(source.open().read())
+    content, options = io.BytesIO(source.open().read()), converter.options
     try:
-        with CalamineWorkbook.from_filelike(content) as workbook:
+        with calamine.CalamineWorkbook.from_filelike(content) as workbook:
             title, grid = _choose_sheet(workbook, options.sheet, source.name)
-    except CalamineError as error:
+    except calamine.CalamineError as error:
         raise InputError(
             f"Cannot read {source.name} as a workbook: {error}. If it is an archive, unpack it; "
             "otherwise save it again, without a password."
@@ -68,37 +62,35 @@ def _require_computed(content: io.BytesIO, title: str, name: str) -> None:
             )
 
 
-def _choose_sheet(
-    workbook: CalamineWorkbook, wanted: str | int | None, name: str
-) -> tuple[str, Grid]:
-    sheets = [it for it in workbook.sheets_metadata if it.typ == SheetTypeEnum.WorkSheet]
-    titles = [sheet.name for sheet in sheets]
+def _choose_sheet(workbook: calamine.CalamineWorkbook, wanted: Any, name: str) -> tuple[str, Grid]:
+    sheets = [it for it in workbook.sheets_metadata if it.typ == calamine.SheetTypeEnum.WorkSheet]
     if wanted is not None:
+        titles = [sheet.name for sheet in sheets]
         numbered = {str(number): title for number, title in enumerate(titles, 1)}
         title = str(wanted) if wanted in titles else numbered.get(str(wanted), str(wanted))
         if title not in titles:
             raise InputError(
-                f"There is no sheet {wanted!r} in {name}. Give one of {_quoted(titles)}, "
-                "or its number, counting from 1."
+                f"There is no sheet {wanted!r} in {name}. Give one of "
+                f"{listing(map(repr, titles), 20)}, or its number, counting from 1."
             )
         return title, _grid(workbook, title)
-    visible = [sheet.name for sheet in sheets if sheet.visible == SheetVisibleEnum.Visible]
+    visible = [sheet.name for sheet in sheets if sheet.visible == calamine.SheetVisibleEnum.Visible]
     grids = {title: grid for title in visible if (grid := _grid(workbook, title))}
     if len(grids) > 1:
         grids = {title: grid for title, grid in grids.items() if _has_numbers(grid)} or grids
     if len(grids) > 1:
         raise InputError(
-            f"There are several tables in {name}, on the sheets {_quoted(list(grids))}. "
+            f"There are several tables in {name}, on the sheets {listing(map(repr, grids), 20)}. "
             f"Choose one, as in sheet={next(iter(grids))!r}."
         )
     return next(iter(grids.items()), ("", []))
 
 
-def _grid(workbook: CalamineWorkbook, title: str) -> Grid:
+def _grid(workbook: calamine.CalamineWorkbook, title: str) -> Grid:
     """The sheet from cell A1. A cell merged down several rows belongs to each of them."""
     try:
         sheet = workbook.get_sheet_by_name(title, load_merged_cells=True)
-    except MergedCellsNotSupported:  # OpenDocument
+    except calamine.MergedCellsNotSupported:  # OpenDocument
         sheet = workbook.get_sheet_by_name(title, load_merged_cells=False)
     grid: Grid = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
@@ -116,7 +108,7 @@ def _has_numbers(grid: Grid) -> bool:
 
 def _sample(grid: Grid, start: int) -> list[Row]:
     rows = islice(enumerate(grid, 1), start - 1, start + SAMPLE_ROWS)
-    return [Row(number, [_text(value).strip(PADDING) for value in row]) for number, row in rows]
+    return [Row(number, list(map(_text, row))).trimmed() for number, row in rows]
 
 
 def _column(name: str, values: Sequence[Any], options: Options) -> pa.Array:
@@ -124,21 +116,16 @@ def _column(name: str, values: Sequence[Any], options: Options) -> pa.Array:
         return pa.array(map(_text, values), pa.string())
     if set(map(type, values)) <= {float, int, type(None)}:
         numbers = pa.array(values, pa.float64())
-        try:
+        with suppress(pa.ArrowInvalid):
             return numbers.cast(pa.int64())
-        except pa.ArrowInvalid:
-            return numbers
-    cells = (
-        _unambiguous(value, options.decimal or ".") if isinstance(value, float) else _text(value)
-        for value in values
-    )
-    return pa.array(cells, pa.string())
+        return numbers
+    mark = options.decimal or "."
+    return pa.array([_number(it, mark) if type(it) is float else _text(it) for it in values])
 
 
-def _unambiguous(value: float, mark: str) -> str:
+def _number(value: float, mark: str) -> str:
     """A stored number as text that cannot be mistaken for thousands."""
-    text = _text(value)
-    return (f"{text}0" if _LIKE_THOUSANDS.fullmatch(text) else text).replace(".", mark)
+    return _LIKE_THOUSANDS.sub(r"\g<0>0", _text(value)).replace(".", mark)
 
 
 def _text(value: Any) -> str:
@@ -147,12 +134,8 @@ def _text(value: Any) -> str:
             return ""
         case float():
             return repr(value).removesuffix(".0")
-        case CellError():
+        case calamine.CellError():
             return value.value
         case datetime.datetime():
             return str(value).removesuffix(" 00:00:00")
     return str(value)
-
-
-def _quoted(titles: list[str]) -> str:
-    return listing(map(repr, titles), 20)

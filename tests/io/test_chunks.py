@@ -93,3 +93,18 @@ def test_a_first_accent_past_the_head_asks_for_the_encoding(tmp_path):
     with pytest.raises(br.InputError, match='encoding="cp1252"'):
         br.read_table(path)
     assert br.read_table(path, encoding="cp1252")["city"].iloc[-1] == "Zürich"
+
+
+@pytest.mark.parametrize("late", ["NA", "-", " 0.5 ", "−0.5", '"1,234.5"'])
+def test_a_late_cell_that_arrow_cannot_read_as_a_float_loses_no_row(tmp_path, late):
+    values = np.random.default_rng(1).normal(size=(N, 2))
+    text = pd.DataFrame(values, columns=["x", "y"]).to_csv(index=False)
+    path = saved(tmp_path, f"{text}{late},1\n0.25,2\n")
+    value = {" 0.5 ": 0.5, "−0.5": -0.5, '"1,234.5"': 1234.5}.get(late, np.nan)
+    for table in br.read_table(path), pd.concat(br.read_chunks(path, rows=500)):
+        np.testing.assert_array_equal(table, [*values, [value, 1], [0.25, 2]])
+
+
+def test_a_late_repeat_of_a_header_of_years_is_not_taken_for_decimals(tmp_path):
+    part = "2019,2020,2021\n" + "0.5,0.25,0.75\n" * 500
+    assert br.read_table(saved(tmp_path, part * 2)).shape == (1000, 3)
