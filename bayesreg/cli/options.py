@@ -136,8 +136,8 @@ class Effects(Group, panel="Effects"):
     scale: str | None = option("response (the default), link or ratio.")
 
     def __post_init__(self) -> None:
-        for name in () if self.effect else self.given("effect", "cluster"):
-            raise InputError(f"--{name} is a setting of an effect. Add --effect COLUMN.")
+        if not self.effect and (settings := self.given("effect", "cluster")):
+            raise InputError(f"--{min(settings)} is a setting of an effect. Add --effect COLUMN.")
 
     def tables(self, fit: "br.Fit", prob: float) -> dict[str, "pd.DataFrame"]:
         from bayesreg.results.inputs import checked_input, column_at, rows_at_hand
@@ -189,10 +189,10 @@ class EngineChoice(Sampling):
             return br.Laplace(**given)
         if self.engine == "nuts" or (self.engine is None and own and not has_exact):
             return br.NUTS(**given)
-        for setting in own:
+        if own:
             raise InputError(
-                f"--{setting.replace('_', '-')} is a setting of NUTS, which this fit does not use. "
-                "Add --engine nuts, or leave it out."
+                f"--{min(own).replace('_', '-')} is a setting of NUTS, which this fit does not "
+                "use. Add --engine nuts, or leave it out."
             )
         return br.Exact(**given) if self.engine else Engine(**given)
 

@@ -1,7 +1,5 @@
 """Predictions as CSV or JSON, a chunk at a time, with users' text kept as text."""
 
-import csv
-import io
 import json
 import math
 import re
@@ -103,8 +101,8 @@ def _inert(text: str) -> str:
 def _write_csv(tables: Iterable[pd.DataFrame], file: BinaryIO) -> None:
     for count, table in enumerate(it.reset_index(names="row") for it in tables):
         if not count:
-            csv.writer(header := io.StringIO(), lineterminator="\n").writerow(map(_inert, table))
-            file.write(header.getvalue().encode())
+            header = table.head(0).rename(columns=_inert)  # Arrow would quote every name
+            file.write(header.to_csv(index=False, lineterminator="\n").encode())
         for name in table.select_dtypes("str"):
             table[name] = table[name].map(_inert, na_action="ignore").astype("str")
         body, settings = pa.BufferOutputStream(), pyarrow.csv.WriteOptions(include_header=False)
