@@ -14,7 +14,7 @@ import pyarrow.compute as pc
 from bayesreg.errors import InputError, listed, warn
 from bayesreg.io import numerals
 from bayesreg.io.formats import REMEMBERED, TableFormat
-from bayesreg.io.numerals import MARKS, MISSING, Text, are_numbers, first, first_not, without
+from bayesreg.io.numerals import MARKS, MISSING, Text, first, first_not, is_number, without
 from bayesreg.io.options import Options
 from bayesreg.threads import thread_map
 
@@ -39,6 +39,10 @@ class Cells:
     last: bool
     separator: str
 
+    @property
+    def is_delimited(self) -> bool:
+        return self.separator not in ("workbook", "parquet")
+
     @cached_property
     def columns(self) -> dict[str, Text]:
         """Plain numbers where a text file has nothing else in a column, and other text trimmed."""
@@ -46,7 +50,7 @@ class Cells:
         def read(column: Text) -> Text:
             if column.type != pa.string():
                 return column
-            numbers = numerals.plain_numbers(column) if len(self.separator) == 1 else None
+            numbers = numerals.plain_numbers(column) if self.is_delimited else None
             return numerals.trimmed(column) if numbers is None else numbers
 
         found = thread_map(read, self.table.columns, worthwhile=len(self.table) > 20_000)
@@ -63,10 +67,10 @@ class Cells:
 
 
 class _Numeric(NamedTuple):
-    """A column whose cells are numbers under each of `marks`. It `proves` a lone one, or not."""
+    """A column of numbers. `mark` is the only decimal mark that fits, which it `proves`, or not."""
 
     cells: Text
-    marks: tuple[str, ...] = MARKS
+    mark: str = ""
     proves: bool = False
     unit: str = ""
     missing: Iterable[str] = ()
@@ -82,7 +86,7 @@ class Converter:
         self.given, self.trained = options, trained
         self.options = options.after(trained.options)
         self.spellings = numerals.MISSING_AMONG_NUMBERS.union(self.options.missing)
-        self.source, self.row = "", row  # where the run starts, for messages
+        self.source, self.separator, self.row = "", "", row  # of the run that is being converted
         self.units: dict[str, str] = {}  # of the numeric columns
         self.marks: dict[str, str] = {}
         self.flags: set[str] = set()
@@ -91,10 +95,10 @@ class Converter:
         self.assumed: dict[str, InputError] = {}  # with the refusal, should a later cell disagree
         self.missing = defaultdict[str, set[str]](set)  # the spellings that have occurred
 
-    def format(self, separator: str) -> TableFormat:
+    def format(self) -> TableFormat:
         return TableFormat(
             {name: value for name in REMEMBERED if (value := getattr(self.given, name))},
-            separator,
+            self.separator,
             min(self.proved) if len(self.proved) == 1 else None,
             list(self.assumed),
             {name: unit for name, unit in self.units.items() if unit},
@@ -103,8 +107,9 @@ class Converter:
 
     def convert(self, cells: Cells, names: list[str]) -> pa.Table:
         """The named columns, with nulls for missing values."""
+        self.separator = cells.separator
         numeric = {name: it for name in names if (it := self._numeric(name, cells))}
-        self.proved |= {it.marks[0] for it in numeric.values() if it.proves}
+        self.proved |= {it.mark for it in numeric.values() if it.proves}
         if "," in self.proved and self.assumed:
             raise next(iter(self.assumed.values()))
         found = {name: self._numbers(name, it, cells, names) for name, it in numeric.items()}
@@ -117,7 +122,8 @@ class Converter:
         if column.type == pa.string():
             style = self.marks.get(name, usual_mark), self.units.get(name, "")
             text = numerals.trimmed(column)
-            column = numerals.to_numbers(pc.if_else(are_numbers(text, *style), text, None), *style)
+            text = pc.if_else(numerals.are_numbers(text, *style), text, None)
+            column = numerals.to_numbers(text, *style)
         return column.cast(pa.float64(), safe=False)
 
     def takes_floats(self, name: str) -> bool:
@@ -132,58 +138,65 @@ class Converter:
 
     def _numeric(self, name: str, cells: Cells) -> _Numeric | None:
         """How to read a column as numbers, or None if it holds flags or labels."""
-        column, text, forced = cells.columns[name], cells.table[name], name in self.options.numeric
+        column, text = cells.columns[name], cells.table[name]
         if self._is_text(name):
             return None
         if text.type != pa.string():
-            proves = len(cells.separator) == 1
-            return _Numeric(column, MARKS[: 2 - proves], proves) if is_numeric(column) else None
-        if is_numeric(column) and not self.units.get(name):
-            proves = any(map(_PROVES_POINT, text[:10].to_pylist()))
-            if pa.types.is_integer(column.type) or (proves and self.takes_floats(name)):
-                absent = without(text, MISSING)[1] if column.null_count else set()
-                return _Numeric(column, MARKS[: 2 - proves], proves, "", absent)
-        if cells.separator == "parquet" and not forced:
-            return None
-        column, absent = without(text if is_numeric(column) else column, self.spellings)
-        present, settled = column.drop_null(), forced or name in self.units
+            if cells.is_delimited:
+                return _Numeric(column, ".", proves=True)
+            return _Numeric(column) if is_numeric(column) else None
+        if not is_numeric(column):
+            stays_text = cells.separator == "parquet" and name not in self.options.numeric
+            return None if stays_text else self._numeric_text(name, column)
+        absent = without(text, MISSING)[1] if column.null_count else set()
+        if pa.types.is_integer(column.type) and not self.units.get(name):
+            return _Numeric(column, missing=absent)
+        if self.takes_floats(name) and any(map(_PROVES_POINT, text[:10].to_pylist())):
+            return _Numeric(column, ".", proves=True, missing=absent)
+        return self._numeric_text(name, text)
+
+    def _numeric_text(self, name: str, text: Text) -> _Numeric | None:
+        """The same for cells that may have a unit, either decimal mark or any missing value."""
+        column, absent = without(numerals.half_width(text), self.spellings)
+        present, forced = column.drop_null(), name in self.options.numeric
+        settled, unit = forced or name in self.units, self.units.get(name, "")
         only_words = not len(present) and absent.difference(MISSING, self.options.missing)
-        opening = present[:10].to_pylist()
-        if not settled and (only_words or not all(map(numerals.is_number, opening))):
+        if not settled and (only_words or not all(map(is_number, present[:10].to_pylist()))):
             return None
-        unit = self.units.get(name, "")
-        if not unit and (forced or name not in self.units):
+        if not unit and (forced or not settled):
             unit = numerals.find_unit(present, any_word=forced)
-        mark = self.options.decimal or self.marks.get(name)
-        fits = {it: are_numbers(present, it, unit) for it in ([mark] if mark else MARKS)}
-        counts = {it: pc.sum(fit, min_count=0).as_py() for it, fit in fits.items()}
-        marks = tuple(it for it in fits if counts[it] == len(present))
-        odd = first(present, pc.invert(fits[max(counts, key=counts.__getitem__)]))
-        if marks and not forced:
-            odd = _label_among(present, cells.separator, alone=not settled)
+        known = self.options.decimal or self.marks.get(name)
+        marks = [known] if known else MARKS
+        misfits = {it: pc.invert(numerals.are_numbers(present, it, unit)) for it in marks}
+        counts = {it: pc.sum(cells, min_count=0).as_py() for it, cells in misfits.items()}
+        mark = min(counts, key=counts.__getitem__)
+        odd = first(present, misfits[mark])
+        if odd is None and not forced:
+            odd = _label_among(present, self.separator, alone=not settled)
         if odd is not None:
             if settled:
                 raise self._misfit(name, column, odd, "a plain number")
             return None
-        no_proof = f"[^.,]*|{_DATE}|{_LIST}" if cells.separator == "," else f"[^.,]*|{_DATE}"
-        proves = len(marks) == 1 and first_not(present, no_proof) is not None
-        return _Numeric(column, marks, proves, unit, absent)
+        if not known and not any(counts.values()):
+            return _Numeric(column, unit=unit, missing=absent)
+        no_proof = f"[^.,]*|{_DATE}|{_LIST}" if self.separator == "," else f"[^.,]*|{_DATE}"
+        return _Numeric(column, mark, first_not(present, no_proof) is not None, unit, absent)
 
     def _numbers(self, name: str, found: _Numeric, cells: Cells, names: list[str]) -> Text:
         column = found.cells
         self.missing[name].update(found.missing)
         if column.null_count < len(column):
             self.units[name] = found.unit
-        if len(found.marks) == 1:
-            self.marks[name] = found.marks[0]
+        if found.mark:
+            self.marks[name] = found.mark
         if column.type == pa.string():
             if name not in self.marks and (cell := first(column, "[.,]")):
                 others = (self._numeric(it, cells) for it in set(cells.columns).difference(names))
-                self.proved |= {it.marks[0] for it in others if it and it.proves}
-                self.marks[name] = self._mark(name, found, cell, cells.separator)
+                self.proved |= {it.mark for it in others if it and it.proves}
+                self.marks[name] = self._mark(name, found, cell)
             column = numerals.to_numbers(column, self.marks.get(name, "."), found.unit)
         # missing=[-999] also covers -999.0, and a number as near to it as its type can be.
-        for cell in filter(numerals.is_number, self.options.missing):
+        for cell in filter(is_number, self.options.missing):
             mark = self.marks.get(name, ".") if "," in cell else "."
             value = self.values(pa.chunked_array([[cell]]), "", mark)[0]
             kind = pa.float64() if pa.types.is_integer(column.type) else column.type
@@ -193,15 +206,15 @@ class Converter:
                 self.missing[name].add(cell)
         return column if name in self.units else column.cast(pa.float64())
 
-    def _mark(self, name: str, found: _Numeric, cell: str, separator: str) -> str:
+    def _mark(self, name: str, found: _Numeric, cell: str) -> str:
         """The decimal mark of a column whose cells, such as 1,234, fit either."""
         point, comma = (numerals.to_numbers(pa.array([cell]), it, found.unit)[0] for it in MARKS)
         refusal = InputError(
             f"{self._locate(name, found.cells, cell)} can be read two ways. Give "
             f'decimal="." if it is {point.as_py():g}, or decimal="," if it is {comma.as_py():g}.'
         )
-        usual, marks = _USUAL_MARK.get(separator), self.proved
-        stated = self.trained.options.get("decimal")
+        separator, marks = self.separator, self.proved
+        usual, stated = _USUAL_MARK.get(separator), self.trained.options.get("decimal")
         if not marks and (mark := stated or self.trained.mark):
             if not stated and usual not in (None, mark) and separator != self.trained.separator:
                 raise refusal

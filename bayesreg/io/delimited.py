@@ -253,7 +253,8 @@ def _find_separator(lines: list[str], quote: str) -> str:
         cells = [cell.strip(" ") for row in alike for cell in row[:60]]
         clean = sum(set(_SEPARATORS).isdisjoint(cell) or is_number(cell) for cell in cells)
         numbers = min(sum(map(is_number, row[:60])) for row in alike[len(alike) // 2 :])
-        if separator == " " and (numbers < 2 - (count == len(rows)) or clean < len(cells)):
+        fewest = 1 if count == len(rows) else 2  # spaces also split prose
+        if separator == " " and (numbers < fewest or clean < len(cells)):
             continue
         merits[separator] = 2 * count >= len(rows), clean / len(cells), count
     # A lone column may have commas or spaces in its numbers.

@@ -2,7 +2,6 @@
 
 import os
 import re
-from contextlib import AbstractContextManager, nullcontext, suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 from urllib.parse import unquote
@@ -11,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.errors import InputError
-from bayesreg.io.sources import NoRowsError
 
 _PARQUET = re.compile(r"(?i).*\.(parquet|parq|pq)")
 _TEXT = re.compile(r"(?i).*\.(csv|tsv)(\.(gz|bz2|zst|lz4))?")
@@ -25,10 +23,6 @@ class Member(NamedTuple):
     path: Any
     constants: dict[str, Any]
     alone: bool = False
-
-    def may_be_empty(self) -> AbstractContextManager[None]:
-        """Programs that write a folder leave files without rows in it."""
-        return nullcontext() if self.alone else suppress(NoRowsError)
 
     def completed(self, frame: pd.DataFrame, wanted: Any) -> pd.DataFrame:
         for name, value in self.constants.items():

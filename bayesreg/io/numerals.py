@@ -5,7 +5,6 @@ One grammar serves Python's `re`, for single cells, and Arrow's RE2, for whole c
 
 import re
 import unicodedata
-from functools import lru_cache
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -39,7 +38,6 @@ _UNIT = re.compile(rf"[0-9][{_SPACES}]*((?:[^\W\d]|°)[^\d]*)$")
 _MULTIPLIERS = ("%", "k", "K", "M", "B", "bn")
 
 
-@lru_cache(maxsize=256)
 def _pattern(mark: str, unit: str) -> str:
     """A whole cell with this decimal mark, perhaps with the unit, which is a pattern too."""
     group = f"[{_OTHER_MARK[mark]}{_GROUPERS}]"
@@ -133,6 +131,14 @@ def trimmed(text: Text) -> Text:
     return pa.chunked_array([pa.array(tidy, pa.string())]).take(pc.index_in(text, levels))
 
 
+def half_width(text: Text) -> Text:
+    """With 1.5 for the １．５ of an East Asian keyboard. NFKC would also turn 10² into 102."""
+    if first(text, "[０-９]") is None:
+        return text
+    narrow = str.maketrans("０１２３４５６７８９．，－＋％", "0123456789.,-+%")
+    return pa.chunked_array([[cell and cell.translate(narrow) for cell in text.to_pylist()]])
+
+
 def first(cells: Text, where: Text | str) -> str | None:
     """The first cell that is marked, or that matches a pattern, if there is one."""
     where = pc.match_substring_regex(cells, where) if isinstance(where, str) else where
@@ -147,12 +153,7 @@ def first_not(cells: Text, pattern: str) -> str | None:
 
 def without(cells: Text, spellings: frozenset[str] | set[str]) -> tuple[Text, set[str]]:
     """The cells with nulls for these spellings, and those of them that occur."""
-    absent = pc.is_in(cells, _as_array(frozenset(spellings)))
+    absent = pc.is_in(cells, pa.array(spellings, pa.string()))
     if not pc.any(absent).as_py():
         return cells, set()
     return pc.if_else(absent, None, cells), set(cells.filter(absent).unique().to_pylist())
-
-
-@lru_cache(maxsize=16)
-def _as_array(spellings: frozenset[str]) -> pa.Array:
-    return pa.array(spellings, pa.string())

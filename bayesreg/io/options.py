@@ -8,6 +8,7 @@ from typing import Any
 from bayesreg.errors import InputError
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+_THOUSANDS = (".", ",", " ", "'")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,7 +34,7 @@ class Options:
     def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
         """As the constructor, but a keyword of some other library gets the list of ours."""
         known = [field.name for field in fields(cls)]
-        for name in keywords.keys() - known:
+        if name := min(keywords.keys() - known, default=None):
             raise InputError(f"{name}= is not an option for tables. They are: {', '.join(known)}.")
         return cls(**keywords)
 
@@ -45,9 +46,7 @@ class Options:
         self._require("separator", _is_symbol(self.separator), 'one character, such as ";"')
         self._require("quote", self.quote == "" or _is_symbol(self.quote), 'one character, or ""')
         self._require("decimal", self.decimal in (".", ","), '"." or ","')
-        self._require(
-            "thousands", self.thousands in (".", ",", " ", "'"), "one of . , ' or a space"
-        )
+        self._require("thousands", self.thousands in _THOUSANDS, "one of . , ' or a space")
         self._require("thousands", self.thousands != self.decimal, "another mark than decimal=")
         for name in ("header", "skip", "footer"):
             value = getattr(self, name)
@@ -59,8 +58,8 @@ class Options:
                 self._require("encoding", False, 'a name such as "utf-8" or "cp1252"')
         if self.decimal is None and self.thousands in (".", ","):
             object.__setattr__(self, "decimal", "," if self.thousands == "." else ".")
-        for name in set(self.numeric) & {*self.text, *self.lowercase}:
-            raise InputError(f"Column {name!r} is to be both numbers and text. Choose one.")
+        if both := set(self.numeric) & {*self.text, *self.lowercase}:
+            raise InputError(f"Column {min(both)!r} is to be both numbers and text. Choose one.")
 
     def after(self, earlier: dict[str, Any]) -> "Options":
         """These options, and where they are silent those with which a fit's table was read."""
@@ -68,10 +67,8 @@ class Options:
         merged["decimal"] = self.decimal  # an earlier one yields to what the new cells prove
         merged["missing"] = [*self.missing, *earlier.get("missing", ())]
         for name in ("text", "numeric", "lowercase"):
-            merged[name] = {
-                *getattr(self, name),
-                *set(earlier.get(name, ())) - {*self.named_columns},
-            }
+            inherited = set(earlier.get(name, ())).difference(self.named_columns)
+            merged[name] = inherited.union(getattr(self, name))
         return replace(self, **merged, thousands=None)
 
     @property

@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
 from typing import Any
 
 import pandas as pd
@@ -115,12 +116,14 @@ def file_chunks(
     """
     source = sources.open_source(file.path, streaming=rows is not None)
     own = [name for name in wanted if name not in file.constants]
-    with file.may_be_empty():
-        for table, attrs in _tables(source, converter, own, rows, groups):
+    # Programs that write a folder leave files without rows in it.
+    with nullcontext() if file.alone else suppress(sources.NoRowsError):
+        for table in _tables(source, converter, own, rows, groups):
             if uniform:
                 table = pa.Table.from_arrays([*map(_uniform, table.columns)], table.column_names)
             nullable = rows or any(it.null_count for it in table.columns if it.type == pa.bool_())
             types = {pa.bool_(): pd.BooleanDtype()} if nullable else {}
+            attrs = converter.format().to_attrs()
             for start in range(0, len(table), rows or len(table) or 1):
                 part = table.slice(start, rows)
                 frame = part.to_pandas(use_threads=len(part) > _LEAST_RUN, types_mapper=types.get)
@@ -142,7 +145,7 @@ def _tables(
     wanted: Sequence[str],
     rows: int | None,
     groups: Sequence[int] | None,
-) -> Iterator[tuple[pa.Table, dict[str, str]]]:
+) -> Iterator[pa.Table]:
     """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
     options, totals, names = converter.options, Totals(converter), list[str]()
     converter.source, named = source.name, [*wanted, *converter.given.named_columns]
@@ -158,8 +161,7 @@ def _tables(
             require_columns(named, names)
             names = list(dict.fromkeys(wanted)) or names
         as_it_is = source.is_parquet or options.footer is not None
-        table = (converter if as_it_is else totals).convert(cells, names)
-        yield table, converter.format(cells.separator).to_attrs()
+        yield (converter if as_it_is else totals).convert(cells, names)
     if not names:
         raise sources.NoRowsError(f"There are no rows of data in {source.name}.")
 
