@@ -81,7 +81,7 @@ class _TextFile:
         self.floats = [
             name
             for name, *cells in columns
-            if all(map(_PLAIN, cells)) and any(map(_MEASURED, cells))
+            if _MEASURED(cells[0]) and all(map(_PLAIN, cells))  # a later cell may be a footer's
             if converter.takes_floats(name) and not is_number(name)  # the header may be repeated
         ]
 

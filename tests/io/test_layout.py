@@ -158,3 +158,8 @@ def test_an_empty_line_within_a_lone_column_is_a_gap(read):
 
 def test_a_category_called_total_is_kept_though_one_row_adds_up_by_chance(read):
     assert len(read("op,days\nPartial,3\nTotal knee,3\nPartial,2\nTotal knee,4\nPartial,1\n")) == 5
+
+
+def test_a_footer_is_no_proof_of_the_decimal_mark(read):
+    text = "x\ty\n2,5\t1.250\n3,5\t2.500\n\t0.5\n"
+    assert read(text, footer=1)["y"].tolist() == [1250, 2500]
