@@ -150,7 +150,7 @@ def fit(
     from bayesreg.results.prediction import checked_prob
     from bayesreg.workflow.streams import can_stream
 
-    keywords = model.keywords(sampling) | {"seed": sampling.seed}
+    keywords: dict[str, Any] = model.keywords(sampling) | {"seed": sampling.seed}
     checked_prob(output.prob)
     output.prepare(data, model.model)
     needs_rows = model.model or shaping.noise or effects.effect or effects.cluster

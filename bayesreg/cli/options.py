@@ -57,13 +57,13 @@ class Group:
     def parameters(cls) -> Iterator[Parameter]:
         """The fields, as typer expects them in a command's signature."""
         for it in fields(cls):
-            flag, settings = it.name.replace("_", "-"), dict(it.metadata, show_default=False)
+            flag, settings = it.name.replace("_", "-"), dict(it.metadata)
             if "list[" in str(it.type):
                 settings["help"] += " Repeatable."
             negatable = it.type in (bool, bool | None) and it.default is not False
             flags = [f"--{flag}/--no-{flag}" if negatable else f"--{flag}"]
             flags += _SHORT_FLAGS.get(it.name, [])
-            settings |= {"rich_help_panel": cls.panel, "case_sensitive": False}
+            settings.update(rich_help_panel=cls.panel, case_sensitive=False, show_default=False)
             info = typer.Option(it.default, *flags, **settings)
             yield Parameter(it.name, Parameter.KEYWORD_ONLY, default=info, annotation=it.type)
 
@@ -249,7 +249,8 @@ class Candidates(Group, panel="Model"):
         formulas = self.named(self.formula or [])
         variants = [Specification(model=path) for path in self.model or []]
         if self.prior or self.family or not variants:
-            pairs = product(self.prior or [None], self.family or [None])
+            default: list[Any] = [None]
+            pairs = product(self.prior or default, self.family or default)
             variants[:0] = [Specification(prior=prior, family=family) for prior, family in pairs]
         if len(formulas) * len(variants) < 2:
             raise InputError("That is one model. Repeat --formula, --prior, --family or --model.")

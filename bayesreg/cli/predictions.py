@@ -43,9 +43,9 @@ def write_predictions(
     text = [*set(keep) - used - {response.column, *(reading.numeric or ())}, *(reading.text or ())]
     keywords: dict[str, Any] = reading.keywords() | {"text": text}
     chunks = br.read_chunks(source, like=fit, **keywords)
-    settings = columns | {"prob": output.prob, "original_scale": output.original_scale}
     method = fit.score_rows if output.score else fit.predict
-    tables = _results(chunks, partial(method, groups=not output.population, **settings), keep)
+    method = partial(method, prob=output.prob, original_scale=output.original_scale, **columns)
+    tables = _results(chunks, partial(method, groups=not output.population), keep)
     if output.score:
         totals = total_scores(pd.concat(tables))
         headline = (
@@ -85,7 +85,7 @@ def _results(
     if incomplete:
         warn(
             f"{incomplete:,} of {rows:,} new rows have missing values, the first being row "
-            f"{first}, so they have no results. Fill the gaps to get results for them."
+            f"{first}, so they have no results. Fill in the values to get results for them."
         )
 
 
