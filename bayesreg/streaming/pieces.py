@@ -69,7 +69,7 @@ class Stream:
     def sum(self, function: Callable[[pd.DataFrame], Any], columns: Sequence[str]) -> Any:
         """Of function(chunk), added in order, so that it does not depend on who did which."""
         reader, work = _Reader(self.options, self.rows, columns), partial(_sum, function)
-        return add_up(self.workers.map(reader.apply, work, reader.pieces(self.data)))
+        return add_up(self.workers.map(reader.apply, work, reader.pieces(self.data), add_up))
 
     def map[T](self, function: Callable[[Chunks], T], columns: Sequence[str]) -> Iterator[T]:
         """Of each piece's chunks, for a caller that stops early: one piece, then ever more."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
-from itertools import groupby
+from itertools import batched, groupby
 from typing import Any
 
 from bayesreg.errors import InputError, warn
@@ -30,15 +30,16 @@ class Workers:
         return 1 if self.client is None else 2 * max(sum(self.client.nthreads().values()), 1)
 
     def map[S, T](
-        self, function: Callable[[S, Any], T], shared: S, pieces: Iterable[Any]
+        self, function: Callable[[S, Any], T], shared: S, pieces: Iterable[Any], join: Any = None
     ) -> Iterator[T]:
         """function(shared, piece) for each piece, in order, with few pieces under way at a time.
 
-        A piece may be a `dask.delayed`, which is computed where it is used.
+        A piece may be a `dask.delayed`, which is computed where it is used. A run of those is
+        computed at once, so `join`, which makes one result of a list, keeps its memory bounded.
         """
         for lazy, run in groupby(pieces, is_lazy):
             if lazy:
-                yield from self._computed(partial(function, shared), run)
+                yield from self._computed(partial(function, shared), run, join)
             elif self.client is None:
                 yield from thread_map(partial(function, shared), run, worthwhile=self.threaded)
             else:
@@ -47,12 +48,14 @@ class Workers:
                 tasks = (submit(function, common, self._held(piece)) for piece in run)
                 yield from in_order(tasks, 2 * self.shares)
 
-    def _computed[T](self, function: Callable[[Any], T], pieces: Iterable[Any]) -> Iterable[T]:
+    def _computed(self, function: Callable, pieces: Iterable[Any], join: Any) -> Iterable[Any]:
         """In one graph, so that what the pieces share, such as a shuffle, is computed once."""
         import dask
 
         held = dask.delayed(_Parcel(function), pure=False)()
         tasks = [dask.delayed(operator.call, pure=False)(held, piece) for piece in pieces]
+        while join and len(tasks) > 1:
+            tasks = [dask.delayed(join, pure=False)([*some]) for some in batched(tasks, 8)]
         if self.client is not None:
             with dask.config.set(_SEND_ANY_SIZE):
                 return (future.result() for future in self.client.compute(tasks))

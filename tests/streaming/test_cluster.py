@@ -5,6 +5,7 @@ import signal
 import socket
 import sys
 import time
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -137,3 +138,18 @@ def test_what_partitions_share_is_computed_once_in_each_pass(step):
         fit = br.fit_stream("y ~ a", frame)
     assert fit.coef["a"] == pytest.approx(br.fit("y ~ a", TABLE).coef["a"])
     assert len(loads) <= 20 * 8
+
+
+def test_the_summaries_of_partitions_are_not_all_held_at_once(monkeypatch):
+    alive, counts, summarize = weakref.WeakSet(), [], br.Summary.of
+
+    def counted(plan, chunk):
+        alive.add(summary := summarize(plan, chunk))
+        counts.append(len(alive))
+        return summary
+
+    monkeypatch.setattr(br.Summary, "of", counted)
+    monkeypatch.setattr("bayesreg.workflow.streams.current_client", lambda: None)
+    assert br.summarize("y ~ a", dask.dataframe.from_pandas(TABLE, npartitions=60)).n == 1200
+    assert len(counts) == 60
+    assert max(counts) < 30
