@@ -1,6 +1,7 @@
-"""`ArrayEncoder`: designs whose columns are given as a matrix."""
+"""Predictors and responses that are given as arrays, and not by a formula."""
 
-from dataclasses import dataclass
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -9,9 +10,9 @@ import pandas as pd
 
 from bayesreg.design.columns import Columns, all_finite, as_table, is_frame, pick, require_finite
 from bayesreg.design.expressions import Factor
-from bayesreg.design.origins import Origins
 from bayesreg.design.response import Response, learn_response
 from bayesreg.design.rows import Matrix
+from bayesreg.design.scaling import Origins, from_origins
 from bayesreg.errors import InputError
 
 
@@ -30,6 +31,22 @@ class ArrayEncoder:
     def features(self) -> tuple[str, ...]:
         return self.columns if self.kept is None else tuple(self.columns[j] for j in self.kept)
 
+    def select(self, features: Sequence[int]) -> "ArrayEncoder":
+        """The encoder of the features at these positions."""
+        kept = self.kept or range(len(self.columns))
+        return replace(self, kept=tuple(kept[j] for j in features))
+
+    def in_use(self, matrix: Matrix) -> Matrix:
+        """The features among the columns of X, as floats."""
+        matrix = matrix if self.kept is None else matrix[:, list(self.kept)]
+        return matrix.astype(float, copy=False)
+
+    def encode(self, columns: Columns) -> np.ndarray:
+        """The basis of complete rows."""
+        basis = columns.matrix(self.features)
+        require_finite(basis, self.features, columns.index)
+        return from_origins(basis, self.origins, self.features)
+
     def matrix(self, new: Any) -> Matrix:
         """New rows as a matrix with the columns of X, not copied or converted."""
         width = len(self.columns)
@@ -41,18 +58,10 @@ class ArrayEncoder:
             )
         return matrix
 
-    def keep(self, matrix: Matrix) -> Matrix:
-        return matrix if self.kept is None else matrix[:, list(self.kept)]
-
 
 @lru_cache(maxsize=8)
 def numbered(prefix: str, count: int) -> tuple[str, ...]:
     return tuple(f"{prefix}{j}" for j in range(count))
-
-
-@lru_cache(maxsize=8)
-def single_terms(features: tuple[str, ...]) -> dict[str, slice]:
-    return {name: slice(j, j + 1) for j, name in enumerate(features)}
 
 
 def is_sparse(data: Any) -> bool:
@@ -80,103 +89,79 @@ def as_matrix(data: Any, what: str, *, one_row: bool = False) -> Matrix:
         raise InputError(f"{what} must hold real numbers, not {matrix.dtype}. Convert it.")
     if matrix.ndim > 2:
         raise InputError(f"{what} has shape {matrix.shape}. Reshape it to (rows, columns).")
-    if matrix.ndim < 2:
-        return matrix.reshape((1, -1) if one_row else (-1, 1))
-    return matrix
+    return matrix if matrix.ndim == 2 else matrix.reshape((1, -1) if one_row else (-1, 1))
 
 
-def matrix_gaps(matrix: Matrix, names: tuple[str, ...], index: pd.Index) -> dict[str, np.ndarray]:
+def missing_cells(matrix: Matrix, names: Sequence[str], index: pd.Index) -> dict[str, np.ndarray]:
     """As `Columns.gaps`, for a float matrix. An infinite entry is refused."""
     if all_finite(matrix if isinstance(matrix, np.ndarray) else matrix.data):
         return {}
     if isinstance(matrix, np.ndarray):
         rows, columns = np.nonzero(~np.isfinite(matrix))
-        values = matrix[rows, columns]
     else:
-        entries = matrix.tocoo()
-        bad = ~np.isfinite(entries.data)
-        rows, columns, values = entries.row[bad], entries.col[bad], entries.data[bad]
-    if np.isinf(values).any():
-        first = [np.isinf(values).argmax()]
-        require_finite(values[first], [names[columns[first[0]]]], index[rows[first]])
+        rows, columns = (at[~np.isfinite(matrix.data)] for at in matrix.tocoo().coords)
+    if (infinite := np.flatnonzero(np.isinf(values := matrix[rows, columns]))[:1]).size:
+        require_finite(values[infinite], [names[columns[infinite[0]]]], index[rows[infinite]])
     affected, which = np.unique(columns, return_inverse=True)
     missing = np.zeros((len(affected), len(index)), dtype=bool)
     missing[which, rows] = True
     return {names[j]: mask for j, mask in zip(affected, missing, strict=True)}
 
 
-def read_predictors(X: Any, reserved: set[str]) -> tuple[ArrayEncoder, Matrix, pd.DataFrame | None]:
+def read_predictors(X: Any, reserved: Collection[str]) -> tuple[ArrayEncoder, Matrix, Any]:
     """X's encoder, a float64 copy of it without the `reserved` columns, and X if it is a table."""
-    if not is_frame(X) and not isinstance(X, pd.Series):
-        matrix, table = as_matrix(X, "X"), None
-        encoder = ArrayEncoder(numbered("x", matrix.shape[1]), named=False)
-    else:
-        X = X.to_frame("x0" if X.name is None else X.name) if isinstance(X, pd.Series) else X
+    X = X.to_frame("x0" if X.name is None else X.name) if isinstance(X, pd.Series) else X
+    if is_frame(X):
         table = as_table(X)
-        names = [name for name in table.columns.tolist() if name not in reserved]
-        matrix = table_matrix(Columns(pick(table, names)), names)
-        encoder = ArrayEncoder(tuple(names), named=True)
+        names = tuple(name for name in table.columns.tolist() if name not in reserved)
+        columns = Columns(pick(table, names))
+        try:
+            matrix = columns.matrix(names)
+        except InputError as error:
+            raise InputError(f"{error} Categories and dates need `Design.from_formula`.") from None
+    else:
+        matrix, table = as_matrix(X, "X"), None
+        names = numbered("x", matrix.shape[1])
     if isinstance(matrix, np.ndarray):
-        return encoder, np.array(matrix, dtype=float, order="C"), table
-    matrix = matrix.astype(float, copy=True)
-    matrix.sum_duplicates()
-    return encoder, matrix, table
+        matrix = np.array(matrix, dtype=float, order="C")
+    else:
+        matrix = matrix.astype(float, copy=True)
+        matrix.sum_duplicates()
+    return ArrayEncoder(names, named=table is not None), matrix, table
 
 
-def table_matrix(columns: Columns, names: list[str]) -> np.ndarray:
-    try:
-        return columns.matrix(names)
-    except InputError as error:
-        raise InputError(f"{error} Categories and dates need `Design.from_formula`.") from None
+def response_columns(y: Any, index: pd.Index) -> Columns:
+    """A vector, which may hold two labels, or a matrix or a table of several responses."""
+    names: Sequence[str] = ["y" if getattr(y, "name", None) in (None, "") else str(y.name)]
+    if is_frame(y):
+        names = (table := as_table(y)).columns.tolist()
+        values = Columns(pick(table, names)).matrix(names)
+    elif _holds_labels(y):
+        values = pd.Series(y if hasattr(y, "dtype") else list(y)).array
+    else:
+        values = as_matrix(y.toarray() if is_sparse(y) else y, "y").astype(float, copy=False)
+        names = names if values.shape[1] == 1 else numbered("y", values.shape[1])
+    if len(values) != len(index):
+        raise InputError(f"y has {len(values):,} rows and X has {len(index):,}. Give one for each.")
+    if not names:
+        raise InputError("y has no columns. Give at least one response.")
+    return Columns(pd.DataFrame(values, index, list(names), copy=False))
 
 
-class GivenResponse:
-    """A response passed as a vector, which may hold two labels, or as a matrix."""
-
-    def __init__(self, y: Any, index: pd.Index) -> None:
-        self.names: tuple[str, ...] | None = None
-        self.name = "y" if getattr(y, "name", None) in (None, "") else str(y.name)
-        self.values: Any
-        if is_frame(y):
-            table = as_table(y)
-            self.names = tuple(table.columns)
-            self.name, self.values = "y", Columns(pick(table, self.names)).matrix(self.names)
-        elif isinstance(y, pd.Series | pd.Categorical) and y.dtype.kind not in "fiuc":
-            self.values = pd.Series(y).array
-        elif _is_labels(y):
-            self.values = pd.Series(y if getattr(y, "dtype", None) == np.bool_ else list(y)).array
-        else:
-            self.values = as_matrix(y.toarray() if is_sparse(y) else y, "y")
-            self.names = numbered("y", self.values.shape[1]) if np.ndim(y) == 2 else None
-        if len(self.values) != len(index):
-            raise InputError(
-                f"y has {len(self.values):,} rows and X has {len(index):,}. Give one for each."
-            )
-        if self.values.ndim == 1:
-            self.columns = Columns(pd.DataFrame({self.name: self.values}, index))
-            self.gaps = self.columns.gaps()
-            return
-        if not self.values.shape[1]:
-            raise InputError("y has no columns. Give at least one response.")
-        self.values = np.array(self.values, dtype=float, order="C")
-        self.gaps = matrix_gaps(self.values, self.names or (self.name,), index)
-        if self.values.shape[1] == 1:  # a column vector is one response
-            self.name = self.names[0] if is_frame(y) and self.names else self.name
-            self.names = None
-
-    def learn(self, rows: np.ndarray | None) -> tuple[Response, np.ndarray]:
-        if self.values.ndim == 1:
-            table = self.columns.table
-            columns = self.columns if rows is None else Columns(table.take(rows))
-            return learn_response(Factor(self.name), columns)
-        y = self.values if rows is None else self.values[rows]
-        y = y if self.names else y[:, 0]
-        return Response(Factor(self.name), y, names=self.names), y
-
-
-def _is_labels(y: Any) -> bool:
+def _holds_labels(y: Any) -> bool:
+    if isinstance(y, pd.Series | pd.Categorical):
+        return y.dtype.kind not in "fiuc"
     try:
         values = np.asarray(y)
     except ValueError:
         return False
     return values.ndim == 1 and values.dtype.kind in "OUSb"
+
+
+def learn_responses(columns: Columns) -> tuple[Response, np.ndarray]:
+    """As `learn_response`, for all the columns. One column gives a vector."""
+    if len(names := tuple(columns.table.columns.tolist())) == 1:
+        return learn_response(Factor(names[0]), columns)
+    y = np.array(columns.matrix(names), order="C")
+    require_finite(y, names, columns.index)
+    return Response(Factor("y"), y, names=names), y

@@ -3,38 +3,36 @@
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.arrays import (
-    ArrayEncoder,
-    GivenResponse,
-    matrix_gaps,
-    read_predictors,
-    single_terms,
-)
-from bayesreg.design.bases import moved_knots_notes
+from bayesreg.design import arrays
 from bayesreg.design.column_checks import identifies_rows, left_out
 from bayesreg.design.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
-from bayesreg.design.encoders import FormulaEncoder, learn_encoder
+from bayesreg.design.encoders import FormulaEncoder, GivenLevels
 from bayesreg.design.expressions import is_logical
-from bayesreg.design.formulas import Formula, Product, read_formula, term_name, without_margins
-from bayesreg.design.origins import move_far_columns, undo_origins
+from bayesreg.design.formulas import Formula, Product, fully_coded, read_formula, term_name
 from bayesreg.design.response import count_trials, learn_response
 from bayesreg.design.rows import Matrix
-from bayesreg.design.samples import Sample, Sources, choose_rows, require_same_order, row_values
-from bayesreg.design.scaling import column_moments, learn_scaling
+from bayesreg.design.samples import (
+    Sample,
+    Sources,
+    complete_mask,
+    require_same_order,
+    row_values,
+    sift_rows,
+)
+from bayesreg.design.scaling import column_moments, learn_scaling, move_far_columns, undo_origins
 from bayesreg.design.terms.base import Term
 from bayesreg.design.terms.learning import learn_terms
 from bayesreg.errors import InputError, listing
 
 type Fields = dict[str, Any]
-
-
-def _named(given: Mapping[str, Any]) -> set[str]:
-    return {source for source in given.values() if isinstance(source, str)}
+# The arguments `weights`, `counts` and `offset`: each a column's name, an array or None.
+type Given = Mapping[str, Any]
 
 
 def formula_on(text: str, table: pd.DataFrame, reserved: Collection[str]) -> Formula:
@@ -45,7 +43,7 @@ def formula_on(text: str, table: pd.DataFrame, reserved: Collection[str]) -> For
 
 def flag_levels(terms: Sequence[Product], intercept: bool, table: pd.DataFrame) -> dict[str, list]:
     """Truth values are categories, as in R. Elsewhere than here, 0 and 1 give the same model."""
-    factors = without_margins(terms, intercept)
+    factors = fully_coded(terms, intercept)
     used = {name for factor in factors for name in factor.columns}
     flags = {name for name in used if pd.api.types.infer_dtype(table[name]) == "boolean"}
     return {factor.name: [False, True] for factor in factors if is_logical(factor.tree, flags)}
@@ -61,25 +59,18 @@ def leave_out(formula: Formula, reasons: Mapping[str, str]) -> tuple[Formula, li
     return replace(formula, terms=terms), [note]
 
 
-def noise_formula(formula: Formula, noise: Any) -> str:
-    """The whole formula of log σε, with the response on its left so that `.` passes over that."""
-    if not isinstance(noise, str) or not noise.strip().startswith("~"):
-        raise InputError(f'noise={noise!r}: give the right side of a formula, such as "~ x".')
-    return f"{formula.response.source} {noise.strip()}"
-
-
-def _resolve(
-    text: str,
-    table: pd.DataFrame,
-    given: Mapping[str, Any],
-    noise: Any,
-    declared: Iterable[str] = (),
+def _read_formulas(
+    text: str, table: pd.DataFrame, given: Given, noise: Any, declared: Iterable[str] = ()
 ) -> tuple[list[Formula], Columns, list[str]]:
     """The formula and that of any noise, less what `.` passes over; their columns; and notes."""
-    reserved = _named(given)
+    reserved = [source for source in given.values() if isinstance(source, str)]
     formulas = [formula_on(text, table, reserved)]
     if noise is not None:
-        formulas.append(formula_on(noise_formula(formulas[0], noise), table, reserved))
+        if not isinstance(noise, str) or not noise.strip().startswith("~"):
+            raise InputError(f'noise={noise!r}: give the right side of a formula, such as "~ x".')
+        # With the response on its left, `.` passes over that.
+        whole = f"{formulas[0].response.source} {noise.strip()}"
+        formulas.append(formula_on(whole, table, reserved))
         if not formulas[1].intercept or formulas[1].offsets:
             raise InputError("noise= keeps its intercept, σε, and takes no offset. Use weights=.")
 
@@ -87,7 +78,7 @@ def _resolve(
         return Columns(pick(table, [*(name for it in formulas for name in it.columns), *reserved]))
 
     columns, notes = read(), []
-    counts = row_values(given["counts"], "counts", table, table.index)
+    counts = row_values(given.get("counts"), "counts", table, table.index)
     for k, formula in enumerate(formulas):
         reasons = left_out(columns, formula.swept.difference(declared), counts)
         formulas[k], found = leave_out(formula, reasons)
@@ -96,23 +87,16 @@ def _resolve(
 
 
 def complete_rows(text: str, table: pd.DataFrame, noise: Any = None, **given: Any) -> np.ndarray:
-    """A mask of the rows that have no gap in any column that the formula reads."""
-    columns = _resolve(text, table, {"counts": None} | given, noise)[1]
-    return ~np.logical_or.reduce([np.zeros(len(table), dtype=bool), *columns.gaps().values()])
+    """A mask of the rows that have no missing value in any column that the formula reads."""
+    return complete_mask(_read_formulas(text, table, given, noise)[1].gaps(), len(table))
 
 
 def formula_fields(
-    text: str,
-    table: Any,
-    given: Mapping[str, Any],
-    *,
-    standardize: bool,
-    levels: Mapping[str, Sequence[Any]],
-    noise: Any,
+    text: str, table: Any, given: Given, *, standardize: bool, levels: GivenLevels, noise: Any
 ) -> list[Fields]:
-    """Of the design, and of any design of its noise. `given` has `weights`, `counts`, `offset`."""
+    """Of the design, and then of any design of its noise."""
     table = as_table(table)
-    (formula, *others), columns, notes = _resolve(text, table, given, noise, levels)
+    (formula, *of_noise), columns, notes = _read_formulas(text, table, given, noise, levels)
     if unknown := levels.keys() - {factor.name for term in formula.terms for factor in term}:
         pick(table, unknown)  # refuses a misspelt name
     sources = Sources.of(given["weights"], given["offset"], formula.offsets)
@@ -120,55 +104,38 @@ def formula_fields(
         if given["weights"] is not None:
             raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
         given = {**given, "weights": count_trials(formula.trials, columns)}
-    sample = choose_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
-    if sample.positions is not None:
-        columns = Columns(columns.table.take(sample.positions))
+    sample = sift_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
+    shared, columns = _row_fields(sample, table.index), columns.take(sample.positions)
     response, y = learn_response(formula.response, columns)
+    shared.update(y=y, response=replace(response, trials=formula.trials), table=columns.table)
 
-    def predictor(own: Formula, weights: np.ndarray | None, prefix: str) -> Fields:
-        stated = {**flag_levels(own.terms, own.intercept, columns.table), **levels}
-        made = learned_fields(
-            own.terms,
-            [*own.penalized],
-            columns,
-            weights,
-            stated,
-            own.intercept,
-            standardize,
-            prefix,
-        )
-        notes.extend(encoder_notes(made["encoder"], stated, len(y)))
+    def predictor(own: Formula, **settings: Any) -> Fields:
+        settings.update(formula=own.text, intercept=own.intercept, standardize=standardize)
+        known = {**flag_levels(own.terms, own.intercept, columns.table), **levels}
+        made = learned_fields(shared | settings, columns, own.terms, own.penalized, known)
+        notes.extend(encoder_notes(made["encoder"], known, len(y)))
         notes.extend(note for term in made["penalized_terms"] for note in term.notes)
         return made
 
-    made = predictor(formula, sample.weights, "")
-    of_noise = [predictor(own, None, "noise_") for own in others]
-    shared = _row_fields(sample, table.index, notes) | {"y": y, "table": columns.table}
-    shared["response"] = replace(response, trials=formula.trials)
-    made |= {"sources": sources, "formula": text, "whole_table": table.copy(deep=False)}
+    made = predictor(formula, prefix="", sources=sources, whole_table=table.copy(deep=False))
+    others = [predictor(own, prefix="noise_", weights=None, notes=()) for own in of_noise]
     made["offset"] = sources.total_offset(sample.offset, columns, learn=True)
-    unweighted = {"sources": Sources(), "weights": None, "notes": ()}
-    return [shared | made] + [
-        shared | own | unweighted | {"formula": noise_formula(formula, noise)} for own in of_noise
-    ]
+    made["notes"] = (*notes, *made["notes"])
+    return [made, *others]
 
 
 def learned_fields(
-    terms: Sequence[Product],
-    penalized: Sequence[str],
+    made: Fields,
     columns: Columns,
-    weights: np.ndarray | None,
-    levels: Mapping[str, Sequence[Any]],
-    intercept: bool,
-    standardize: bool,
-    prefix: str,
+    terms: Sequence[Product],
+    penalized: Iterable[str],
+    levels: GivenLevels,
 ) -> Fields:
-    """The fields that the terms learn from complete rows."""
-    encoder, basis = learn_encoder(
-        terms, columns, weights, intercept=intercept, standardize=standardize, levels=levels
-    )
-    made = encoded_fields(encoder, basis) | {"prefix": prefix}
-    return made | term_fields(learn_terms(penalized, columns, terms, levels, prefix), columns.table)
+    """`made`, with what the plain and the `penalized` terms learn from complete rows."""
+    blank = FormulaEncoder(tuple(terms), made["intercept"], made["standardize"])
+    made = made | encoded_fields(*blank.learn(columns, made["weights"], levels))
+    learned = learn_terms(penalized, columns, terms, levels, made["prefix"])
+    return made | term_fields(learned, columns.table)
 
 
 def term_fields(terms: tuple[Term, ...], table: pd.DataFrame | None) -> Fields:
@@ -178,7 +145,13 @@ def term_fields(terms: tuple[Term, ...], table: pd.DataFrame | None) -> Fields:
 
 
 def encoder_notes(encoder: FormulaEncoder, declared: Collection[str], n: int) -> list[str]:
-    return moved_knots_notes(encoder.learned) + [
+    moved_knots = [
+        f"Tied values would make knots of {text} coincide, so they are at quantiles of the "
+        "distinct values, unlike R's. Give knots=[...] to choose them."
+        for text, state in encoder.learned.items()
+        if "moved" in state
+    ]
+    return moved_knots + [
         f"{show(name)} is an identifier: it has {len(found):,} levels in {n:,} rows, "
         "so it cannot help to predict another row. Leave it out of the formula."
         for name, found in encoder.levels.items()
@@ -186,74 +159,64 @@ def encoder_notes(encoder: FormulaEncoder, declared: Collection[str], n: int) ->
     ]
 
 
-def encoded_fields(encoder: FormulaEncoder | ArrayEncoder, basis: Matrix) -> Fields:
+def encoded_fields(encoder: FormulaEncoder | arrays.ArrayEncoder, basis: Matrix) -> Fields:
     """The fields that follow from an encoder."""
-    if isinstance(encoder, ArrayEncoder):
-        return {
-            "basis": basis,
-            "encoder": encoder,
-            "features": encoder.features,
-            "terms": single_terms(encoder.features),
-            "to_coef": undo_origins(None, encoder.origins, encoder.features),
-        }
-    layout = encoder.layout
-    if len(layout.terms) < len(encoder.terms):
-        _require_distinct([term_name(term) for term in encoder.terms])
-    return {
-        "basis": basis,
-        "encoder": encoder,
-        "features": layout.features,
-        "terms": layout.terms,
-        "intercept": encoder.intercept,
-        "standardize": encoder.standardize,
-        "shared_scales": tuple(layout.shared),
-        "to_coef": undo_origins(layout.to_coef(encoder.moments), encoder.origins, layout.features),
-    }
+    made, to_coef = {"basis": basis, "encoder": encoder, "features": encoder.features}, None
+    if isinstance(encoder, FormulaEncoder):
+        layout, to_coef = encoder.layout, encoder.layout.to_coef(encoder.moments)
+        if len(layout.terms) < len(encoder.terms):
+            _require_distinct(map(term_name, encoder.terms))
+        made.update(terms=layout.terms, shared_scales=tuple(layout.shared))
+        made.update(intercept=encoder.intercept, standardize=encoder.standardize)
+    else:
+        made["terms"] = _single_terms(encoder.features)
+    return made | {"to_coef": undo_origins(to_coef, encoder.origins, encoder.features)}
 
 
-def array_fields(X: Any, y: Any, given: Mapping[str, Any], *, intercept: bool) -> Fields:
-    encoder, basis, table = read_predictors(X, _named(given))
+@lru_cache(maxsize=8)
+def _single_terms(features: tuple[str, ...]) -> dict[str, slice]:
+    return {name: slice(j, j + 1) for j, name in enumerate(features)}
+
+
+def array_fields(X: Any, y: Any, given: Given, *, intercept: bool) -> Fields:
+    reserved = [source for source in given.values() if isinstance(source, str)]
+    encoder, basis, table = arrays.read_predictors(X, reserved)
     index = pd.RangeIndex(basis.shape[0]) if table is None else table.index
-    answers = GivenResponse(y, index)
+    responses = arrays.response_columns(y, index)
     if table is not None:
         require_same_order(y, index, "y")
     elif isinstance(y, pd.Series | pd.DataFrame):
         index = y.index
-    gaps = matrix_gaps(basis, encoder.columns, index)
-    for name, missing in answers.gaps.items():
-        gaps[name] = missing | gaps.get(name, False)
-    width = basis.size // max(len(index), 1)
-    sample = choose_rows(index, gaps, table, width, **given)
-    response, y = answers.learn(rows := sample.positions)
+    missing = arrays.missing_cells(basis, encoder.columns, index)
+    for name, mask in responses.gaps().items():
+        missing[name] = mask | missing.get(name, False)
+    sample = sift_rows(index, missing, table, basis.size // max(len(index), 1), **given)
+    made, rows = _row_fields(sample, index), sample.positions
+    made["response"], made["y"] = arrays.learn_responses(responses.take(rows))
     basis = basis if rows is None else basis[rows]
     if intercept and not isinstance(basis, np.ndarray):
         encoder = replace(encoder, origins=move_far_columns(basis, encoder.columns))
     if table is not None:
         table = table.copy(deep=False) if rows is None else table.take(rows)
-    return {
-        **_row_fields(sample, index, []),
-        **encoded_fields(encoder, basis),
-        "intercept": intercept,
-        "y": y,
-        "response": response,
-        "offset": sample.offset,
-        "sources": Sources.of(given["weights"], given["offset"]),
-        "table": table,
-    }
+    sources = Sources.of(given["weights"], given["offset"])
+    made.update(intercept=intercept, offset=sample.offset, sources=sources, table=table)
+    return made | encoded_fields(encoder, basis)
 
 
-def _row_fields(sample: Sample, index: pd.Index, notes: list[str]) -> Fields:
+def _row_fields(sample: Sample, index: pd.Index) -> Fields:
+    if not len(sample):
+        raise sample.losses.nothing_left()
     rows = sample.positions
     return {
         "index": index if rows is None else index[rows],
         "positions": np.arange(len(index)) if rows is None else rows,
         "weights": sample.weights,
         "dropped": sample.dropped,
-        "notes": (*notes, *sample.losses.notes()),
+        "notes": sample.losses.notes(),
     }
 
 
-def _require_distinct(names: Sequence[str]) -> None:
+def _require_distinct(names: Iterable[str]) -> None:
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"Two coefficients would be called {quoted(twice)}. Rename a column.")
 
@@ -262,12 +225,12 @@ def check_names(fields: Fields) -> None:
     features, intercept = fields["features"], fields["intercept"]
     if not features and not intercept and not fields.get("penalized_terms"):
         raise InputError("The model has no intercept and no predictors. Give it one or the other.")
-    if fields["table"] is not None and len({"Intercept", *features}) <= len(features):
-        _require_distinct(("Intercept",) * intercept + features)
+    if fields["table"] is not None:
+        _require_distinct(("Intercept", *features) if intercept else features)
 
 
-def find_terms(wanted: Any, terms: Mapping[str, slice]) -> list[str]:
-    """The design's own names for terms, which may be spaced or ordered differently."""
+def find_terms(wanted: Any, terms: Collection[str]) -> list[str]:
+    """The design's own names for terms, given by position or in any spacing and order."""
 
     def key(name: str) -> frozenset[str]:
         return frozenset(name.replace(" ", "").replace("`", "").replace("^", "**").split(":"))
@@ -275,8 +238,7 @@ def find_terms(wanted: Any, terms: Mapping[str, slice]) -> list[str]:
     wanted = [wanted] if isinstance(wanted, str | int) else list(wanted)
     if all(name in terms for name in wanted):
         return wanted
-    known = {key(name): name for name in terms}
-    found = []
+    known, found = {key(name): name for name in terms}, []
     for name in wanted:
         if isinstance(name, int | np.integer) and not isinstance(name, bool):
             name = list(terms)[name] if 0 <= name < len(terms) else name
@@ -297,39 +259,27 @@ def penalized_mask(unpenalized: Any, terms: Mapping[str, slice], width: int) -> 
 
 
 def constant_note(fields: Fields) -> tuple[str, ...]:
-    """Name the columns that do not vary. Most are ruled out by a glance at a few rows."""
-    basis = fields["basis"]
-    n, p = basis.shape
-    suspects = np.arange(p)
-    if isinstance(basis, np.ndarray):
-        first = basis[0]
-        room = 1e-12 * np.abs(first)
-        suspects = np.flatnonzero(np.abs(basis[-1] - first) <= room)
-        start = 1
-        while suspects.size and start < n:
-            stop = start + min(4 * start, max((1 << 20) // suspects.size, 1))
-            near = np.abs(basis[start:stop, suspects] - first[suspects]) <= room[suspects]
-            suspects, start = suspects[near.all(axis=0)], stop
-    constant = np.zeros(p, dtype=bool)
-    if suspects.size:
-        intercept = fields["intercept"]
-        moments = column_moments(
-            basis[:, suspects], fields["weights"], intercept=intercept, products=False
-        )
-        constant[suspects] = learn_scaling(moments, intercept=intercept, standardize=True).constant
+    """Name the columns that do not vary. The first few rows rule out most, which saves a pass."""
+    basis, intercept = fields["basis"], fields["intercept"]
+    (n, p), start = basis.shape, 1
+    constant, candidates = np.zeros(p, dtype=bool), np.arange(p)
+    while isinstance(basis, np.ndarray) and candidates.size and start < n:
+        first, stop = basis[0, candidates], start + min(4 * start, 2**20 // len(candidates) + 1)
+        same = np.abs(basis[start:stop, candidates] - first) <= 1e-12 * np.abs(first)
+        candidates, start = candidates[same.all(axis=0)], stop
+    if candidates.size:
+        columns, weights = basis[:, candidates], fields["weights"]
+        moments = column_moments(columns, weights, intercept=intercept, products=False)
+        scaling = learn_scaling(moments, intercept=intercept, standardize=True)
+        constant[candidates] = scaling.constant
     for columns in fields.get("shared_scales", ()):
         constant[columns] = constant[columns].all()
     return name_constants(fields, constant)
 
 
 def name_constants(fields: Fields, constant: np.ndarray) -> tuple[str, ...]:
-    features, terms = fields["features"], fields["terms"]
-    names = [features[j] for j in np.flatnonzero(constant)]
+    names = [fields["features"][j] for j in np.flatnonzero(constant)]
     if fields.get("formula"):
-        names += [name for name, columns in terms.items() if columns.start == columns.stop]
-    if not names:
-        return ()
-    verb = (
-        "is constant, so its weight is" if len(names) == 1 else "are constant, so their weights are"
-    )
-    return (f"{quoted(names)} {verb} 0. Leave out what does not vary.",)
+        names += [name for name, at in fields["terms"].items() if at.start == at.stop]
+    verb = "are constant, so their weights are" if names[1:] else "is constant, so its weight is"
+    return (f"{quoted(names)} {verb} 0. Leave out what does not vary.",) if names else ()

@@ -12,6 +12,8 @@ import numpy as np
 from bayesreg.design.limits import MAX_BASIS, MAX_DEGREE, check_size
 
 type State = dict[str, Any]
+type _Points = Sequence[float] | None
+type _Bound = float | None
 
 
 def powers(x: np.ndarray, degree: int) -> np.ndarray:
@@ -59,7 +61,7 @@ def _poly(x: np.ndarray, state: State) -> np.ndarray:
     return np.column_stack(columns[2:])
 
 
-def _range(x: np.ndarray, lower: float | None, upper: float | None) -> tuple[float, float]:
+def _range(x: np.ndarray, lower: _Bound = None, upper: _Bound = None) -> tuple[float, float]:
     lower = float(x.min() if lower is None else lower)
     upper = float(x.max() if upper is None else upper)
     if not lower < upper:
@@ -67,10 +69,9 @@ def _range(x: np.ndarray, lower: float | None, upper: float | None) -> tuple[flo
     return lower, upper
 
 
-def _knots(
-    x: np.ndarray, count: int, given: Sequence[float] | None, lower: float, upper: float
-) -> State:
+def _knots(x: np.ndarray, count: int, given: _Points, lower: _Bound, upper: _Bound) -> State:
     """The bounds, and between them the given knots or `count` quantiles."""
+    lower, upper = _range(x, lower, upper)
     if given is not None:
         inner = np.sort(np.atleast_1d(np.array(given, dtype=float)))
         _count(len(inner), "the number of knots", 0, MAX_BASIS, x)
@@ -89,15 +90,15 @@ def _knots(
 def _learn_bs(
     x: np.ndarray,
     df: int | None = None,
-    knots: Sequence[float] | None = None,
+    knots: _Points = None,
     degree: int = 3,
     include_intercept: bool = False,
-    lower_bound: float | None = None,
-    upper_bound: float | None = None,
+    lower_bound: _Bound = None,
+    upper_bound: _Bound = None,
 ) -> State:
     least = _count(degree, "degree", 0, 10, x) + bool(include_intercept)
     count = 0 if df is None else _count(df, "df", max(least, 1), MAX_BASIS, x) - least
-    placed = _knots(x, count, knots, *_range(x, lower_bound, upper_bound))
+    placed = _knots(x, count, knots, lower_bound, upper_bound)
     return placed | {"degree": degree, "first": int(not include_intercept)}
 
 
@@ -114,36 +115,26 @@ def _bs(x: np.ndarray, state: State) -> np.ndarray:
 def _learn_ns(
     x: np.ndarray,
     df: int = 1,
-    knots: Sequence[float] | None = None,
-    lower_bound: float | None = None,
-    upper_bound: float | None = None,
+    knots: _Points = None,
+    lower_bound: _Bound = None,
+    upper_bound: _Bound = None,
 ) -> State:
-    count = _count(df, "df", 1, MAX_BASIS, x) - 1
-    return _knots(x, count, knots, *_range(x, lower_bound, upper_bound))
+    return _knots(x, _count(df, "df", 1, MAX_BASIS, x) - 1, knots, lower_bound, upper_bound)
 
 
 def _learn_cr(
     x: np.ndarray,
     df: int = 3,
-    knots: Sequence[float] | None = None,
-    lower_bound: float | None = None,
-    upper_bound: float | None = None,
+    knots: _Points = None,
+    lower_bound: _Bound = None,
+    upper_bound: _Bound = None,
     constraints: str | None = None,
 ) -> State:
     """patsy's natural spline: `df` counts the constant, and ties do not count among the knots."""
     if constraints not in (None, "center"):
         raise ValueError("constraints can only be 'center'")
     count = _count(df, "df", 2, MAX_BASIS, x) - (1 if constraints else 2)
-    return _knots(np.unique(x), count, knots, *_range(x, lower_bound, upper_bound))
-
-
-def moved_knots_notes(learned: dict[str, State]) -> list[str]:
-    return [
-        f"Tied values would make knots of {text} coincide, so they are at quantiles of the "
-        "distinct values, unlike R's. Give knots=[...] to choose them."
-        for text, state in learned.items()
-        if "moved" in state
-    ]
+    return _knots(np.unique(x), count, knots, lower_bound, upper_bound)
 
 
 def _ns(x: np.ndarray, state: State) -> np.ndarray:
@@ -156,13 +147,10 @@ def _ns(x: np.ndarray, state: State) -> np.ndarray:
 
 
 def _learn_rbf(
-    x: np.ndarray,
-    df: int | None = None,
-    width: float | None = None,
-    centers: Sequence[float] | None = None,
+    x: np.ndarray, df: int | None = None, width: float | None = None, centers: _Points = None
 ) -> State:
     if centers is None:
-        centers = np.linspace(*_range(x, None, None), _count(df, "df", 2, MAX_BASIS, x)).tolist()
+        centers = np.linspace(*_range(x), _count(df, "df", 2, MAX_BASIS, x)).tolist()
     _count(len(centers), "the number of centers", 1, MAX_BASIS, x)
     if width is None:
         width = (max(centers) - min(centers)) / max(len(centers) - 1, 1)
@@ -190,10 +178,6 @@ def _fourier(x: np.ndarray, state: State) -> np.ndarray:
     return waves.reshape(len(x), 2 * order)
 
 
-def _learn_center(x: np.ndarray) -> State:
-    return {"center": float(x.mean()), "scale": 1.0}
-
-
 def _learn_scale(x: np.ndarray, center: bool = True, scale: bool = True, *, ddof: int = 1) -> State:
     """As in R, which divides by the root mean square if it does not centre, or by a number."""
     shift = float(x.mean() if center is True else center)
@@ -216,7 +200,7 @@ BASES: dict[str, tuple[Callable[..., State], Callable[[np.ndarray, State], np.nd
     "cr": (_learn_cr, _ns),
     "rbf": (_learn_rbf, _rbf),
     "fourier": (_learn_fourier, _fourier),
-    "center": (_learn_center, _affine),
+    "center": (lambda x: _learn_scale(x, scale=False), _affine),
     "scale": (_learn_scale, _affine),
     "standardize": (lambda x, *, ddof=0: _learn_scale(x, ddof=ddof), _affine),
     "mean": _statistic(np.mean),

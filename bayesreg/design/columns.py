@@ -107,11 +107,10 @@ class Columns:
     def __init__(self, table: pd.DataFrame) -> None:
         self.table = table
         self.index = table.index
-        kinds = list(zip(table.columns.tolist(), table.dtypes.tolist(), strict=True))
-        positions = [j for j, (_, dtype) in enumerate(kinds) if is_numeric(dtype)]
-        self.numeric = {kinds[j][0]: k for k, j in enumerate(positions)}
-        self.others = [name for name, _ in kinds if name not in self.numeric]
-        self._positions = positions
+        names = table.columns.tolist()
+        self._positions = [j for j, dtype in enumerate(table.dtypes.tolist()) if is_numeric(dtype)]
+        self.numeric = {names[j]: k for k, j in enumerate(self._positions)}
+        self.others = [name for name in names if name not in self.numeric]
 
     @cached_property
     def _values(self) -> np.ndarray:
@@ -120,6 +119,10 @@ class Columns:
 
     def __getitem__(self, name: str) -> np.ndarray | pd.Series:
         return self._values[:, self.numeric[name]] if name in self.numeric else self.table[name]
+
+    def take(self, rows: np.ndarray | None) -> "Columns":
+        """The rows at these positions, or all for None."""
+        return self if rows is None else Columns(self.table.take(rows))
 
     def matrix(self, names: Sequence[str]) -> np.ndarray:
         """The named columns as numbers, (n, len(names)). It may be a view of the table."""
@@ -138,17 +141,19 @@ class Columns:
             missing, names = np.isnan(self._values), list(self.numeric)
             found = {names[j]: missing[:, j] for j in np.flatnonzero(missing.any(axis=0))}
         for name in self.others:
-            if (missing := _missing(self[name])).any():
+            if (values := self.table[name]).dtype.kind in "mM":
+                missing = values.isna().to_numpy()
+            else:
+                codes, labels = factorize(values)
+                missing = _is_blank(labels)[codes]
+            if missing.any():
                 found[name] = missing
         return found
 
 
-def _missing(values: pd.Series) -> np.ndarray:
-    if values.dtype.kind in "mM":
-        return values.isna().to_numpy()
-    codes, labels = factorize(values)
-    blank = [isinstance(label, str) and not label.strip() for label in labels]
-    return np.array([*blank, True])[codes]
+def _is_blank(labels: Sequence[Level]) -> np.ndarray:
+    """For each code of `factorize`, with −1 last, whether it is a missing value."""
+    return np.array([*(isinstance(label, str) and not label.strip() for label in labels), True])
 
 
 def all_finite(values: np.ndarray) -> bool:
@@ -188,52 +193,36 @@ def as_numbers(values: Any) -> np.ndarray:
             "for a number of days, or C(...) for categories."
         )
     codes, labels = factorize(values)
-    numbers = parse_numbers(labels)
-    stray = [
-        np.isnan(x) and bool(str(label).strip()) for x, label in zip(numbers, labels, strict=True)
-    ]
-    if (rows := np.flatnonzero(np.array([*stray, False])[codes])).size:
+    numbers = np.array([*map(_parse_number, labels), np.nan])[codes]
+    if (rows := np.flatnonzero(np.isnan(numbers) & ~_is_blank(labels)[codes])).size:
+        cell = show(values.iloc[rows[0]])
+        count = f" ({rows.size:,} such cells)" if rows.size > 1 else ""
         raise InputError(
             f"Column {show(values.name)} should hold numbers, but row {show(values.index[rows[0]])}"
-            f" holds {show(values.iloc[rows[0]])}"
-            + (f" ({rows.size:,} such cells)" if rows.size > 1 else "")
-            + f". Correct such cells, or read the table with missing=[{show(values.iloc[rows[0]])}]"
+            f" holds {cell}{count}. Correct such cells, or read the table with missing=[{cell}]"
             " to leave them out. If they are categories, fit with C(...) around the column."
         )
-    return np.append(numbers, np.nan)[codes]
+    return numbers
 
 
-def parse_numbers(labels: Sequence[Level]) -> np.ndarray:
-    """The number that each label spells, or NaN."""
-
-    def parse(label: Level) -> float:
-        try:
-            return np.nan if "_" in str(label) else float(label)  # Python reads "1_2" as 12
-        except ValueError:
-            return np.nan
-
-    return np.array([parse(label) for label in labels], dtype=float)
+def _parse_number(label: Level) -> float:
+    try:
+        return np.nan if "_" in str(label) else float(label)  # Python reads "1_2" as 12
+    except ValueError:
+        return np.nan
 
 
 def as_level(value: Any) -> Level:
-    """A label that JSON can hold. A gap makes floats of a column's integers, so 2.0 is 2."""
-    value = as_plain(value)
-    whole = isinstance(value, float) and value.is_integer() and abs(value) <= 2**53
-    return int(value) if whole else value
-
-
-def as_plain(value: Any) -> Level:
-    """A cell as one of JSON's types."""
+    """A label that JSON can hold. A missing value makes floats of integers, so 2.0 is 2."""
     value = value.item() if isinstance(value, np.number | np.bool_ | np.str_) else value
-    if isinstance(value, str | int | float):
-        return value
-    if isinstance(value, Decimal):
-        return float(value)
-    return str(value).removesuffix(" 00:00:00")
+    if isinstance(value, float | Decimal):
+        value = float(value)
+        return int(value) if value.is_integer() and abs(value) <= 2**53 else value
+    return value if isinstance(value, str | int) else str(value).removesuffix(" 00:00:00")
 
 
 def factorize(values: np.ndarray | pd.Series) -> tuple[np.ndarray, list[Level]]:
-    """Codes (−1 for a gap) and the labels that occur: sorted, or in a Categorical's order."""
+    """Codes (−1 if missing) and the labels that occur: sorted, or in a Categorical's order."""
     try:
         codes, uniques = pd.factorize(values, sort=True)
     except (TypeError, NotImplementedError) as error:

@@ -1,30 +1,95 @@
 """`Design`: the response and columns of one regression, and the designs made from it."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import InitVar, dataclass, field, fields, replace
+from functools import cached_property
 from html import escape
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.design import assembly
-from bayesreg.design.arrays import ArrayEncoder, GivenResponse
-from bayesreg.design.columns import Columns, quoted
-from bayesreg.design.encoded import Encoded
+from bayesreg.design import assembly, new_rows
+from bayesreg.design.arrays import ArrayEncoder, learn_responses, response_columns
+from bayesreg.design.columns import Columns, factorize, is_numeric, pick, quoted
 from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.formulas import term_name, write_formula
-from bayesreg.design.replay import replay
-from bayesreg.design.rows import Rows
-from bayesreg.design.samples import NO_ROWS, require_same_order
-from bayesreg.design.terms.learning import known_levels
+from bayesreg.design.ranges import Ranges, column_ranges, matrix_ranges
+from bayesreg.design.response import Response
+from bayesreg.design.rows import Matrix, Rows, TermRows
+from bayesreg.design.samples import NO_ROWS, Sources, require_same_order
+from bayesreg.design.scaling import Moments, Scaling, column_moments, learn_scaling
+from bayesreg.design.state import read_state, write_state
+from bayesreg.design.terms.base import Term
+from bayesreg.design.terms.groups import Groups
+from bayesreg.design.terms.smooths import Smooth
 from bayesreg.display import printable
 from bayesreg.errors import InputError, warn
+from bayesreg.io.formats import TableFormat
+from bayesreg.io.numerals import MISSING_AMONG_NUMBERS
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Design(Encoded):
-    """Make one with `from_formula` or `from_arrays`. `Encoded` lists what it holds."""
+class Design:
+    """The response and columns of one regression. Make one with `from_formula` or `from_arrays`.
+
+    basis: (n, p) columns before centring and scaling, without the intercept. The design's own copy.
+    y: (n,), or (n, k) for `fit_many`. `response` says what it is.
+    features: names of the p columns. They equal `coef_names` without "Intercept".
+    terms: the columns of each term of the formula.
+    penalized: (p,) False for columns that are not shrunk.
+    shared_scales: runs of columns that are scaled by one number.
+    to_coef: (1 + p, 1 + p) map from the intercept and coefficients of `basis` to the reported
+        coefficients, dense or sparse. None for the identity.
+    table: the rows and columns in use of the user's table, if there was one.
+    whole_table: the user's table itself, for columns that only a later question names. It is
+        neither saved nor pickled.
+    index, positions: the label of each row, and its position in the user's table.
+    dropped: the labels of the rows left out for a missing value or a weight of 0.
+    aliased: features that are held at 0, since the columns before them span them.
+    penalized_terms, term_rows: the smooth and group terms, and their columns by name.
+    noise: the design of log σε on the same rows, whose variables' names have the `prefix` "noise_".
+    size: the number of observations that the rows stand for, if they have fractional counts.
+    same_columns: a design that differs only in its response, whose computations are reused.
+    """
+
+    basis: Matrix
+    y: np.ndarray
+    index: pd.Index
+    features: tuple[str, ...]
+    terms: Mapping[str, slice]
+    penalized: np.ndarray
+    response: Response
+    encoder: FormulaEncoder | ArrayEncoder
+    positions: np.ndarray
+    dropped: pd.Index
+    sources: Sources = field(default_factory=Sources)
+    intercept: bool = True
+    standardize: bool = True
+    weights: np.ndarray | None = None
+    offset: np.ndarray | None = None
+    shared_scales: tuple[slice, ...] = ()
+    to_coef: Matrix | None = None
+    formula: str | None = None
+    table: pd.DataFrame | None = None
+    whole_table: pd.DataFrame | None = None
+    notes: tuple[str, ...] = ()
+    aliased: tuple[str, ...] = ()
+    size: float | None = None
+    penalized_terms: tuple[Term, ...] = ()
+    term_rows: Mapping[str, TermRows] = field(default_factory=dict)
+    noise: "Design | None" = None
+    prefix: str = ""
+    same_columns: InitVar["Design | None"] = None
+    cache: dict[str, Any] = field(default_factory=dict, init=False)
+    streamed: ClassVar[bool] = False
+
+    def __post_init__(self, same_columns: "Design | None") -> None:
+        if same_columns:
+            object.__setattr__(self, "moments", same_columns.moments)
+            object.__setattr__(self, "scaling", same_columns.scaling)
+            if "factors" in same_columns.cache:
+                self.cache["factors"] = same_columns.cache["factors"]
 
     @classmethod
     def from_formula(
@@ -50,10 +115,10 @@ class Design(Encoded):
         noise: terms on which log σε depends, such as "~ s(x)".
         """
         given = {"weights": weights, "counts": counts, "offset": offset}
-        made, *others = assembly.formula_fields(
+        made, *of_noise = assembly.formula_fields(
             formula, table, given, standardize=standardize, levels=levels or {}, noise=noise
         )
-        for own in others:
+        for own in of_noise:
             if own["features"] or own["penalized_terms"]:
                 made["noise"] = cls._announce(own, ())
         return cls._announce(made, unpenalized)
@@ -82,13 +147,115 @@ class Design(Encoded):
     @classmethod
     def _announce(cls, made: assembly.Fields, unpenalized: Any) -> "Design":
         assembly.check_names(made)
-        made["penalized"] = assembly.penalized_mask(
-            unpenalized, made["terms"], len(made["features"])
-        )
+        penalized = assembly.penalized_mask(unpenalized, made["terms"], len(made["features"]))
         made["notes"] += assembly.constant_note(made)
         for note in made["notes"]:
             warn(note)
-        return cls(**made)
+        return cls(**made, penalized=penalized)
+
+    @property
+    def n(self) -> int:
+        return self.basis.shape[0]
+
+    @property
+    def p(self) -> int:
+        return self.basis.shape[1]
+
+    @property
+    def n_dropped(self) -> int:
+        return len(self.dropped)
+
+    @property
+    def coef_names(self) -> tuple[str, ...]:
+        return ("Intercept", *self.features) if self.intercept else self.features
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        """Coordinates for a PyMC model: "obs", "feature" (columns of `X`) and "term"."""
+        return {"obs": self.index, "feature": list(self.features), "term": list(self.features)}
+
+    @property
+    def term_names(self) -> list[str]:
+        """Of all the terms, as `select` takes them."""
+        return [*self.terms, *dict.fromkeys(term.source for term in self.penalized_terms)]
+
+    @property
+    def smooths(self) -> list[Smooth]:
+        return [term for term in self.penalized_terms if isinstance(term, Smooth)]
+
+    @property
+    def groups(self) -> list[Groups]:
+        return [term for term in self.penalized_terms if isinstance(term, Groups)]
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether `X` is all there is: no smooth or group term, and no model for the noise."""
+        return not self.penalized_terms and self.noise is None
+
+    def require_plain(self, route: str) -> None:
+        if not self.is_plain:
+            raise InputError(
+                f"{route} takes plain columns only, with no smooth or group term and no noise=. "
+                'Use fit, or ridge(design, penalty="reml").'
+            )
+
+    @property
+    def sample(self) -> Self:
+        """The design of the rows at hand: this one, unless it is streamed."""
+        return self
+
+    @cached_property
+    def moments(self) -> Moments:
+        return column_moments(
+            self.basis, self.weights, intercept=self.intercept, products=self.p < self.n
+        )
+
+    @cached_property
+    def scaling(self) -> Scaling:
+        scaling = learn_scaling(
+            replace(self.moments, n=self.size or self.n),
+            intercept=self.intercept,
+            standardize=self.standardize,
+            shared=self.shared_scales,
+        )
+        if self.aliased:
+            scaling.factor[np.isin(self.features, self.aliased)] = 0
+        return scaling
+
+    @cached_property
+    def X(self) -> np.ndarray:
+        """The prepared (n, p) columns, on which priors and penalties act. Dense."""
+        return self.scaling.apply(self.basis)
+
+    @property
+    def shrinkable(self) -> np.ndarray:
+        """(p,) True for the columns that are penalised and vary."""
+        return self.penalized & ~self.scaling.constant
+
+    def coefficients(self, intercept: np.ndarray, w: np.ndarray) -> np.ndarray:
+        """The reported coefficients, from the intercept and the coefficients of `X`.
+
+        `intercept` has shape (...) and `w` (p, ...); the result is (len(coef_names), ...).
+        """
+        stacked = np.empty((1 + len(w), *w.shape[1:]))
+        slopes = np.multiply(w.T, self.scaling.factor, out=stacked[1:].T)
+        stacked[0] = intercept - (slopes @ self.scaling.center).T
+        if self.to_coef is not None:
+            stacked = (self.to_coef @ stacked.reshape(self.p + 1, -1)).reshape(stacked.shape)
+        return stacked if self.intercept else stacked[1:]
+
+    def reported(self, variables: Mapping[str, np.ndarray], shape: tuple[int, ...]) -> np.ndarray:
+        """`coefficients`, from variables by name whose leading axes have this shape."""
+        w = variables.get(f"{self.prefix}w_std", np.zeros((*shape, 0)))
+        intercept = variables.get(f"{self.prefix}intercept_std", np.zeros(shape))
+        return self.coefficients(intercept, np.moveaxis(w, -1, 0))
+
+    @property
+    def rows(self) -> Rows:
+        """The training rows."""
+        complete, noise = np.ones(self.n, dtype=bool), self.noise.rows if self.noise else None
+        parts = self.y, self.weights, self.offset, self.term_rows, noise
+        return Rows(self.basis, self.index, complete, *parts)
 
     def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
         """Encode a table, a file, a dict of columns or a matrix, in order, in one chunk or more.
@@ -97,7 +264,41 @@ class Design(Encoded):
         weights, offset: by default, the columns that the design's were. A missing weight is 1.
         groups: False leaves out the group terms.
         """
-        return replay(self, new, **options)
+        return new_rows.encode_in_chunks(self, new, **options)
+
+    def encode(self, columns: Columns, *, groups: bool = True) -> Rows:
+        """The predictors of complete rows."""
+        basis, complete = self.encoder.encode(columns), np.ones(len(columns.index), dtype=bool)
+        terms = self.penalized_terms if groups else self.smooths
+        term_rows = {term.name: term.encode(columns) for term in terms}
+        noise = self.noise.encode(columns, groups=groups) if self.noise else None
+        return Rows(basis, columns.index, complete, terms=term_rows, noise=noise)
+
+    def inputs(self, *, groups: bool = True) -> list[str]:
+        """The columns of the table that the predictors read."""
+        terms = self.penalized_terms if groups else self.smooths
+        own = [name for term in terms for name in term.columns]
+        of_noise = self.noise.inputs(groups=groups) if self.noise else []
+        return list(dict.fromkeys([*self.encoder.columns, *own, *of_noise]))
+
+    @property
+    def table_format(self) -> TableFormat:
+        """How the table was read, and which of its columns are labels."""
+        labels, levels = {}, getattr(self.encoder, "levels", {})
+        for name, values in () if self.table is None else self.table.items():
+            if not is_numeric(values.dtype):
+                found = [*factorize(values)[1], *levels.get(name, ())]
+                if all(isinstance(label, str) for label in found):
+                    labels[str(name)] = sorted(MISSING_AMONG_NUMBERS.intersection(found))
+        return replace(TableFormat.of(self.table), labels=labels)
+
+    @cached_property
+    def ranges(self) -> Ranges:
+        """The least and the greatest value of each numeric column that the terms read."""
+        if self.table is None:
+            return matrix_ranges(self.basis, self.features, self.encoder.origins)
+        slopes = [name for term in self.groups for name in term.encoder.columns]
+        return column_ranges(Columns(pick(self.table, [*self.inputs(groups=False), *slopes])))
 
     @property
     def fixed_basis(self) -> bool:
@@ -112,36 +313,36 @@ class Design(Encoded):
         rows = np.arange(self.n)[rows]
         if not rows.size:
             raise InputError("A subset needs at least one row.")
-        made = self._fields() | self._take(rows)
-        made |= {"positions": self.positions[rows], "response": self.response.take(rows)}
+        made = self._fields(dropped=NO_ROWS, size=None)
+        for name in ("y", "index", "positions", "weights", "offset"):
+            made[name] = None if made[name] is None else made[name][rows]
+        made["table"] = None if self.table is None else self.table.take(rows)
+        made["response"] = replace(self.response, original=self.response.original[rows])
+        made["noise"] = self.noise and self.noise.subset(rows)
         if self.fixed_basis:
             made["basis"] = self.basis[rows]
         else:
-            made |= self._relearn(self.term_names, made["table"], made["weights"])
-        made.update(notes=assembly.constant_note(made), dropped=NO_ROWS, size=None)
-        made["noise"] = self.noise and self.noise.subset(rows)
+            made = self._relearned(made, self.term_names)
+        made["notes"] = assembly.constant_note(made)
         return Design(**made)
 
     def held_out(self, trained: "Design", rows: Any) -> Rows:
         """These rows with their response, encoded as `trained`, a subset of this design, would."""
-        rows = np.arange(self.n)[rows]
-        taken = self._take(rows)
-        if trained.encoder is self.encoder or isinstance(self.encoder, ArrayEncoder):
-            return replace(self.rows[rows], table=taken["table"])
-        return replace(trained.encode(Columns(taken["table"])), **taken)
+        own = self.rows[rows := np.arange(self.n)[rows]]
+        if trained.encoder is self.encoder or self.formula is None:
+            return own
+        encoded = trained.encode(Columns(self.table.take(rows)))  # type: ignore[union-attr]
+        return replace(encoded, y=own.y, weights=own.weights, offset=own.offset)
 
     def select(self, terms: Iterable[str]) -> "Design":
         """The design of the same rows with only these terms, in this design's order."""
-        wanted = set(assembly.find_terms(terms, dict.fromkeys(self.term_names, slice(0))))
-        made = self._fields()
-        made["aliased"] = ()
+        wanted = set(assembly.find_terms(terms, dict.fromkeys(self.term_names)))
+        made = self._fields(aliased=())
         if isinstance(self.encoder, ArrayEncoder):
             columns = [j for j, name in enumerate(self.features) if name in wanted]
-            kept = self.encoder.kept or range(self.p)
-            encoder = replace(self.encoder, kept=tuple(kept[j] for j in columns))
-            made |= assembly.encoded_fields(encoder, self.basis[:, columns])
+            made |= assembly.encoded_fields(self.encoder.select(columns), self.basis[:, columns])
         else:
-            made |= self._relearn(wanted, self.table, self.weights)
+            made = self._relearned(made, wanted)
             others = [*dict.fromkeys(term.source for term in made["penalized_terms"])]
             others += [f"offset({factor.source})" for factor in self.sources.offset_terms]
             made["formula"] = write_formula(
@@ -154,22 +355,18 @@ class Design(Encoded):
 
     def recoded(self, *, standardize: bool) -> "Design":
         """The design of the same formula and rows, standardised or not."""
-        other = replace(self, standardize=standardize)
-        return replace(other, **other._relearn(self.term_names, self.table, self.weights))
+        return Design(**self._relearned(self._fields(standardize=standardize), self.term_names))
 
     def with_response(self, y: Any) -> "Design":
         """The same columns, and what has been computed from them, with another response."""
         if self.response.trials is not None:
             raise InputError("A cbind(...) response comes with its trials. Make a new design.")
-        given = GivenResponse(y, self.index)
+        columns = response_columns(y, self.index)
         self.require_same_order(y, "y")
-        if given.gaps:
-            raise InputError(f"The response has missing values in {quoted(given.gaps)}. Fill them.")
-        response, y = given.learn(None)
-        other = replace(self, y=y, response=response)
-        vars(other).update(moments=self.moments, scaling=self.scaling)
-        other.cache.update({key: self.cache[key] for key in self.cache.keys() & {"factors"}})
-        return other
+        if missing := columns.gaps():
+            raise InputError(f"The response has missing values in {quoted(missing)}. Fill them.")
+        response, y = learn_responses(columns)
+        return replace(self, y=y, response=response, same_columns=self)
 
     def require_same_order(self, values: Any, what: str) -> None:
         """Refuse a Series that has these rows' labels in another order."""
@@ -178,84 +375,62 @@ class Design(Encoded):
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
         """Everything in the design, as JSON's types and arrays of numbers."""
-        from bayesreg.design.state import write_state
-
-        state, arrays = write_state(self._fields())
-        state["noise"], own = self.noise.to_state() if self.noise else (None, {})
-        return state, arrays | {f"noise_{name}": values for name, values in own.items()}
+        return write_state(self)
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "Design":
         """The inverse of `to_state`. It runs no code from its input, and checks that it fits."""
-        from bayesreg.design.state import read_state
-
         made = read_state(state, arrays)
         if state["noise"] is not None:
-            own = {
-                k.removeprefix("noise_"): it for k, it in arrays.items() if k.startswith("noise_")
-            }
+            own = {k.removeprefix("noise_"): arrays[k] for k in arrays if k.startswith("noise_")}
             made["noise"] = cls(**read_state(state["noise"], own), prefix="noise_")
         return cls(**made)
 
-    def _fields(self) -> assembly.Fields:
-        return {each.name: getattr(self, each.name) for each in fields(self) if each.init}
+    def _fields(self, **changes: Any) -> assembly.Fields:
+        return {each.name: getattr(self, each.name) for each in fields(self) if each.init} | changes
 
-    def _take(self, rows: np.ndarray) -> assembly.Fields:
-        return {
-            "y": self.y[rows],
-            "index": self.index[rows],
-            "weights": None if self.weights is None else self.weights[rows],
-            "offset": None if self.offset is None else self.offset[rows],
-            "table": None if self.table is None else self.table.take(rows),
-        }
-
-    def _relearn(self, names: Collection[str], table: Any, weights: Any) -> assembly.Fields:
+    def _relearned(self, made: assembly.Fields, names: Collection[str]) -> assembly.Fields:
+        """`made`, with the named terms learned from its table. They keep this design's levels."""
         assert isinstance(self.encoder, FormulaEncoder)
         terms = [term for term in self.encoder.terms if term_name(term) in names]
         sources = [name for name in self.term_names[len(self.terms) :] if name in names]
-        levels = self.encoder.levels | known_levels(self.penalized_terms)
+        levels = dict(self.encoder.levels)
         if len(terms) < len(self.encoder.terms):
-            levels = assembly.flag_levels(terms, self.intercept, table) | levels
-        settings = self.intercept, self.standardize, self.prefix
-        return assembly.learned_fields(terms, sources, Columns(table), weights, levels, *settings)
+            levels = assembly.flag_levels(terms, self.intercept, self.table) | levels
+        for term in self.penalized_terms:
+            levels |= term.known_levels
+        return assembly.learned_fields(made, Columns(made["table"]), terms, sources, levels)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields() | {"cache": {}, "whole_table": None}
+        return self._fields(cache={}, whole_table=None)
 
     def _facts(self) -> list[tuple[str, str]]:
         free = [name for name, columns in self.terms.items() if not self.penalized[columns].all()]
         levels, names = self.response.levels, self.response.names
         coded = f", with {quoted(levels[1:])} as 1" if levels else ""
         scale = "standardised" if self.standardize else "not standardised"
+        weights = "trials" if self.response.trials else "precisions"
         facts = [
             ("formula", " ".join((self.formula or "").split())),
             ("response", quoted(names or [self.response.name]) + coded),
-            ("rows", f"{self.n:,}" + f" ({self.n_dropped:,} dropped)" * bool(self.n_dropped)),
+            ("rows", f"{self.n:,}" + (f" ({self.n_dropped:,} dropped)" if self.n_dropped else "")),
             ("columns", f"{self.p:,}, {scale}, {'with an' if self.intercept else 'no'} intercept"),
             ("terms", quoted(self.term_names, 12)),
             ("noise", quoted(self.noise.term_names if self.noise else (), 12)),
             ("unpenalised", quoted(free, 12)),
-            *self._row_facts(),
+            ("weights", "" if self.sample.weights is None else weights),
+            ("offset", "" if self.sample.offset is None else "added to the linear predictor"),
             *(("note", note) for note in self.notes),
         ]
         return [(key, printable(text)) for key, text in facts if text]
-
-    def _row_facts(self) -> list[tuple[str, str]]:
-        trials = self.response.trials
-        return [
-            ("weights", "" if self.weights is None else "trials" if trials else "precisions"),
-            ("offset", "" if self.offset is None else "added to the linear predictor"),
-        ]
 
     def __repr__(self) -> str:
         return "\n".join(["Design", *(f"  {key:<12} {text}" for key, text in self._facts())])
 
     def _repr_html_(self) -> str:
-        cell = '<t{0} style="text-align:left">{1}</t{0}>'.format
-        rows = (
-            f"<tr>{cell('h', key)}{cell('d', escape(text))}</tr>" for key, text in self._facts()
-        )
-        return f'<table class="tex2jax_ignore"><caption>Design</caption>{"".join(rows)}</table>'
+        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
+        rows = "".join(row.format(key, escape(text)) for key, text in self._facts())
+        return f'<table class="tex2jax_ignore"><caption>Design</caption>{rows}</table>'
 
 
 def as_design(design: Design | str, table: Any = None, **options: Any) -> Design:
@@ -269,7 +444,6 @@ def as_design(design: Design | str, table: Any = None, **options: Any) -> Design
             f"Expected a formula or a Design first, not {type(design).__name__}. "
             "For arrays, use Design.from_arrays(X, y)."
         )
-    if table is not None or options:
-        extra = ", ".join(["a table"] * (table is not None) + list(options))
+    if extra := ", ".join(options if table is None else ["a table", *options]):
         raise InputError(f"A Design is already complete, so it cannot also take {extra}.")
     return design

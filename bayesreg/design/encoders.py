@@ -1,7 +1,7 @@
-"""`FormulaEncoder`: what a formula learned from its training rows, replayed on any rows."""
+"""`FormulaEncoder`: what a formula learned from its training rows, applied to any rows."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable, Container, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from itertools import chain
 from typing import Any
@@ -25,15 +25,12 @@ from bayesreg.design.expressions import Call, Column, Factor
 from bayesreg.design.formulas import Product, columns_in
 from bayesreg.design.layout import Block, Layout
 from bayesreg.design.limits import check_size
-from bayesreg.design.origins import Origins, from_origins, move_far_columns
 from bayesreg.design.rows import Matrix, row_blocks
-from bayesreg.design.untrusted import read_learned, read_products
+from bayesreg.design.scaling import Origins, from_origins, move_far_columns
 from bayesreg.errors import InputError
 
-# A basis is kept sparse if it has this many columns or cells, and a quarter of them or less in use.
-_SPARSE_COLUMNS = 1_000
-_SPARSE_CELLS = 1 << 25
-
+type GivenLevels = Mapping[str, Sequence[Any]]
+# Each factor's level codes, or its (n, k) numbers.
 type _Values = dict[Factor, np.ndarray]
 
 
@@ -45,7 +42,6 @@ class FormulaEncoder:
     labels: the columns of each factor that is a basis, such as `poly(x, 3)`.
     learned: the state of each call that learns from the rows.
     moments: the column means and SDs of numeric factors that enter interactions.
-    origins: the columns of a sparse basis that are not measured from 0.
     """
 
     terms: tuple[Product, ...]
@@ -60,13 +56,11 @@ class FormulaEncoder:
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(
-            self.terms,
-            self.levels,
-            self.labels,
-            intercept=self.intercept,
-            standardize=self.standardize,
-        )
+        return Layout(self.terms, self.levels, self.labels, self.intercept, self.standardize)
+
+    @property
+    def features(self) -> tuple[str, ...]:
+        return self.layout.features
 
     @cached_property
     def columns(self) -> list[str]:
@@ -77,31 +71,57 @@ class FormulaEncoder:
     def fixed(self) -> bool:
         return not self.moments and not any(map(depends_on_rows, self.learned.values()))
 
-    def to_state(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> "FormulaEncoder":
-        origins = tuple((str(name), float(origin)) for name, origin in state["origins"])
-        encoder = cls(**{**state, "terms": read_products(state["terms"]), "origins": origins})
-        read_learned(encoder.learned)
-        check_size(0, encoder.layout.width)
-        return encoder
+    def learn(
+        self, columns: Columns, weights: np.ndarray | None, levels: GivenLevels
+    ) -> tuple["FormulaEncoder", Matrix]:
+        """The encoder that these terms learn from complete rows, and a basis of its own."""
+        encoder, values = FormulaEncoder(self.terms, self.intercept, self.standardize), {}
+        for factor in dict.fromkeys(chain.from_iterable(self.terms)):
+            name = factor.name
+            if name in columns.numeric and not factor.computed and name not in levels:
+                continue
+            value, codes = encoder.learn_factor(factor, columns, levels)
+            if (found := encoder.levels.get(name)) is not None:
+                encoder.levels[name] = stated_order(factor.tree, found)
+                if codes is not None and encoder.levels[name] is found and codes.min() >= 0:
+                    values[factor] = codes
+            elif name not in encoder.labels:
+                values[factor] = numeric_columns(factor, value, columns.index)
+                check_size(len(columns.index), len(values))
+        layout, n = encoder.layout, len(columns.index)
+        sparse = is_mostly_zeros(layout, n)
+        check_size(n, layout.width, stored=layout.stored() if sparse else None)
+        values |= encoder._values(columns, known=values)
+        encoder.learn_moments(lambda factor: _moments(values[factor], weights))
+        encoder = replace(encoder, sparse=True) if sparse else encoder
+        basis = encoder.assemble(columns, values)
+        if not layout.blocks:
+            basis = np.array(basis, order="C")
+        elif sparse and self.intercept:
+            encoder = replace(encoder, origins=move_far_columns(basis, layout.features))
+        elif not sparse and any(len(block.factors) > 1 for block in layout.blocks):
+            require_finite(basis, layout.features, columns.index)
+        return encoder, basis
 
     def learn_factor(
-        self, factor: Factor, columns: Columns, levels: Mapping[str, Sequence[Any]]
+        self, factor: Factor, columns: Columns, levels: GivenLevels
     ) -> tuple[Any, np.ndarray | None]:
         """Note a basis's `labels`, or a category's `levels` before any order that `C` states.
 
         It returns the factor's values, and their codes if the levels were found among them.
+        A basis is expanded at one row only, as the design may turn out too large.
         """
         value, codes = evaluate(factor.tree, columns, self.learned, learn=True, most=1), None
-        if (function := getattr(factor.tree, "function", "")) in BASES:
+        if factor.function in BASES:
             if np.ndim(value) == 2:
-                self.labels[factor.name] = column_labels(function, value.shape[1])
+                self.labels[factor.name] = column_labels(factor.function, value.shape[1])
                 return value, None
             value = evaluate(factor.tree, columns, self.learned, learn=False)
-        if (given := _given_levels(factor, levels)) is not None:
+        given = levels.get(factor.name)
+        match factor.tree:
+            case Call("C", (Column(name), *_)) if given is None:
+                given = levels.get(name)
+        if given is not None:
             self.levels[factor.name] = list(dict.fromkeys(map(as_level, given)))
         elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
             codes, self.levels[factor.name] = coded
@@ -115,18 +135,21 @@ class FormulaEncoder:
 
     def encode(self, columns: Columns) -> Matrix:
         """The basis of complete rows."""
-        values = {}
-        for factor in dict.fromkeys(f for block in self.layout.blocks for f in block.factors):
+        basis = self.assemble(columns, self._values(columns))
+        return from_origins(basis, self.origins, self.features)
+
+    def _values(self, columns: Columns, known: Container[Factor] = ()) -> _Values:
+        values, factors = {}, (f for block in self.layout.blocks for f in block.factors)
+        for factor in dict.fromkeys(f for f in factors if f not in known):
             value = evaluate(factor.tree, columns, self.learned, learn=False)
-            if factor.name in self.levels:
-                levels = self.levels[factor.name]
+            if (levels := self.levels.get(factor.name)) is not None:
                 values[factor] = level_codes(value, levels, factor.name, columns.index)
             else:
                 values[factor] = numeric_columns(factor, value, columns.index)
-        return from_origins(self.assemble(columns, values), self.origins, self.layout.features)
+        return values
 
     def assemble(self, columns: Columns, values: _Values) -> Matrix:
-        """The basis, from each factor's level codes or (n, k) numbers."""
+        """The basis, from the plain columns and the values of the other factors."""
         layout, n = self.layout, len(columns.index)
         names, positions = list(layout.plain), list(layout.plain.values())
         plain = columns.matrix(names)
@@ -135,7 +158,7 @@ class FormulaEncoder:
             return plain
         with np.errstate(over="ignore", invalid="ignore"):
             if self.sparse:
-                return self._sparse(plain, positions, values)
+                return self._sparse_basis(plain, positions, values)
             basis = np.empty((n, layout.width))
             if positions and positions[-1] - positions[0] == len(positions) - 1:
                 basis[:, positions[0] : positions[-1] + 1] = plain
@@ -150,46 +173,42 @@ class FormulaEncoder:
 
     def dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
         """The columns that a factor brings to the products of a block."""
-        if factor.name in self.levels:
-            return block.coding(factor, len(self.levels[factor.name])).dense().take(value, axis=0)
+        if factor in block.codings:
+            return block.coding(factor).toarray().take(value, axis=0)
         if factor in block.centred:
             value = value - self.moments[factor.name][0]
         return value / self.moments[factor.name][1] if factor in block.scaled else value
 
-    def _sparse(self, plain: np.ndarray, positions: list[int], values: _Values) -> Matrix:
+    def _sparse_basis(self, plain: np.ndarray, positions: list[int], values: _Values) -> Matrix:
         from scipy import sparse
 
-        def rows_of(rows: slice) -> Matrix:
-            n = rows.stop - rows.start
-            entries = [plain[rows]]
-            places = [np.broadcast_to(np.array(positions, dtype=int), entries[0].shape)]
-            for block in self.layout.blocks:
-                entry, place, stride = np.full((n, 1), block.weight), np.zeros((n, 1), int), 1
-                for factor, width in zip(block.factors, block.widths, strict=True):
-                    value = values[factor][rows]
-                    if factor.name in self.levels:
-                        coding = block.coding(factor, len(self.levels[factor.name]))
-                        own, at = coding.values[value], coding.positions[value]
-                    else:
-                        own, at = self.dense(block, factor, value), np.arange(width)[None]
-                    entry = row_products(entry, own)
-                    place = (place[:, None, :] + stride * at[:, :, None]).reshape(entry.shape)
-                    stride *= width
-                entries.append(entry)
-                places.append(place + block.start)
-            data, indices = np.hstack(entries), np.hstack(places).astype(np.int32)
-            used = data != 0
-            starts = np.concatenate([[0], used.sum(axis=1).cumsum()]).astype(np.int32)
-            return sparse.csr_array((data[used], indices[used], starts), (n, self.layout.width))
+        def part(block: Block, factor: Factor) -> Matrix:
+            if factor in block.codings:
+                return block.coding(factor)[values[factor]]
+            return sparse.csr_array(self.dense(block, factor, values[factor]))
 
-        blocks = [rows_of(rows) for rows in row_blocks(len(plain), self.layout.stored())]
-        basis = sparse.vstack(blocks or [rows_of(slice(0, 0))], format="csr")
+        def product(block: Block) -> Matrix:
+            parts = (part(block, factor) for factor in block.factors)
+            return reduce(_sparse_row_products, parts) * block.weight
+
+        basis = sparse.hstack([sparse.csr_array(plain), *map(product, self.layout.blocks)], "csr")
+        order = np.append(positions, np.delete(np.arange(self.layout.width), positions))
+        basis = basis[:, np.argsort(order)]
         basis.sort_indices()
         return basis
 
 
 def row_products(fast: np.ndarray, slow: np.ndarray) -> np.ndarray:
+    """Each row's Kronecker product, in which the columns of `fast` vary fastest."""
     return (slow[:, :, None] * fast[:, None, :]).reshape(len(fast), fast.shape[1] * slow.shape[1])
+
+
+def _sparse_row_products(fast: Matrix, slow: Matrix) -> Matrix:
+    repeated = fast[slow.tocoo().row]  # a row for each entry of `slow`
+    counts, (n, width) = np.diff(repeated.indptr), fast.shape
+    data = repeated.data * slow.data.repeat(counts)
+    indices = repeated.indices + width * slow.indices.repeat(counts)
+    return type(fast)((data, indices, repeated.indptr[slow.indptr]), (n, width * slow.shape[1]))
 
 
 def numeric_columns(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
@@ -202,17 +221,9 @@ def numeric_columns(factor: Factor, value: Any, index: pd.Index) -> np.ndarray:
     return value
 
 
-def _given_levels(factor: Factor, given: Mapping[str, Sequence[Any]]) -> Sequence[Any] | None:
-    """Levels are given under the factor's name, or for `C(g)` under the column's."""
-    match factor.tree:
-        case Call("C", (Column(name), *_)) if factor.name not in given:
-            return given.get(name)
-    return given.get(factor.name)
-
-
 def is_mostly_zeros(layout: Layout, rows: int) -> bool:
     """Whether a basis of so many rows is better kept sparse."""
-    large = layout.width >= _SPARSE_COLUMNS or rows * layout.width >= _SPARSE_CELLS
+    large = layout.width >= 1_000 or rows * layout.width >= 1 << 25
     return large and 4 * layout.stored() <= layout.width
 
 
@@ -220,52 +231,3 @@ def _moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[np.ndarray
     mean = np.average(values, axis=0, weights=weights)
     mean += np.average(values - mean, axis=0, weights=weights)  # to the last digit
     return mean, np.sqrt(np.average((values - mean) ** 2, axis=0, weights=weights))
-
-
-def learn_encoder(
-    terms: Sequence[Product],
-    columns: Columns,
-    weights: np.ndarray | None,
-    *,
-    intercept: bool,
-    standardize: bool,
-    levels: Mapping[str, Sequence[Any]],
-) -> tuple[FormulaEncoder, Matrix]:
-    """Learn from complete rows. The basis that comes with it is a copy of its own."""
-    encoder = FormulaEncoder(tuple(terms), intercept, standardize)
-    crossed = {factor for term in terms if len(term) > 1 for factor in term}
-    values: _Values = {}
-    n = len(columns.index)
-    for factor in dict.fromkeys(chain.from_iterable(terms)):
-        name = factor.name
-        if name in columns.numeric and not (factor.computed or factor in crossed or name in levels):
-            continue
-        value, codes = encoder.learn_factor(factor, columns, levels)
-        if name in encoder.labels:
-            continue  # a basis is expanded only once the design is known to fit
-        if name in encoder.levels:
-            stated = stated_order(factor.tree, encoder.levels[name])
-            if codes is None or stated is not encoder.levels[name] or codes.min() < 0:
-                codes = level_codes(value, stated, name, columns.index)
-            values[factor], encoder.levels[name] = codes, stated
-            continue
-        values[factor] = numeric_columns(factor, value, columns.index)
-        check_size(n, len(values))
-
-    layout = encoder.layout
-    sparse = is_mostly_zeros(layout, n)
-    check_size(n, layout.width, stored=layout.stored() if sparse else None)
-    for factor in {it for term in terms for it in term if it.name in encoder.labels}:
-        value = evaluate(factor.tree, columns, encoder.learned, learn=False)
-        values[factor] = numeric_columns(factor, value, columns.index)
-    encoder.learn_moments(lambda factor: _moments(values[factor], weights))
-    if sparse:
-        encoder = replace(encoder, sparse=True)
-    basis = encoder.assemble(columns, values)
-    if not layout.blocks:
-        basis = np.array(basis, order="C")
-    elif crossed and not sparse:
-        require_finite(basis, layout.features, columns.index)
-    if sparse and intercept and (origins := move_far_columns(basis, layout.features)):
-        encoder = replace(encoder, origins=origins)
-    return encoder, basis

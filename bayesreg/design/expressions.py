@@ -31,6 +31,11 @@ class Factor(NamedTuple):
         return parse_expression(self.source)[1] if self.computed else Column(self.name)
 
     @property
+    def function(self) -> str:
+        """The name of its outermost call, if it is one."""
+        return getattr(self.tree, "function", "")
+
+    @property
     def columns(self) -> tuple[str, ...]:
         return columns_of(self.tree) if self.computed else (self.name,)
 

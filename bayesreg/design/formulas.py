@@ -6,9 +6,9 @@ what would otherwise quietly mean something else (`x/z`, `a - b`, `2*x`).
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain, combinations, pairwise
+from itertools import batched, chain, combinations, pairwise
 from math import comb
 from typing import Any
 
@@ -21,6 +21,7 @@ type Product = tuple[Factor, ...]
 type _Products = dict[frozenset[Factor], Product]
 
 _INTERCEPT: frozenset[Factor] = frozenset()
+_BAR = r"\|\|?"
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,14 @@ class Formula:
     trials: for a response `cbind(successes, failures)`, their sum.
     """
 
+    text: str
     response: Factor
     terms: tuple[Product, ...]
     intercept: bool
     offsets: tuple[Factor, ...]
     swept: frozenset[str]
-    penalized: Mapping[str, Sequence[str]] = field(default_factory=dict)
-    trials: Factor | None = None
+    penalized: Mapping[str, Sequence[str]]
+    trials: Factor | None
 
     @property
     def columns(self) -> list[str]:
@@ -56,8 +58,8 @@ def columns_in(terms: Iterable[Product]) -> list[str]:
     return list(dict.fromkeys(name for factor in factors for name in factor.columns))
 
 
-def without_margins(terms: Sequence[Product], intercept: bool) -> list[Factor]:
-    """The factors of some term that the model does not also have without them."""
+def fully_coded(terms: Sequence[Product], intercept: bool) -> list[Factor]:
+    """Factors whose term the model lacks without them, so that R gives every level a column."""
     present = {frozenset(term) for term in terms} | ({_INTERCEPT} if intercept else set())
     return [it for term in terms for it in term if frozenset(term) - {it} not in present]
 
@@ -91,114 +93,113 @@ def _read(
     text: str, columns: Sequence[str], labels: Collection[str], reserved: Collection[str]
 ) -> Formula:
     left, tree, dotted, grouped = _parse(text)
-    response, trials = Factor(left) if left in columns else as_factor(left), None
+    response, trials = (Factor(left), None) if left in columns else _read_response(left)
+    reserved, groups = {*reserved, *response.columns, *(trials.columns if trials else ())}, {}
+    for source in grouped:
+        slopes, _, groupings = read_groups(source, columns)
+        groups[source] = columns_in([*slopes, *groupings])
+        reserved.update(columns_in(groupings))
+    algebra = _Algebra(columns, labels, [name for name in columns if name not in reserved], dotted)
+    algebra.check(response)
+    require_columns(trials.columns if trials else (), columns)
+    found = algebra.terms(tree)
+
+    def take_calls(*functions: str) -> list[Factor]:
+        calls = [factor for factor in algebra.named if factor.function in functions]
+        return [factor for factor in calls if found.pop(frozenset([factor]), None)]
+
+    smooths, intercept = take_calls("s", "te"), found.pop(_INTERCEPT, None) is not None
+    offsets = tuple(as_factor(it.name.removeprefix("offset")) for it in take_calls("offset"))
+    penalized = {factor.name: factor.columns for factor in smooths} | groups
+    inputs = [as_factor(text_of(arg)) for it in smooths for arg in getattr(it.tree, "args", ())]
+    spoken_for = {Factor(name) for name in columns_in([offsets, (*inputs,)])} - {*algebra.named}
+    terms = tuple(sorted((it for it in found.values() if spoken_for.isdisjoint(it)), key=len))
+    named = {it.name: it.columns for term in terms for it in term if it in algebra.named}
+    for name, read in (penalized | named).items():
+        if len(response.columns) == 1 and response.columns[0] in read:
+            raise InputError(
+                f"The response {show(response.columns[0])} is also among the predictors, in "
+                f"{show(name)}. Remove it from the right of the formula."
+            )
+    _check_terms(terms, intercept)
+    swept = frozenset(algebra.dot if dotted else ()) - {factor.name for factor in algebra.named}
+    return Formula(text, response, terms, intercept, offsets, swept, penalized, trials)
+
+
+def _read_response(left: str) -> tuple[Factor, Factor | None]:
+    """The response, and for `cbind(successes, failures)` the trials."""
+    response = as_factor(left)
     match response.tree:
+        case Call("cbind", (hits, Call("-", (total, taken)))) if taken == hits:
+            return as_factor(text_of(hits)), as_factor(text_of(total))
         case Call("cbind", (hits, misses)):
-            response, both = as_factor(text_of(hits)), f"{text_of(hits)} + ({text_of(misses)})"
-            match misses:
-                case Call("-", (total, taken)) if taken == hits:
-                    both = text_of(total)
-            trials = as_factor(both)
+            return as_factor(text_of(hits)), as_factor(f"{text_of(hits)} + ({text_of(misses)})")
         case Call("+" | "cbind", parts) if len(response.columns) == len(parts) > 1:
             raise InputError(
                 f"A formula has one response, not {show(left)}. Write I(a + b) for a sum; for "
                 "several responses use `Design.from_arrays` and `fit_many`."
             )
-    penalized: dict[str, Sequence[str]] = {}
-    reserved = {*reserved, *response.columns, *(trials.columns if trials else ())}
-    for source in grouped:
-        slopes, _, groupings = read_groups(source, columns)
-        penalized[source] = columns_in([*slopes.terms, *groupings])
-        reserved.update(columns_in(groupings))
-    algebra = _Algebra(columns, labels, reserved, dotted)
-    algebra.check(response)
-    require_columns(trials.columns if trials else (), columns)
-    found = algebra.terms(tree)
-    smooths = [it for it in algebra.named if getattr(it.tree, "function", "") in ("s", "te")]
-    for factor in reversed(smooths):
-        if found.pop(frozenset([factor]), None):
-            penalized = {factor.name: factor.columns} | penalized
-        if any(factor in term for term in found):
-            raise InputError(
-                f"{show(factor.name)} cannot be in an interaction. For a curve a level write "
-                "s(x, by=g), and for a surface te(x, z)."
-            )
-    for source, read in penalized.items():
-        if len(response.columns) == 1 and response.columns[0] in read:
-            raise InputError(f"The response is also among the predictors, in {show(source)}.")
-    intercept = found.pop(_INTERCEPT, None) is not None
-    offsets, own = [], response.columns
-    for factor in algebra.named:
-        if factor.computed and getattr(factor.tree, "function", "") == "offset":
-            if found.pop(frozenset([factor]), None):
-                offsets.append(as_factor(factor.name.removeprefix("offset")))
-        elif len(own) == 1 and own[0] in factor.columns and any(factor in term for term in found):
-            raise InputError(
-                f"The response {show(own[0])} is also among the predictors, in "
-                f"{show(factor.name)}. Remove it from the right of the formula."
-            )
-    terms = sorted(found.values(), key=len)
+    return response, None
+
+
+def _check_terms(terms: Sequence[Product], intercept: bool) -> None:
     if terms and len(terms[-1]) > MAX_FACTORS:
         raise InputError(
             f"{show(term_name(terms[-1]))} has more than {MAX_FACTORS} factors. Use fewer."
         )
-    if dotted:
-        inputs = [as_factor(text_of(arg)) for it in smooths for arg in getattr(it.tree, "args", ())]
-        spoken_for = {Factor(name) for name in columns_in([(*offsets, *inputs)])} - {*algebra.named}
-        terms = [term for term in terms if spoken_for.isdisjoint(term)]
-    for factor in without_margins(terms, intercept):
-        for call in calls_in(factor.tree):
-            if call.function == "cr":
-                raise InputError(
-                    f"{show(call.text)} needs the intercept, and in an interaction the lower-order "
-                    "terms, to be patsy's spline. Add them, or write ns(...)."
-                )
-    swept = frozenset(algebra.dot) - {factor.name for factor in algebra.named}
-    return Formula(response, tuple(terms), intercept, tuple(offsets), swept, penalized, trials)
+    for factor in (it for term in terms if len(term) > 1 for it in term):
+        if factor.function in ("s", "te"):
+            raise InputError(
+                f"{show(factor.name)} cannot be in an interaction. For a curve a level write "
+                "s(x, by=g), and for a surface te(x, z)."
+            )
+    for call in (call for it in fully_coded(terms, intercept) for call in calls_in(it.tree)):
+        if call.function == "cr":
+            raise InputError(
+                f"{show(call.text)} needs the intercept, and in an interaction the lower-order "
+                "terms, to be patsy's spline. Add them, or write ns(...)."
+            )
 
 
-def read_groups(source: str, columns: Sequence[str]) -> tuple[Formula, bool, list[Product]]:
-    """Of a term such as `(x | a/b)`: its left side, whether that is correlated, and its groups."""
-    start, end = next(it.span() for it in _outside_brackets(source[1:-1]) if "|" in it[0])
-    left, right = source[1 : 1 + start], source[1 + end : -1]
-    sides = []
-    for text, labels in ((left, ()), (right, columns)):
+def read_groups(source: str, columns: Sequence[str]) -> tuple[list[Product], bool, list[Product]]:
+    """Of a term such as `(x | a/b)`: its effects, whether they are correlated, and its groups.
+
+    An intercept is the first effect, with no factors.
+    """
+
+    def terms(text: str, labels: Collection[str]) -> list[Product]:
         _, tree, dotted, inner = _parse(f"_ ~ {text}")
         if dotted or inner:
             raise InputError(f"Cannot read {show(source)}. Write it like (1 + x | group).")
-        sides.append(_Algebra(columns, labels, set(), dotted=False).terms(tree))
-    intercept = sides[0].pop(_INTERCEPT, None) is not None
-    slopes = Formula(
-        Factor(""), tuple(sorted(sides[0].values(), key=len)), intercept, (), frozenset()
-    )
-    if not (groupings := [term for term in sides[1].values() if term]):
+        return list(_Algebra(columns, labels, [], dotted=False).terms(tree).values())
+
+    left, bar, right = _split(source[1:-1], _BAR)
+    effects = sorted(terms(left, ()), key=len)
+    if not (groupings := [term for term in terms(right, columns) if term]):
         raise InputError(f"{show(source)} names no group. Write it like (1 + x | group).")
-    return slopes, end - start == 1, groupings
+    return effects, bar == "|", groupings
 
 
-def _outside_brackets(text: str) -> list[re.Match[str]]:
-    """The signs +, -, | and || that are in no bracket and no quotation."""
-    depth, found = 0, []
-    for match in re.finditer(rf"{QUOTED}|[-+()]|\|\|?", text):
-        depth += {"(": 1, ")": -1}.get(match[0], 0)
-        if depth == 0 and match[0][0] in "+-|":
-            found.append(match)
-    return found
+def _split(text: str, signs: str) -> list[str]:
+    """The parts of the text and the signs between them, outside brackets and quotations."""
+    depth, cuts = 0, [0]
+    for match in re.finditer(rf"{QUOTED}|[(){{}}]|({signs})", text):
+        depth += {"(": 1, "{": 1, ")": -1, "}": -1}.get(match[0], 0)
+        if match[1] and not depth:
+            cuts += match.span()
+    return [text[start:end].strip() for start, end in pairwise([*cuts, len(text)])]
 
 
 def _split_groups(right: str) -> tuple[str, tuple[str, ...]]:
     """The right side without its group terms, and those."""
-    starts = [0, *(match.start() for match in _outside_brackets(right)), len(right)]
     rest, grouped = "", []
-    for start, end in pairwise(starts):
-        term = right[start:end].strip().removeprefix("+").strip()
-        bars = [it for it in _outside_brackets(term[1:-1]) if "|" in it[0]]
-        if term.startswith("(") and term.endswith(")") and len(bars) == 1:
-            left, after = term[1 : 1 + bars[0].start()], term[1 + bars[0].end() : -1]
-            grouped.append(f"({left.strip()} {bars[0][0]} {after.strip()})")
+    for sign, term in batched(["+", *_split(right, "[-+]")], 2):
+        sides = _split(term[1:-1], _BAR)
+        if sign == "+" and term.startswith("(") and term.endswith(")") and len(sides) == 3:
+            grouped.append(f"({' '.join(sides)})")
         else:
-            rest += right[start:end]
-    return rest.strip().removeprefix("+") or "1", tuple(grouped)
+            rest += f"{sign} {term} "
+    return rest.removeprefix("+") or "1", tuple(grouped)
 
 
 @lru_cache(maxsize=256)
@@ -210,9 +211,8 @@ def _parse(text: str) -> tuple[str, Any, bool, tuple[str, ...]]:
     from formulaic.parser.algos.tokenize import tokenize
     from formulaic.parser.algos.tokens_to_ast import tokens_to_ast
 
-    left, _, right = (side.strip() for side in text.partition("~"))
-    if quoted := re.fullmatch(r"\s*((?:`[^`]*`|[^`~])*)~(.*)", text, re.DOTALL):
-        left, right = quoted[1].strip(), quoted[2].strip()
+    sides = re.fullmatch(r"((?:`[^`]*`|[^~])*+)~(.*)", text, re.DOTALL)
+    left, right = map(str.strip, sides.groups()) if sides else ("", "")
     bare = re.sub(QUOTED, "", right)
     if not left or not right or "~" in bare:
         raise InputError(
@@ -273,13 +273,13 @@ def _joined(groups: Iterable[Iterable[Product]]) -> _Products:
 
 
 class _Algebra:
+    """`dot` holds the columns of `.`, and `named` collects the factors that are written out."""
+
     def __init__(
-        self, columns: Sequence[str], labels: Collection[str], reserved: set[str], dotted: bool
+        self, columns: Sequence[str], labels: Collection[str], dot: list[str], dotted: bool
     ) -> None:
-        self.columns = dict.fromkeys(columns)
-        self.labels = labels
-        self.dotted = dotted
-        self.dot = [name for name in self.columns if name not in reserved] if dotted else []
+        self.columns, self.labels = dict.fromkeys(columns), labels
+        self.dot, self.dotted = dot, dotted
         self.named: dict[Factor, None] = {}
 
     def check(self, factor: Factor) -> None:

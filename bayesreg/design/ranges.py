@@ -6,7 +6,8 @@ import numpy as np
 
 from bayesreg.design.columns import Columns, show
 from bayesreg.design.rows import Matrix
-from bayesreg.errors import listing
+from bayesreg.design.scaling import Origins
+from bayesreg.errors import listing, warn
 
 type Ranges = dict[str, tuple[float, float]]
 
@@ -14,8 +15,8 @@ type Ranges = dict[str, tuple[float, float]]
 FAR = 2.0
 
 
-def matrix_ranges(matrix: Matrix, names: Sequence[str]) -> Ranges:
-    """Missing values are passed over."""
+def matrix_ranges(matrix: Matrix, names: Sequence[str], origins: Origins = ()) -> Ranges:
+    """Of columns that are measured from `origins`. Missing values are passed over."""
     n, p = matrix.shape
     if not n or not p:
         return {}
@@ -29,7 +30,9 @@ def matrix_ranges(matrix: Matrix, names: Sequence[str]) -> Ranges:
             end.reduce(np.vstack([end.reduce(folded).reshape(fold, p), rest]))
             for end in (np.fmin, np.fmax)
         ]
-    return dict(zip(names, zip(ends[0].tolist(), ends[1].tolist(), strict=True), strict=True))
+    found = dict(zip(names, zip(ends[0].tolist(), ends[1].tolist(), strict=True), strict=True))
+    moved = {k: (found[k][0] + by, found[k][1] + by) for k, by in origins if k in found}
+    return found | moved
 
 
 def column_ranges(columns: Columns) -> Ranges:
@@ -44,7 +47,7 @@ def joined(ours: Ranges, theirs: Ranges) -> Ranges:
     return ours | theirs | both
 
 
-def extrapolation_note(trained: Ranges, new: Ranges) -> str:
+def warn_of_extrapolation(trained: Ranges, new: Ranges) -> None:
     far = []
     for name, (least, most) in new.items():
         low, high = trained.get(name, (0.0, 0.0))
@@ -52,9 +55,8 @@ def extrapolation_note(trained: Ranges, new: Ranges) -> str:
         if reach and (least < low - reach or most > high + reach):
             value = least if least < low - reach else most
             far.append(f"{show(name)} reaches {value:g}, against {low:g} to {high:g} in training")
-    if not far:
-        return ""
-    return (
-        f"Some new rows lie far outside the data: {listing(far, 3)}. Check the units. The "
-        "intervals there hold only if the model's form does."
-    )
+    if far:
+        warn(
+            f"Some new rows lie far outside the data: {listing(far, 3)}. Check the units. The "
+            "intervals there hold only if the model's form does."
+        )

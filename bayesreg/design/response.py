@@ -1,7 +1,7 @@
 """The left side of a formula: its values, and the way back to the column it was made from."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -107,7 +107,7 @@ def _steps(node: Node, learned: dict[str, State]) -> list[_Step] | None:
     match node.function, values:
         case ("I", [None]) | ("**", [None, 1]):
             last = []
-        case "center" | "scale", _:
+        case "center" | "scale" | "standardize", _:
             state = learned[node.text]
             last = [_affine(-state["center"] / state["scale"], 1 / state["scale"])]
         case name, [None] if name in _STEPS:
@@ -125,7 +125,7 @@ def _steps(node: Node, learned: dict[str, State]) -> list[_Step] | None:
         case "/", [None, c] if c:
             last = [_affine(0, 1 / c)]
         case "/", [c, None] if c:
-            last = [_STEPS["reciprocal"]] + [_affine(0, c)] * (c != 1)
+            last = [_STEPS["reciprocal"]] if c == 1 else [_STEPS["reciprocal"], _affine(0, c)]
         case "**", [None, k] if k:
             last = [_power("power", k)]
         case _:
@@ -220,9 +220,6 @@ class Response:
             values = step.forward(values)
         return chain
 
-    def take(self, rows: np.ndarray) -> "Response":
-        return replace(self, original=self.original[rows])
-
     def encode(self, columns: Columns) -> np.ndarray:
         """The response of complete new rows."""
         if self.names is not None:
@@ -243,8 +240,8 @@ def learn_response(factor: Factor, columns: Columns) -> tuple[Response, np.ndarr
     if np.shape(values) != (len(columns.index),):
         raise InputError(f"The response {show(factor.name)} must have one value for each row.")
     levels: tuple[Level, ...] | None = None
-    source = columns.table[factor.name] if not factor.computed else values
-    if source.dtype.kind == "b":
+    source = values if factor.computed else columns.table[factor.name]
+    if pd.api.types.infer_dtype(source) == "boolean":
         levels = (False, True)
     elif isinstance(values, pd.Series) and (coded := categories(values, asked=factor.computed)):
         values, levels = coded[0], tuple(coded[1])
@@ -253,27 +250,22 @@ def learn_response(factor: Factor, columns: Columns) -> tuple[Response, np.ndarr
                 f"The response {show(factor.name)} has the labels {quoted(levels)}. It needs "
                 f"numbers or two labels; I({factor.source} == {levels[0]!r}) would give two."
             )
-    elif source.dtype == object and pd.api.types.infer_dtype(source) == "boolean":
-        levels = (False, True)
     y = np.array(as_numbers(values))
     require_finite(y, [factor.name], columns.index)
     original, (first, *others) = y, factor.columns
-    if factor.computed and not others and _steps(factor.tree, learned) is not None:
+    numeric = first in columns.numeric and not levels
+    if factor.computed and not others and (numeric or _steps(factor.tree, learned) is not None):
         original = np.array(as_numbers(columns[first]))
-    elif factor.computed and not others and first in columns.numeric and not levels:
-        original = np.array(columns[first])
     return Response(factor, original, levels, None, learned), y
 
 
 def count_trials(trials: Factor, columns: Columns) -> np.ndarray:
     """Each row's number of trials, or NaN."""
-    counts = as_numbers(evaluate(trials.tree, columns, {}, learn=True)) + np.zeros(
-        len(columns.index)
-    )
+    index = columns.index
+    counts = np.full(len(index), as_numbers(evaluate(trials.tree, columns, {}, learn=True)))
     if (bad := (counts < 0) | (counts > np.floor(counts)) | np.isinf(counts)).any():
         raise InputError(
-            f"The trials, {trials.name}, are {counts[bad][0]:g} in row "
-            f"{show(columns.index[bad][0])}. "
+            f"The trials, {trials.name}, are {counts[bad][0]:g} in row {show(index[bad][0])}. "
             "cbind(successes, failures) needs whole numbers from 0 up."
         )
     return counts

@@ -26,9 +26,9 @@ class Rows:
     """A run of rows, encoded like the training rows.
 
     `index` and `complete` cover every row given. The other fields cover the complete ones.
-    table: the user's own columns.
     terms: by name. A term that is absent counts as 0.
     noise: the same rows in the design of log σε.
+    table: the user's own columns, of new rows that came as a table.
     """
 
     basis: Matrix
@@ -37,9 +37,9 @@ class Rows:
     y: np.ndarray | None = None
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
-    table: pd.DataFrame | None = None
     terms: Mapping[str, TermRows] = field(default_factory=dict)
     noise: "Rows | None" = None
+    table: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return self.basis.shape[0]
@@ -50,7 +50,7 @@ class Rows:
         y, weights, offset, noise = (None if it is None else it[which] for it in parts)
         index = (self.index if len(self.index) == len(self) else self.index[self.complete])[which]
         terms, complete = {k: it[which] for k, it in self.terms.items()}, np.ones(len(index), bool)
-        return Rows(self.basis[which], index, complete, y, weights, offset, None, terms, noise)
+        return Rows(self.basis[which], index, complete, y, weights, offset, terms, noise)
 
     @property
     def response(self) -> np.ndarray:

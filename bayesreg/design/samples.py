@@ -1,8 +1,9 @@
-"""Which rows a design uses: gaps dropped, counts repeated, weights and offsets lined up."""
+"""Which rows a design uses, how often, and with what weights and offsets."""
 
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -65,7 +66,7 @@ def require_same_order(values: Any, index: pd.Index, what: str) -> None:
 def row_values(
     given: Any, what: str, table: pd.DataFrame | None, index: pd.Index
 ) -> np.ndarray | None:
-    """One number for each row, from a column's name or an array. Gaps are NaN."""
+    """One number for each row, from a column's name or an array. A missing one is NaN."""
     if given is None:
         return None
     if isinstance(given, str):
@@ -104,7 +105,10 @@ def describe_gaps(gaps: Mapping[str, int], spellings: Mapping[str, list[str]] | 
 
 @dataclass(frozen=True)
 class Losses:
-    """Of so many `rows`, those left out as `incomplete` or `unweighted`, and the gaps by column."""
+    """Of so many `rows`, those left out as `incomplete` or `unweighted`.
+
+    gaps, spellings: by column, the number of missing values, and how the file wrote them.
+    """
 
     rows: int = 0
     incomplete: int = 0
@@ -122,16 +126,19 @@ class Losses:
         )
 
     def notes(self) -> tuple[str, ...]:
-        incomplete = (
-            f"Dropped {self.incomplete:,} of {self.rows:,} rows with missing values "
-            f"({describe_gaps(self.gaps, self.spellings)}). To keep them, fill the gaps or leave "
-            "those columns out."
-        )
-        unweighted = (
-            f"Dropped {self.unweighted:,} of {self.rows:,} rows with weight 0. "
-            "Give them a positive weight to use them."
-        )
-        return (incomplete,) * bool(self.incomplete) + (unweighted,) * bool(self.unweighted)
+        notes = []
+        if self.incomplete:
+            notes.append(
+                f"Dropped {self.incomplete:,} of {self.rows:,} rows with missing values "
+                f"({describe_gaps(self.gaps, self.spellings)}). To keep them, fill the gaps or "
+                "leave those columns out."
+            )
+        if self.unweighted:
+            notes.append(
+                f"Dropped {self.unweighted:,} of {self.rows:,} rows with weight 0. "
+                "Give them a positive weight to use them."
+            )
+        return tuple(notes)
 
     def nothing_left(self) -> InputError:
         if not self.rows:
@@ -158,52 +165,34 @@ class Sample:
         return self.losses.rows if self.positions is None else len(self.positions)
 
 
-def choose_rows(
-    index: pd.Index,
-    gaps: Mapping[str, np.ndarray],
-    table: pd.DataFrame | None,
-    width: int,
-    **given: Any,
-) -> Sample:
-    """As `sift_rows`, for a whole table, of which some rows must be left."""
-    sample = sift_rows(index, gaps, table, width, **given)
-    if not len(sample):
-        raise sample.losses.nothing_left()
-    return sample
+def complete_mask(missing: Mapping[str, np.ndarray], n: int) -> np.ndarray:
+    """Which of n rows have no missing value, from a mask of those in each column."""
+    return ~reduce(np.logical_or, missing.values(), np.zeros(n, dtype=bool))
 
 
 def sift_rows(
     index: pd.Index,
-    gaps: Mapping[str, np.ndarray],
+    missing: Mapping[str, np.ndarray],
     table: pd.DataFrame | None,
     width: int,
-    *,
-    weights: Any,
-    counts: Any,
-    offset: Any,
+    **given: Any,
 ) -> Sample:
-    """`gaps` marks the missing cells of each column; a row holds about `width` numbers."""
-    n = len(index)
-    given = {"weights": weights, "counts": counts, "offset": offset}
+    """`given` has `weights`, `counts` and `offset`. A row holds about `width` numbers."""
+    n, missing = len(index), dict(missing)
     values = {what: row_values(source, what, table, index) for what, source in given.items()}
-    gaps = dict(gaps)
     for what, column in values.items():
         if column is not None and np.isnan(column).any():
-            gaps[given[what] if isinstance(given[what], str) else what] = np.isnan(column)
-    keep = np.ones(n, dtype=bool)
-    for missing in gaps.values():
-        keep &= ~missing
-    complete = int(np.count_nonzero(keep))
-    weights, counts, offset = values.values()
-    if weights is not None:
-        keep &= weights != 0
-    kept = int(np.count_nonzero(keep))
-    counted = {name: int(missing.sum()) for name, missing in gaps.items()}
-    spellings = TableFormat.of(table).missing if gaps else {}
-    losses = Losses(n, n - complete, complete - kept, counted, spellings)
-    if kept == n and counts is None:
+            missing[given[what] if isinstance(given[what], str) else what] = np.isnan(column)
+    weights, counts, offset = values["weights"], values["counts"], values["offset"]
+    complete = complete_mask(missing, n)
+    usable = complete if weights is None else complete & (weights != 0)
+    incomplete, dropped = (n - int(np.count_nonzero(mask)) for mask in (complete, usable))
+    by_column = {name: int(mask.sum()) for name, mask in missing.items()}
+    spellings = TableFormat.of(table).missing if missing else {}
+    losses = Losses(n, incomplete, dropped - incomplete, by_column, spellings)
+    if not dropped and counts is None:
         return Sample(None, weights, offset, NO_ROWS, losses)
-    positions = np.flatnonzero(keep)
+    positions = np.flatnonzero(usable)
     if counts is not None:
         if (total := counts[positions].sum()) > MAX_REPEATED_ROWS:
             raise InputError(
@@ -213,4 +202,4 @@ def sift_rows(
         check_size(int(total), width)
         positions = np.repeat(positions, counts[positions].astype(int))
     weights, offset = (None if v is None else v[positions] for v in (weights, offset))
-    return Sample(positions, weights, offset, NO_ROWS if kept == n else index[~keep], losses)
+    return Sample(positions, weights, offset, index[~usable] if dropped else NO_ROWS, losses)

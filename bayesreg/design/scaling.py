@@ -15,6 +15,9 @@ CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
 # Columns whose means are within this many SDs of 0 can be centred after a product, for a digit.
 NEAR = 30.0
 
+# The features of a sparse basis that are not measured from 0, each with its origin.
+type Origins = Sequence[tuple[str, float]]
+
 
 @dataclass(frozen=True)
 class Scaling:
@@ -116,32 +119,44 @@ class Moments:
 def column_moments(
     basis: Matrix, weights: np.ndarray | None, *, intercept: bool, products: bool
 ) -> Moments:
-    """Two passes: a rough mean, then sums about it, which also correct that mean."""
+    """Sums about a rough mean, which also correct that mean."""
     n, p = basis.shape
     check_directions(n, p)
-    v = np.ones(n) if weights is None else weights
-    total = float(v.sum())
-    center = v @ basis / total if intercept else np.zeros(p)
-    error = np.zeros(p)
-    if isinstance(basis, np.ndarray):
+    v, dense = np.ones(n) if weights is None else weights, isinstance(basis, np.ndarray)
+    total, center, error = float(v.sum()), np.zeros(p), np.zeros(p)
+    sampled = dense and weights is None and n > 10_000
+    if intercept:
+        center = _sampled_mean(basis) if sampled else v @ basis / total
+    if dense:
         sums = np.zeros((p, p) if products else p)
         blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products), least=8))
-        buffer = np.empty_like(basis[blocks[0]])
+        buffer, centred = np.empty_like(basis[blocks[0]]), weights is None and not center.any()
         for rows in blocks:
-            block = np.subtract(basis[rows], center, out=buffer[: rows.stop - rows.start])
+            block = basis[rows]
+            block = block if centred else np.subtract(block, center, out=buffer[: len(block)])
             error += v[rows] @ block
             if weights is not None:
                 block *= np.sqrt(v[rows])[:, None]
             sums += block.T @ block if products else np.einsum("ij,ij->j", block, block)
-        error *= intercept / total
-        shift = error
+        shift = error = error * (intercept / total)
     else:
-        weighted = basis * v[:, None]
+        weighted, shift = basis * v[:, None], center
         sums = (basis.T @ weighted).toarray() if products else (basis * weighted).sum(axis=0)
-        shift = center
     sums -= total * (np.outer(shift, shift) if products else shift**2)
+    if sampled:
+        center, error = center + shift, center - (center + shift) + shift
     squares = np.maximum(np.diagonal(sums) if products else sums, 0)
     return Moments(n, center, error, squares, sums if products else None, total)
+
+
+def _sampled_mean(basis: np.ndarray) -> np.ndarray:
+    """That of every 16th row, which is within 4 SDs of the true mean.
+
+    It is 0 if every column is about centred already, since then nothing need be subtracted.
+    """
+    mean = (some := basis[::16]).mean(axis=0)
+    sizes = np.sqrt(np.einsum("ij,ij->j", some, some) / len(some))
+    return np.zeros_like(mean) if (2 * np.abs(mean) <= sizes).all() else mean
 
 
 def learn_scaling(
@@ -167,3 +182,46 @@ def learn_scaling(
     if standardize:
         factor[varies] = variance[varies] ** -0.5
     return Scaling(moments.center, moments.center_error, factor, float(far))
+
+
+def move_far_columns(basis: Matrix, features: Sequence[str]) -> Origins:
+    """Measure the columns of a CSR basis that lie far from 0 from their first values, in place.
+
+    A sparse basis is centred after its products are formed, which would cancel every digit of a
+    column such as a timestamp. Such a column has no zeros to lose.
+    """
+    n, p = basis.shape
+    filled = np.flatnonzero(np.bincount(basis.indices, minlength=p) == n)
+    stored = np.flatnonzero(np.isin(basis.indices, filled)).reshape(n, len(filled))
+    values = basis.data[stored]
+    first, spread = values[0], (values - values[0]).std(axis=0)
+    far = 8 * spread < np.abs(first)
+    varies = spread > CONSTANT_TOLERANCE * np.abs(first)
+    basis.data[stored[:, far]] = ((values - first) * varies)[:, far]
+    return tuple((features[j], x) for j, x in zip(filled[far], first[far].tolist(), strict=True))
+
+
+def _origin_row(origins: Origins, features: Sequence[str]) -> Matrix:
+    """Sparse, of shape (1, p)."""
+    from scipy import sparse
+
+    known = dict(origins)
+    return sparse.csr_array([[known.get(name, 0.0) for name in features]])
+
+
+def from_origins(basis: Matrix, origins: Origins, features: Sequence[str]) -> Matrix:
+    """New rows, measured from the same origins."""
+    if not origins:
+        return basis
+    return basis - _origin_row(origins, features)[np.zeros(basis.shape[0], dtype=int)]
+
+
+def undo_origins(to_coef: Matrix | None, origins: Origins, features: Sequence[str]) -> Matrix:
+    """`to_coef`, preceded by the step that takes the intercept back to the user's origin."""
+    if not origins:
+        return to_coef
+    from scipy.sparse import block_array, eye_array
+
+    blocks = [[eye_array(1), -_origin_row(origins, features)], [None, eye_array(len(features))]]
+    step = block_array(blocks, format="csr")
+    return step if to_coef is None else to_coef @ step

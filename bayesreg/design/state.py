@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -11,40 +11,48 @@ from bayesreg.design.arrays import ArrayEncoder
 from bayesreg.design.assembly import Fields, encoded_fields, term_fields
 from bayesreg.design.columns import Columns
 from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.limits import check_size
 from bayesreg.design.response import Response
 from bayesreg.design.rows import Matrix
 from bayesreg.design.samples import Sources
-from bayesreg.design.saved_tables import read_index, read_table, write_index, write_table
+from bayesreg.design.saved_tables import Arrays, read_index, read_table, write_index, write_table
 from bayesreg.design.terms.base import Term
-from bayesreg.design.terms.learning import KINDS
-from bayesreg.design.untrusted import read_factor, read_learned, read_numbers, require
+from bayesreg.design.terms.groups import Groups
+from bayesreg.design.terms.smooths import Smooth
+from bayesreg.design.untrusted import (
+    read_factor,
+    read_learned,
+    read_numbers,
+    read_products,
+    require,
+)
 
-type _Arrays = dict[str, np.ndarray]
+if TYPE_CHECKING:
+    from bayesreg.design.design import Design
 
-_PER_ROW = ("y", "weights", "offset", "positions")
+_KINDS: dict[str, type[Term]] = {"Smooth": Smooth, "Groups": Groups}
+_PLAIN = ("formula", "intercept", "standardize", "notes", "aliased", "size")
 
 
-def write_state(design: Fields) -> tuple[dict[str, Any], _Arrays]:
-    basis, encoder, response = design["basis"], design["encoder"], design["response"]
-    arrays = {name: design[name] for name in _PER_ROW if design[name] is not None}
-    arrays |= {"original": response.original, "penalized": design["penalized"].astype(np.uint8)}
-    if isinstance(basis, np.ndarray):
+def write_state(design: "Design") -> tuple[dict[str, Any], Arrays]:
+    per_row = {name: getattr(design, name) for name in ("y", "weights", "offset", "positions")}
+    arrays = {name: values for name, values in per_row.items() if values is not None}
+    arrays.update(original=design.response.original, penalized=design.penalized.astype(np.uint8))
+    if isinstance(basis := design.basis, np.ndarray):
         arrays["basis"] = basis
     else:
-        arrays |= {f"basis_{part}": getattr(basis, part) for part in ("data", "indices", "indptr")}
-    table = design["table"]
-    state = {
-        **{name: design[name] for name in ("formula", "intercept", "standardize", "notes")},
-        **{name: design[name] for name in ("aliased", "size")},
-        "encoder": {name: getattr(encoder, name) for name in encoder.__dataclass_fields__},
-        "penalized_terms": write_terms(design["penalized_terms"]),
-        "response": write_response(response),
-        "sources": asdict(design["sources"]),
-        "index": write_index(design["index"], "index", arrays),
-        "dropped": write_index(design["dropped"], "dropped", arrays),
-        "table": None if table is None else write_table(table, "table", arrays),
+        arrays.update(basis_data=basis.data, basis_indices=basis.indices, basis_indptr=basis.indptr)
+    state = {name: getattr(design, name) for name in _PLAIN} | {
+        "encoder": asdict(design.encoder),
+        "penalized_terms": write_terms(design.penalized_terms),
+        "response": write_response(design.response),
+        "sources": asdict(design.sources),
+        "index": write_index(design.index, "index", arrays),
+        "dropped": write_index(design.dropped, "dropped", arrays),
+        "table": None if design.table is None else write_table(design.table, "table", arrays),
     }
-    return json.loads(json.dumps(state)), arrays
+    state["noise"], own = write_state(design.noise) if design.noise else (None, {})
+    return json.loads(json.dumps(state)), arrays | {f"noise_{k}": it for k, it in own.items()}
 
 
 def write_terms(terms: tuple[Term, ...]) -> list[Any]:
@@ -52,11 +60,16 @@ def write_terms(terms: tuple[Term, ...]) -> list[Any]:
 
 
 def read_terms(saved: list[Any]) -> tuple[Term, ...]:
-    return tuple(KINDS[kind].from_state(state) for kind, state in saved)
+    terms = []
+    for kind, state in saved:
+        own = {"encoder": _read_encoder(state["encoder"])} if "encoder" in state else {}
+        terms.append(_KINDS[kind](**state | own | {"notes": tuple(state["notes"])}))
+    return tuple(terms)
 
 
 def write_response(response: Response) -> dict[str, Any]:
-    return {name: value for name, value in vars(response).items() if name != "original"}
+    names = ("factor", "levels", "names", "learned", "trials")
+    return {name: getattr(response, name) for name in names}
 
 
 def read_response(saved: Mapping[str, Any], original: np.ndarray) -> Response:
@@ -84,39 +97,36 @@ def _read_basis(arrays: Mapping[str, np.ndarray], shape: tuple[int, int]) -> Mat
     return basis
 
 
-def _read_encoder(saved: dict[str, Any], arrays: Mapping[str, np.ndarray], n: int) -> Fields:
+def _read_encoder(saved: dict[str, Any]) -> FormulaEncoder | ArrayEncoder:
+    origins = tuple((str(name), float(origin)) for name, origin in saved["origins"])
     if "terms" not in saved:
         kept = None if saved["kept"] is None else tuple(saved["kept"])
-        columns = tuple(map(str, saved["columns"]))
-        origins = tuple((str(name), float(origin)) for name, origin in saved["origins"])
-        matrix = ArrayEncoder(columns, saved["named"], kept, origins)
-        return encoded_fields(matrix, _read_basis(arrays, (n, len(matrix.features))))
-    encoder = FormulaEncoder.from_state(saved)
-    return encoded_fields(encoder, _read_basis(arrays, (n, encoder.layout.width)))
+        return ArrayEncoder(tuple(map(str, saved["columns"])), saved["named"], kept, origins)
+    read: dict[str, Any] = {"terms": read_products(saved["terms"]), "origins": origins}
+    encoder = FormulaEncoder(**saved | read)
+    read_learned(encoder.learned)
+    check_size(0, encoder.layout.width)
+    return encoder
 
 
-def read_state(state: Mapping[str, Any], arrays: _Arrays) -> Fields:
+def read_state(state: Mapping[str, Any], arrays: Arrays) -> Fields:
     """Raises one of Python's own errors if the parts do not fit together."""
-    index = read_index(state["index"], "index", arrays)
-    n = len(index)
+    index, encoder = read_index(state["index"], "index", arrays), _read_encoder(state["encoder"])
+    n, p, names = len(index), len(encoder.features), state["response"]["names"]
     require(n == len(arrays["y"]) > 0, "the index")
-    made = _read_encoder(state["encoder"], arrays, n)
-    names = state["response"]["names"]
+    made = encoded_fields(encoder, _read_basis(arrays, (n, p)))
     shape = (n,) if names is None else (n, len(names))
     original = read_numbers(arrays["original"], shape, "the response")
     response, sources = read_response(state["response"], original), read_sources(state["sources"])
     for name in ("weights", "offset"):
         made[name] = read_numbers(arrays[name], (n,), name) if name in arrays else None
     require(made["weights"] is None or made["weights"].min() > 0, "a weight")
-    terms = read_terms(state["penalized_terms"])
-    table = None
-    if (saved := state["table"]) is not None:
-        table = read_table(saved, "table", arrays, index)
-    if isinstance(made["encoder"], FormulaEncoder):
+    table = state["table"] and read_table(state["table"], "table", arrays, index)
+    if isinstance(encoder, FormulaEncoder):
         require(isinstance(state["formula"], str) and table is not None, "the formula")
         # Whatever the formula cannot compute is refused now, and not at the first prediction.
-        first = Columns(table.iloc[:1])  # type: ignore[union-attr]
-        require(made["encoder"].encode(first).shape == made["basis"][:1].shape, "the formula")
+        first = Columns(table.iloc[:1])
+        require(encoder.encode(first).shape == (1, p), "the formula")
         sources.total_offset(None, first)
         if response.factor.computed:
             response.encode(first)
@@ -125,10 +135,10 @@ def read_state(state: Mapping[str, Any], arrays: _Arrays) -> Fields:
         "index": index,
         "positions": read_numbers(arrays["positions"], (n,), "the positions").astype(int),
         "dropped": read_index(state["dropped"], "dropped", arrays),
-        "penalized": read_numbers(arrays["penalized"], (len(made["features"]),), "a penalty") != 0,
+        "penalized": read_numbers(arrays["penalized"], (p,), "a penalty") != 0,
         "response": response,
         "sources": sources,
-        **term_fields(terms, table),
+        **term_fields(read_terms(state["penalized_terms"]), table),
         "table": table,
         "formula": state["formula"],
         "intercept": bool(state["intercept"]),

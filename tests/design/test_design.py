@@ -210,3 +210,14 @@ def test_names_stay_text_in_both_views():
 def test_a_response_without_columns_is_refused():
     with pytest.raises(InputError, match="y has no columns"):
         Design.from_arrays(np.eye(3), np.empty((3, 0)))
+
+
+@pytest.mark.parametrize("origin", [0.0, 0.4, 1e9])
+def test_the_moments_of_many_rows_are_those_of_the_centred_columns(origin):
+    columns = np.random.default_rng(2).integers(-512, 512, (12_000, 3)) / 256
+    shift = np.round(origin * 256) / 256
+    moments = Design.from_arrays(columns + shift, columns[:, 0]).moments
+    centred = columns - columns.mean(axis=0)
+    np.testing.assert_allclose(moments.products, centred.T @ centred, rtol=1e-13, atol=1e-10)
+    found = moments.center - shift + moments.center_error
+    np.testing.assert_allclose(found, columns.mean(axis=0), rtol=0, atol=1e-15)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 from bayesreg import Design
-from bayesreg.design.contrasts import coding
+from bayesreg.design.layout import coding
 
 FORMULAS = [
     "a + x",
@@ -132,7 +132,7 @@ def test_a_categorical_term_has_total_variance_one_and_two_levels_are_a_standard
 
 @pytest.mark.parametrize("levels", [2, 3, 7, 16, 101])
 def test_contrasts_are_orthonormal_and_sum_to_zero(levels):
-    C = coding("orthonormal", levels).dense()
+    C = coding("orthonormal", levels).toarray()
     np.testing.assert_allclose(C @ C.T, np.eye(levels) - 1 / levels, atol=1e-14)
 
 

@@ -30,6 +30,7 @@ def test_the_jacobian_of_log_subtracts_the_log_of_the_product():
         ("I(-100/y)", "affine of reciprocal"),
         ("I(3 - y/2)", "affine"),
         ("scale(y)", "affine"),
+        ("standardize(y)", "affine"),
         ("I(y - y.mean())", "affine"),
         ("y^(1/3)", "power"),
         ("log(y + 1)", "log of affine"),

@@ -1,13 +1,12 @@
 """`Term`: a part of the linear predictor that has its own block of coefficients."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from typing import Any, Self
+from dataclasses import asdict, dataclass
+from typing import Any
 
 import numpy as np
 
 from bayesreg.blocks import Block, Values
-from bayesreg.design.columns import Columns
+from bayesreg.design.columns import Columns, Level
 from bayesreg.design.rows import TermRows
 from bayesreg.distributions import ScaleDistribution
 
@@ -39,6 +38,11 @@ class Term:
         """The dimensions of `variable`, with their labels."""
         raise NotImplementedError
 
+    @property
+    def known_levels(self) -> dict[str, list[Level]]:
+        """Of its categorical factors, which a subset of the rows keeps."""
+        raise NotImplementedError
+
     def encode(self, columns: Columns) -> TermRows:
         raise NotImplementedError
 
@@ -51,11 +55,7 @@ class Term:
         raise NotImplementedError
 
     def to_state(self) -> dict[str, Any]:
-        return {each.name: getattr(self, each.name) for each in fields(self)}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return cls(**{**state, "notes": tuple(state["notes"])})
+        return asdict(self)
 
 
 def variable_name(text: str) -> str:

@@ -1,11 +1,11 @@
 """`(1 | g)` and `(x | g)`: effects for each level of a group, from one Normal distribution."""
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,7 +13,7 @@ from scipy.special import ndtri
 from bayesreg.blocks import Block, Hold, Hyperparameter, Values, as_is
 from bayesreg.design.column_checks import refuse_lookalikes
 from bayesreg.design.columns import Columns, Level, factorize, show
-from bayesreg.design.encoders import FormulaEncoder, learn_encoder
+from bayesreg.design.encoders import FormulaEncoder, GivenLevels
 from bayesreg.design.evaluation import evaluate
 from bayesreg.design.expressions import as_factor
 from bayesreg.design.formulas import read_groups
@@ -63,9 +63,8 @@ class GroupBlock(Block):
         found = {f"sd({term.group}: {name})": sd[..., j] for j, name in enumerate(term.features)}
         for i, j in combinations(range(term.shape[1] * term.correlated), 2):
             name = f"cor({term.group}: {term.features[i]}, {term.features[j]})"
-            found[name] = (root[..., i, :] * root[..., j, :]).sum(axis=-1) / (
-                sd[..., i] * sd[..., j]
-            )
+            covariance = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
+            found[name] = covariance / (sd[..., i] * sd[..., j])
         return {variable_name(name): value for name, value in found.items()}
 
     def log_prior(self, w: np.ndarray, values: Values) -> np.ndarray:
@@ -97,7 +96,7 @@ class Groups(Term):
 
     @property
     def features(self) -> tuple[str, ...]:
-        return ("Intercept",) * self.encoder.intercept + self.encoder.layout.features
+        return ("Intercept",) * self.encoder.intercept + self.encoder.features
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -108,14 +107,15 @@ class Groups(Term):
         own = (name for text in self.factors for name in as_factor(text).columns)
         return list(dict.fromkeys([*own, *self.encoder.columns]))
 
+    @property
+    def known_levels(self) -> dict[str, list[Level]]:
+        return self.encoder.levels
+
     @cached_property
     def coords(self) -> dict[str, list[str]]:
         labels = [":".join(map(str, level)) for level in self.levels]
-        inner = self.variable[2:-1]
-        return {
-            dim_name(f"{self.group}_level"): labels,
-            dim_name(f"{inner}_column"): [*self.features],
-        }
+        level, column = f"{self.group}_level", f"{self.variable[2:-1]}_column"
+        return {dim_name(level): labels, dim_name(column): [*self.features]}
 
     @cached_property
     def to_effects(self) -> np.ndarray:
@@ -151,18 +151,12 @@ class Groups(Term):
 
     def block(self, prior: ScaleDistribution, spread: float) -> GroupBlock:
         (count, d), inner, names = self.shape, self.variable[2:-1], self.features
-        scales = [
-            Hyperparameter(
-                f"sd_std({inner})", prior, spread / 3, dim_name(f"{inner}_column"), names
-            )
-        ]
+        dim = dim_name(f"{inner}_column")
+        scales = [Hyperparameter(f"sd_std({inner})", prior, spread / 3, dim, names)]
         for j in range((d - 1) * self.correlated):
             shape, name = LKJ + (d - 2 - j) / 2, f"cor_std({inner}, {j})"
-            scales.append(
-                Hyperparameter(
-                    name, Beta(shape, shape), 1.0, dim_name(f"{name}_pair"), names[j + 1 :]
-                )
-            )
+            dim = dim_name(f"{name}_pair")
+            scales.append(Hyperparameter(name, Beta(shape, shape), 1.0, dim, names[j + 1 :]))
         return GroupBlock(self.name, count * d, tuple(scales), self)
 
     def contribution(self, rows: TermRows, draws: Values) -> np.ndarray:
@@ -180,13 +174,6 @@ class Groups(Term):
             result[own] = rows.values[own] @ np.einsum("sij,sj->is", factor, white)
         return result
 
-    def to_state(self) -> dict[str, Any]:
-        return super().to_state() | {"encoder": self.encoder.to_state()}
-
-    @classmethod
-    def from_state(cls, state: Mapping[str, Any]) -> Self:
-        return super().from_state({**state, "encoder": FormulaEncoder.from_state(state["encoder"])})
-
 
 def label_rows(factors: Sequence[str], columns: Columns) -> tuple[np.ndarray, list[list[Level]]]:
     """A code for each row, and the combinations of labels that occur, in order."""
@@ -199,28 +186,25 @@ def label_rows(factors: Sequence[str], columns: Columns) -> tuple[np.ndarray, li
     return codes, levels
 
 
-def learn_groups(
-    source: str, columns: Columns, levels: Mapping[str, list[Any]]
-) -> Iterator[Groups]:
+def learn_groups(source: str, columns: Columns, levels: GivenLevels) -> Iterator[Groups]:
     """One term for each grouping, as `a/b` has two. `levels` are those known beforehand."""
-    left, correlated, groupings = read_groups(source, columns.table.columns.tolist())
-    encoder, basis = learn_encoder(
-        left.terms, columns, None, intercept=left.intercept, standardize=False, levels=levels
-    )
-    if not 0 < (d := basis.shape[1] + left.intercept) <= MOST_COLUMNS:
+    effects, correlated, groupings = read_groups(source, columns.table.columns.tolist())
+    slopes, intercept = tuple(filter(None, effects)), () in effects
+    encoder, basis = FormulaEncoder(slopes, intercept, False).learn(columns, None, levels)
+    if not 0 < (d := basis.shape[1] + intercept) <= MOST_COLUMNS:
         raise InputError(
             f"{show(source)} has {d:,} effects for each group, and needs 1 to {MOST_COLUMNS}. For "
             "a category f within groups g, write (1 | g) + (1 | g:f)."
         )
     # Only if it is correlated with the intercept is a slope free of its column's origin.
-    center = basis.mean(axis=0) * (left.intercept and correlated)
+    center = basis.mean(axis=0) * (intercept and correlated)
     spread = np.sqrt(np.mean((basis - center) ** 2, axis=0))
     if (flat := spread <= 1e-15 * np.abs(center)).any():
-        name = encoder.layout.features[flat.argmax()]
+        name = encoder.features[flat.argmax()]
         raise InputError(f"{show(name)} is constant, so {show(source)} has no slope. Leave it out.")
     for grouping in groupings:
         group, factors = ":".join(it.name for it in grouping), [it.source for it in grouping]
-        found = levels.get(f"|{group}") or label_rows(factors, columns)[1]
+        found = label_rows(factors, columns)[1]
         if len(found) < 2:
             raise InputError(
                 f"{show(group)} has one level, so {show(source)} has no spread to learn. "
@@ -237,6 +221,6 @@ def learn_groups(
             levels=found,
             encoder=encoder,
             correlated=correlated and d > 1,
-            center=[0.0] * left.intercept + center.tolist(),
-            scale=[1.0] * left.intercept + (1 / spread).tolist(),
+            center=[0.0] * intercept + center.tolist(),
+            scale=[1.0] * intercept + (1 / spread).tolist(),
         )

@@ -1,7 +1,7 @@
 """From the smooth and group terms of a formula to what they learn of the rows."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,11 +13,9 @@ from bayesreg.design.terms.groups import Groups, learn_groups
 from bayesreg.design.terms.smooths import Smooth, learn_smooths
 from bayesreg.errors import InputError
 
-KINDS: dict[str, type[Term]] = {"Smooth": Smooth, "Groups": Groups}
-
 
 def learn_terms(
-    sources: Sequence[str],
+    sources: Iterable[str],
     columns: Columns,
     plain: Sequence[Product],
     levels: Mapping[str, Any],
@@ -29,7 +27,7 @@ def learn_terms(
         if source.startswith("("):
             terms += learn_groups(source, columns, levels)
         else:
-            terms += learn_smooths(source, columns, taken, dict(levels))
+            terms += learn_smooths(source, columns, taken, levels)
     trees = [factor.tree for term in plain for factor in term]
     coded = [it.args[0] for it in trees if isinstance(it, Call) and it.function == "C" and it.args]
     for it in terms:
@@ -51,14 +49,3 @@ def learn_terms(
 def _of_noise(term: Term) -> Term:
     own: Any = {"group": f"noise: {term.group}"} if isinstance(term, Groups) else {}
     return replace(term, name=f"noise: {term.name}", **own)
-
-
-def known_levels(terms: Sequence[Term]) -> dict[str, Any]:
-    """The levels of `by` and of slopes, which a subset of the rows keeps."""
-    levels: dict[str, Any] = {}
-    for term in terms:
-        if isinstance(term, Groups):
-            levels |= term.encoder.levels
-        elif isinstance(term, Smooth) and term.by and term.levels:
-            levels[term.by] = term.levels
-    return levels

@@ -1,9 +1,8 @@
 """`s(x)` and `te(x, z)`: splines whose roughness is penalised, as ridge blocks."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from itertools import product
 from math import prod
 from typing import Any
 
@@ -13,17 +12,83 @@ import pandas as pd
 from bayesreg.blocks import Block, Hold, Hyperparameter, RidgeBlock, Values, as_is
 from bayesreg.design.column_checks import categories
 from bayesreg.design.columns import Columns, Level, level_codes, show
-from bayesreg.design.encoders import numeric_columns, row_products
+from bayesreg.design.encoders import GivenLevels, numeric_columns, row_products
 from bayesreg.design.evaluation import evaluate
 from bayesreg.design.expressions import Call, Factor, as_factor, columns_of, text_of
 from bayesreg.design.limits import MAX_BASIS, check_size
 from bayesreg.design.rows import TermRows, row_blocks
 from bayesreg.design.terms.base import Term, dim_name, variable_name
-from bayesreg.design.terms.splines import Spline
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.errors import InputError
 
-_OPTIONS = ("k", "by", "cyclic", "period", "bs")
+# The options that each input has its own value of: a test of the value, and what it must be.
+_OPTIONS: dict[str, tuple[Callable[[Any], bool], str]] = {
+    "k": (
+        lambda it: isinstance(it, int) and 3 <= it <= MAX_BASIS,
+        f"a whole number from 3 to {MAX_BASIS:,}",
+    ),
+    "cyclic": (lambda it: isinstance(it, bool), "True or False"),
+    "period": (lambda it: isinstance(it, int | float) and it > 0, "a number above 0"),
+    "bs": (lambda it: it in ("cr", "cc"), "'cr' or 'cc', as every smooth here is a cubic spline"),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Spline:
+    """A cubic spline given by its values at the knots, as mgcv's "cr" and "cc" are.
+
+    It is straight beyond the knots, or if `cyclic` ends where it began.
+    """
+
+    knots: np.ndarray
+    cyclic: bool
+
+    @property
+    def size(self) -> int:
+        return len(self.knots) - self.cyclic
+
+    @cached_property
+    def _curvatures(self) -> tuple[np.ndarray, np.ndarray]:
+        """The map from values to second derivatives, on a unit range, and ∫f″² as a matrix."""
+        k, h = self.size, np.diff(self.knots) / np.ptp(self.knots)
+        mass, bend = np.zeros((2, k, k))
+        for j, width in enumerate(h):
+            ends = np.ix_([j, (j + 1) % k], [j, (j + 1) % k])
+            mass[ends] += width / 6 * np.array([[2, 1], [1, 2]])
+            bend[ends] += np.array([[-1, 1], [1, -1]]) / width
+        inner, second = slice(None) if self.cyclic else slice(1, -1), np.zeros((k, k))
+        second[inner] = np.linalg.solve(mass[inner, inner], bend[inner])
+        return second, np.linalg.cholesky(mass[inner, inner]).T @ second[inner]
+
+    def eigenbasis(self) -> tuple[np.ndarray, np.ndarray]:
+        """Orthonormal values at the knots, and each one's ∫f″² over the least that is not 0.
+
+        The constant comes first, and then any straight line.
+        """
+        null = 2 - self.cyclic
+        lines = np.linalg.qr(np.vander(self.knots[: self.size] - self.knots[0], null, True)).Q
+        _, s, Vt = np.linalg.svd(self._curvatures[1])
+        s, Vt = s[: self.size - null][::-1], Vt[: self.size - null][::-1]
+        return np.hstack([lines, Vt.T]), np.append(np.zeros(null), (s / s[0]) ** 2)
+
+    def __call__(self, x: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """(len(x), m) the splines that take `values`, of shape (size, m), at the knots."""
+        from scipy import sparse
+
+        knots, k, span = self.knots, self.size, np.ptp(self.knots)
+        x = knots[0] + np.mod(x - knots[0], span) if self.cyclic else x
+        j = np.searchsorted(knots[1:-1], x).astype(np.int32)
+        width = np.diff(knots)[j]
+        t = (x - knots[j]) / width
+        inside, third = t.clip(0, 1), (width / span) ** 2 / 6
+        beyond, rest, following = t - inside, 1 - inside, (j + 1) % k
+        left = (rest * rest - 1) * rest + (1 - 3 * rest * rest) * beyond
+        right = (inside * inside - 1) * inside + (3 * inside * inside - 1) * beyond
+        entries = np.column_stack([1 - t, t, left * third, right * third]).ravel()
+        places = np.column_stack([j, following, j + k, following + k]).ravel()
+        starts = np.arange(0, len(places) + 1, 4, dtype=np.int32)
+        weights = sparse.csr_array((entries, places, starts), (len(x), 2 * k))
+        return weights @ np.vstack([values, self._curvatures[0] @ values])
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +133,10 @@ class Smooth(Term):
     def coords(self) -> dict[str, list[str]]:
         return {dim_name(f"{self.name}_basis"): [*map(str, range(len(self.kept)))]}
 
+    @property
+    def known_levels(self) -> dict[str, list[Level]]:
+        return {self.by: self.levels} if self.by and self.levels else {}
+
     @cached_property
     def splines(self) -> list[Spline]:
         return [Spline(np.array(k), c) for k, c in zip(self.knots, self.cyclic, strict=True)]
@@ -95,9 +164,8 @@ class Smooth(Term):
         if self.levels is None:
             return _numbers(self.by, columns, self.learned, False)
         labels = evaluate(as_factor(self.by).tree, columns, self.learned, learn=False)
-        return (level_codes(labels, self.levels, self.by, columns.index) == self.level)[
-            :, None
-        ] * 1.0
+        codes = level_codes(labels, self.levels, self.by, columns.index)
+        return 1.0 * (codes[:, None] == self.level)
 
     def encode(self, columns: Columns) -> TermRows:
         values = self.at(self.positions(columns))
@@ -126,58 +194,38 @@ def _numbers(text: str, columns: Columns, learned: dict[str, Any], learn: bool) 
     return numeric_columns(factor, value, columns.index)[:, :1]
 
 
-def read_smooth(source: str) -> tuple[list[Factor], Factor | None, dict[str, list[Any]]]:
-    """The inputs, any `by`, and each other option's value for each input."""
+def _read_smooth(source: str) -> tuple[list[Factor], Factor | None, list[dict[str, Any]]]:
+    """The inputs, any `by`, and the other options of each input."""
     call = as_factor(source).tree
     assert isinstance(call, Call)
     options, count = dict(call.keywords), len(call.args)
+    by, of_columns = options.pop("by", None), all(map(columns_of, call.args))
     if options.get("bs") in ("re", "fs"):
         raise InputError(f"For {show(source)} write a group term, as in s(x) + (x | g) or (1 | g).")
-    if call.function == "s" and count > 1 and all(map(columns_of, call.args)):
+    if call.function == "s" and count > 1 and of_columns:
         inputs = ", ".join(map(text_of, call.args))
         raise InputError(f"s(...) takes one column. For a surface write te({inputs}).")
-    if options.keys() - _OPTIONS or not 0 < count <= 3 or not all(map(columns_of, call.args)):
+    if options.keys() - _OPTIONS or not 0 < count <= 3 or not of_columns:
         raise InputError(
             f"Cannot read {show(source)}. Write s(x) or te(x, z), with any of the options k=20, "
             "by=column, cyclic=True and period=12."
         )
-    by, settings = options.pop("by", None), {}
-    for key in ("k", "cyclic", "period", "bs"):
-        node = options.get(key)
-        given = (
-            list(node.args) if isinstance(node, Call) and node.function == "c" else [node] * count
-        )
-        valid = {
-            "k": lambda it: isinstance(it, int) and 3 <= it <= MAX_BASIS,
-            "cyclic": lambda it: isinstance(it, bool),
-            "period": lambda it: isinstance(it, int | float) and it > 0,
-            "bs": lambda it: it in ("cr", "cc"),
-        }[key]
-        if len(given) != count or not all(it is None or valid(it) for it in given):
-            wanted = {
-                "k": f"a whole number from 3 to {MAX_BASIS:,}",
-                "cyclic": "True or False",
-                "period": "a number above 0",
-                "bs": "'cr' or 'cc', since every smooth here is a cubic regression spline",
-            }
-            raise InputError(f"In {show(source)}, {key} must be {wanted[key]}.")
-        settings[key] = given
-    inputs_ = [as_factor(text_of(arg)) for arg in call.args]
-    return inputs_, None if by is None else as_factor(text_of(by)), settings
+    settings = {}
+    for key, (valid, wanted) in _OPTIONS.items():
+        node: Any = options.get(key)
+        listed = isinstance(node, Call) and node.function == "c"
+        settings[key] = node.args if listed else (node,) * count
+        if len(settings[key]) != count or not all(it is None or valid(it) for it in settings[key]):
+            raise InputError(f"In {show(source)}, {key} must be {wanted}.")
+    factors = [as_factor(text_of(arg)) for arg in call.args]
+    by_input = [{key: values[j] for key, values in settings.items()} for j in range(count)]
+    return factors, None if by is None else as_factor(text_of(by)), by_input
 
 
-def _spline(
-    name: str,
-    x: np.ndarray,
-    usual: int,
-    notes: list[str],
-    k: Any,
-    cyclic: Any,
-    period: Any,
-    bs: Any,
-) -> Spline:
-    """Knots at quantiles of the distinct values."""
-    cyclic = bool(cyclic or period or bs == "cc")
+def _spline(name: str, x: np.ndarray, options: dict, usual: int, notes: list[str]) -> Spline:
+    """Knots at quantiles of the distinct values: `usual` of them, unless the options say."""
+    k, period = options["k"], options["period"]
+    cyclic = bool(options["cyclic"] or period or options["bs"] == "cc")
     low = x.min()
     distinct = np.unique(
         x if period is None else np.append(low + np.mod(x - low, period), low + period)
@@ -199,7 +247,7 @@ def _spline(
 
 
 def learn_smooths(
-    source: str, columns: Columns, taken: set[frozenset[str]], levels: dict[str, list[Level]]
+    source: str, columns: Columns, taken: set[frozenset[str]], levels: GivenLevels
 ) -> Iterator[Smooth]:
     """One smooth, or one for each level of `by`.
 
@@ -207,23 +255,20 @@ def learn_smooths(
         those that are kept are added.
     levels: those of `by`, if they are known.
     """
-    (inputs, by, settings), learned, notes = read_smooth(source), dict[str, Any](), list[str]()
+    (inputs, by, settings), learned, notes = _read_smooth(source), dict[str, Any](), list[str]()
     x = np.hstack([_numbers(it.source, columns, learned, True) for it in inputs])
-    usual, options = 10 if len(inputs) == 1 else 5, zip(*settings.values(), strict=True)
-    splines = [
-        _spline(factor.name, values, usual, notes, *own)
-        for factor, values, own in zip(inputs, x.T, options, strict=True)
-    ]
+    usual = 10 if len(inputs) == 1 else 5
+    splines = [_spline(it.name, x[:, j], settings[j], usual, notes) for j, it in enumerate(inputs)]
     if (size := prod(spline.size for spline in splines)) > MAX_BASIS:
         raise InputError(
             f"{show(source)} has {size:,} columns; the limit is {MAX_BASIS:,}. Lower k."
         )
     vectors, roughness = zip(*(spline.eigenbasis() for spline in splines), strict=True)
     # As in `row_products`, the first input varies fastest.
-    orders = np.array([it[::-1] for it in product(*map(range, [s.size for s in splines][::-1]))])
+    orders = np.transpose(np.unravel_index(range(size), [it.size for it in splines], order="F"))
     rough = np.array([each[order] for each, order in zip(roughness, orders.T, strict=True)])
     curves = np.flatnonzero(rough.any(axis=0))
-    found: list[Level] | None = None
+    found: Any = None
     if by is not None:
         value = evaluate(by.tree, columns, learned, learn=True)
         value = columns.table[by.name] if not by.computed else value
@@ -268,7 +313,7 @@ def learn_smooths(
         kept = [*flat, *curves.tolist()]
         own: Any = {"center": center[kept].tolist(), "scale": scale[kept].tolist()}
         if found and by and level is not None:
-            own |= {"name": f"{name}:{by.name}[{found[level]}]", "notes": base.notes * (not level)}
+            own.update(name=f"{name}:{by.name}[{found[level]}]", notes=() if level else base.notes)
         yield replace(base, level=level, kept=kept, n_flat=len(flat), **own)
     taken |= {it | times for it in lines.values()} | set(lines.values() if found else ())
 

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 
 from bayesreg import BayesregWarning, Design, InputError
 from tests.design.cases import TABLE, N, X, with_gaps, y
@@ -71,3 +72,10 @@ def test_a_new_matrix_is_not_copied_and_must_have_the_right_columns():
         next(design.new_rows(X[:, :1]))
     with pytest.raises(InputError, match="table or dict"):
         next(Design.from_formula("y ~ z + x", TABLE).new_rows(X))
+
+
+def test_extrapolation_from_a_sparse_matrix_is_reported_in_the_users_units():
+    far = np.c_[1000.0 + np.arange(N), X]
+    for wrap in (np.array, sparse.csr_array):
+        with pytest.warns(BayesregWarning, match="'x0' reaches 5, against 1000 to 1023"):
+            next(Design.from_arrays(wrap(far), y).new_rows([5, *X[0]]))
