@@ -10,7 +10,7 @@ import pandas as pd
 
 from bayesreg.design.assembly import find_terms
 from bayesreg.design.columns import quoted
-from bayesreg.design.design import Design
+from bayesreg.design.design import Design, as_design
 from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.formulas import term_name
 from bayesreg.design.rows import Rows
@@ -29,7 +29,6 @@ from bayesreg.selection.candidates import Candidate
 from bayesreg.selection.choosing import OuterFolds, in_outer_folds, score_in_words
 from bayesreg.selection.splits import as_splitter, require_count
 from bayesreg.selection.validating import CrossValidator
-from bayesreg.workflow.fitting import as_design
 
 
 @dataclass(frozen=True, eq=False, repr=False)

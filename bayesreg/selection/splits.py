@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Collection, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -63,8 +63,9 @@ class RowLocator:
         return np.isin(self.places, chosen)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Splitter:
-    """Assigns whole units to folds. A unit is a row, a group or a time."""
+    """Assigns whole units to folds: rows, times, or `groups` by a column's name or by label."""
 
     groups: Any = None
 
@@ -115,15 +116,8 @@ def _require_share(share: Any) -> None:
         raise InputError(f"The share of rows to test is {share!r}. Give one such as 0.25.")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class _Grouped(Splitter):
-    """groups: a column's name, or a label for each row. A group's rows stay together."""
-
-    groups: Any = None
-
-
 @dataclass(frozen=True, eq=False)
-class KFold(_Grouped):
+class KFold(Splitter):
     """k folds of rows or `groups`, dealt at random `repeats` times, or else taken in order."""
 
     k: int = 10
@@ -147,7 +141,7 @@ class KFold(_Grouped):
 
 
 @dataclass(frozen=True, eq=False)
-class HoldOut(_Grouped):
+class HoldOut(Splitter):
     """One random `share` of the rows or `groups` tests what the rest has learned."""
 
     share: float = 0.25
@@ -164,7 +158,7 @@ class HoldOut(_Grouped):
 
 
 @dataclass(frozen=True, eq=False)
-class LeaveOneOut(_Grouped):
+class LeaveOneOut(Splitter):
     """Each row, or each of the `groups`, in turn."""
 
     def test_units(self, count: int, rng: np.random.Generator) -> Collection[np.ndarray]:
@@ -188,6 +182,7 @@ class ForwardInTime(Splitter):
     time: Any = None
     gap: int = 0
     share: float | None = None
+    groups: None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         require_count(self.k, "k", 1)

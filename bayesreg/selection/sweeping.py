@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.design.columns import show
-from bayesreg.design.design import Design
+from bayesreg.design.design import Design, as_design
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly
 from bayesreg.families import Gaussian
@@ -25,7 +25,7 @@ from bayesreg.results.verdicts import criterion_notes, merged_notes, paired_sums
 from bayesreg.selection.candidates import Candidate, checked_rules, on_shared_rows
 from bayesreg.selection.splits import as_splitter
 from bayesreg.selection.validating import CrossValidator
-from bayesreg.workflow.fitting import as_design, fit
+from bayesreg.workflow.fitting import fit
 
 _BLANK = re.compile(r"\{(\w*)\}")
 

@@ -176,6 +176,12 @@ def test_errors_count_groups_not_rows(table):
     assert result.table["se"].item() == pytest.approx(totals.std() * np.sqrt(20))
 
 
+def test_a_design_finds_its_groups_in_the_table_that_it_was_made_from(table):
+    folds, design = br.LeaveOneOut(groups="site"), br.Design.from_formula("y ~ a", table)
+    expected = br.cross_validate("y ~ a", table, penalty=1, folds=folds).table
+    pd.testing.assert_frame_equal(br.cross_validate(design, penalty=1, folds=folds).table, expected)
+
+
 def test_one_tested_group_gives_no_verdict_on_the_gap(table):
     result = br.cross_validate(["y ~ a", "y ~ c"], table, folds=br.HoldOut(0.3, groups="g"), seed=0)
     assert "cannot tell" in result.verdict
