@@ -14,7 +14,7 @@ from bayesreg.report.comparison_figures import (
 )
 from bayesreg.report.page import Banner, Block, Page, Picture, Section, Table
 from bayesreg.results.comparison import Comparison
-from bayesreg.results.validation import Validation
+from bayesreg.selection.validating import Validation
 
 _SCORES = {
     "elpd_loo": "LOO",

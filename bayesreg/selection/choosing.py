@@ -13,9 +13,8 @@ from bayesreg.display import Displayed, Part, number
 from bayesreg.errors import InputError
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
-from bayesreg.results.validation import Validation, score_columns
 from bayesreg.selection.splits import Splitter, as_splitter
-from bayesreg.selection.validating import CrossValidator
+from bayesreg.selection.validating import CrossValidator, Validation, score_columns
 
 # From training and test rows: what was chosen, its own score a row, its fit, and the test rows.
 type Chooser = Callable[[np.ndarray, np.ndarray], tuple[Any, float, Fit | RidgeFit, Rows]]
