@@ -34,8 +34,8 @@ def plot_coefficients(result: Source, *, prob: float = 0.95) -> Figure:
     findings = Findings.of(result, prob)
     methods, check, family = _methods(findings), findings.crosscheck, findings.fit.posterior.family
     steps = findings.steps[findings.steps.index.isin(findings.strength.index[:MOST_TERMS])]
-    terms, z, rows = steps.index, check and check.z, np.arange(len(steps))
-    count, ratio = 1 + (not methods.empty) + (z is not None), family and family.ratio
+    terms, rows, ratio = steps.index, np.arange(len(steps)), family and family.ratio
+    count = 1 if check is None else 2 if check.z is None else 3
     made, panels = figure(1, count, height=1.45 + 0.26 * len(terms), squeeze=False)
     forest, *others = panels[0]
 

@@ -1,10 +1,10 @@
 """A self-contained HTML page of paragraphs, tables and figures. All text is escaped."""
 
 import numbers
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from os import PathLike
-from typing import Any
+from typing import Any, NamedTuple
 
 import jinja2
 import numpy as np
@@ -25,7 +25,7 @@ class Table:
 
     frame: pd.DataFrame
     caption: str = ""
-    formats: Mapping[str, str | Callable[[Any], str]] = field(default_factory=dict)
+    formats: Mapping[str, str] = field(default_factory=dict)
 
     @property
     def header(self) -> list[tuple[str, str]]:
@@ -40,7 +40,7 @@ class Table:
     def rows(self) -> list[list[str]]:
         formats = [self.formats.get(name) for name in self.frame.columns]
         return [
-            [*(_cell(level, None) for level in _levels(label)), *map(_cell, values, formats)]
+            [*map(_cell, _levels(label)), *map(_cell, values, formats)]
             for label, *values in self.frame.itertuples(name=None)
         ]
 
@@ -49,8 +49,7 @@ class Table:
         return len(self.frame) > _ROWS_IN_VIEW
 
 
-@dataclass(frozen=True)
-class Picture:
+class Picture(NamedTuple):
     """A figure, with a caption that says how to read it."""
 
     figure: Figure
@@ -61,8 +60,7 @@ class Picture:
         return inline_image(self.figure)
 
 
-@dataclass(frozen=True)
-class Banner:
+class Banner(NamedTuple):
     """A boxed statement. `tone` is "good", "bad" or "note"."""
 
     text: str
@@ -70,8 +68,7 @@ class Banner:
     tone: str = "note"
 
 
-@dataclass(frozen=True)
-class Cards:
+class Cards(NamedTuple):
     """Side by side: a question, its answer in a few words, and the answer in full."""
 
     cards: Sequence[tuple[str, str, str]]
@@ -80,8 +77,7 @@ class Cards:
 type Block = str | Table | Picture | Banner | Cards
 
 
-@dataclass(frozen=True)
-class Section:
+class Section(NamedTuple):
     """Blocks under a heading. A string is a paragraph. With no title there is no heading."""
 
     title: str
@@ -123,11 +119,9 @@ def _levels(label: Any) -> tuple[Any, ...]:
     return label if isinstance(label, tuple) else (label,)
 
 
-def _cell(value: Any, form: str | Callable[[Any], str] | None) -> str:
+def _cell(value: Any, form: str | None = None) -> str:
     if pd.isna(value) is True:
         return "–"
-    if callable(form):
-        return form(value)
     if isinstance(value, bool | np.bool_):
         return "yes" if value else "no"
     if not isinstance(value, numbers.Real) or (not form and isinstance(value, numbers.Integral)):

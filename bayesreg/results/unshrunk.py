@@ -158,7 +158,7 @@ class Unshrunk:
             sums += [b.sum(axis=0), (b * b).sum(axis=0), (1 - remaining[rows]) @ b]
         squares = sums[1] + sums[2] ** 2 / max(remaining @ (1 - remaining), 1e-300)
         covariance += change
-        df = self._df(v, sums[0], squares, self.model.mean.places, pooled)
+        df = self._df(v, sums[0], squares, self.model.mean.places)
         return Variance(covariance if pooled else np.diagonal(covariance).clip(0), df)
 
     def _by_clusters(self, functionals: np.ndarray, codes: np.ndarray, pooled: bool) -> Variance:
@@ -188,7 +188,7 @@ class Unshrunk:
         total, seen = (g * g).sum(axis=0), expected.sum(axis=0)
         v = self._solved(functionals)[0]
         smooth = sum(self._prior_part(v, block) for block in predictor.blocks)
-        unseen, df = (total - seen).clip(0), self._df(v, seen, squares, predictor.blocks, False)
+        unseen, df = (total - seen).clip(0), self._df(v, seen, squares, predictor.blocks)
         if pooled:
             covariance = np.transpose(terms) @ terms + np.diag(unseen)
             known = np.sum(seen + smooth) >= 0.6 * total.sum()
@@ -202,17 +202,15 @@ class Unshrunk:
         return 2 * (block.log_prior(0 * part, values) - block.log_prior(part, values)).sum(axis=-1)
 
     def _df(
-        self,
-        v: np.ndarray,
-        total: np.ndarray,
-        squares: np.ndarray,
-        blocks: Iterable[Block],
-        pooled: bool,
+        self, v: np.ndarray, total: np.ndarray, squares: np.ndarray, blocks: Iterable[Block]
     ) -> np.ndarray:
-        """With the residuals' part joined by each block's, whose scale rests on its own df."""
+        """With the residuals' part joined by each block's, whose scale rests on its own df.
+
+        `total` and `squares` have an entry for each row of v, or one for them all.
+        """
         for block in blocks:
             part = self._prior_part(v, block)
-            part = part.sum(keepdims=True) if pooled else part
+            part = part if len(part) == len(total) else part.sum(keepdims=True)
             df = self.posterior.learning[block][1].sum()
             if block in self.model.mean.groups:
                 df /= block.term.shape[1]
