@@ -231,9 +231,10 @@ class CrossValidator:
                     remarks[source].append(" ".join(fits[0].posterior.notes))
                 start = names.index(batch[0])
                 totals[:, start : start + len(batch), test] += scores
-                for fitted, squares, densities in zip(fits, *scores, strict=True):
-                    penalty = getattr(fitted, "penalty", np.nan)
+                penalties = [getattr(it, "penalty", np.nan) for it in fits]
+                for squares, densities, penalty in zip(*scores, penalties, strict=True):
                     records.append((len(test), squares.mean(), densities.sum(), penalty))
+                del fits  # They hold a copy of the training rows, which the next refit makes again.
             counts[test] += 1
         if not records:
             raise InputError("No fold has both training and test rows. Check the folds.")
