@@ -15,7 +15,7 @@ import pandas as pd
 
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.design.summaries.design import StreamedDesign
-from bayesreg.design.summaries.frames import hstack
+from bayesreg.design.summaries.plans import hstack
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import add_up
 from bayesreg.engines.exact.pointwise import criteria_notes, has_waic, refitted_loo

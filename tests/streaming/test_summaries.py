@@ -131,6 +131,15 @@ def test_the_sample_is_spread_over_the_table_and_bounds_the_file(tmp_path):
     assert (tmp_path / "fit.nc").stat().st_size < 150_000
 
 
+def test_a_pickled_fit_judges_new_rows_by_the_range_of_all_its_rows(monkeypatch):
+    monkeypatch.setattr("bayesreg.design.summaries.summary.SAMPLE_ROWS", 10)
+    table = TABLE.assign(a=TABLE["a"].mask(TABLE.index == 7, 100.0))
+    fit = pickle.loads(pickle.dumps(br.fit_stream("y ~ a", table)))
+    assert fit.design.sample.table["a"].max() < 10
+    with pytest.warns(br.BayesregWarning, match="to 100 in training"):
+        fit.predict({"a": [1000]})
+
+
 def test_scores_and_the_original_scale_are_those_of_the_fit_in_memory(streamed):
     for method in ("predict", "score_rows"):
         ours, theirs = (getattr(it, method)(NEW, original_scale=True) for it in (streamed, WHOLE))

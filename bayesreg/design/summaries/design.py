@@ -28,11 +28,16 @@ class StreamedDesign(Design):
     """A design without its rows. Asking for them is refused, so nothing works on a part unawares.
 
     summary: what it was made from, to which more rows can be added.
+    sample: an ordinary design of a few of the rows, drawn at random, in the same columns.
     qr: of the columns of the basis, and last the response less any offset.
     cautions: the notes that are issued as warnings.
     """
 
     streamed = True
+    sample: Any = None
+    n = property(attrgetter("summary.n"))
+    p = property(attrgetter("sample.p"))
+    table_format = property(attrgetter("sample.table_format"))
 
     def __init__(self, summary: Summary) -> None:
         plan, sums = summary.plan, summary.sums
@@ -40,8 +45,8 @@ class StreamedDesign(Design):
             raise summary.losses.nothing_left()
         encoder, self.qr = _encoder(plan, sums)
         made = _sample_fields(plan, encoder, sums.sample)
-        self.summary, self._sample = summary, (sample := Design(**made))
-        sample.ranges.update({name: sums.ranges.get(name, (0.0, 0.0)) for name in sample.ranges})
+        self.summary, self.sample = summary, (sample := Design(**made))
+        self.ranges = {name: sums.ranges.get(name, (0.0, 0.0)) for name in sample.ranges}
         self.moments = _moments(self.qr, sums.n, intercept=plan.intercept)
         scaling = learn_scaling(
             self.moments, intercept=plan.intercept, standardize=True, shared=sample.shared_scales
@@ -67,18 +72,6 @@ class StreamedDesign(Design):
 
     basis = y = index = positions = dropped = weights = offset = table = property(_no_rows)
     rows = term_rows = property(_no_rows)
-    p = property(attrgetter("sample.p"))
-    ranges = property(attrgetter("sample.ranges"))
-    table_format = property(attrgetter("sample.table_format"))
-
-    @property
-    def sample(self) -> Any:
-        """An ordinary design of a few of the rows, drawn at random, in the same columns."""
-        return self._sample
-
-    @property
-    def n(self) -> int:
-        return self.summary.n
 
     @property
     def n_dropped(self) -> int:
@@ -101,10 +94,8 @@ class StreamedDesign(Design):
                 yield rows
 
     def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
+        self.sample.ranges.update(self.ranges)  # for the warning about extrapolation
         return self.sample.new_rows(new, **options)
-
-    def _row_facts(self) -> list[tuple[str, str]]:
-        return self.sample._row_facts()
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__

@@ -1,6 +1,5 @@
 """`Summary`: all that a fit needs of a table's rows, in a size that does not grow with them."""
 
-import json
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
@@ -14,8 +13,7 @@ from bayesreg.design import state as saving
 from bayesreg.design.columns import Columns
 from bayesreg.design.ranges import Ranges, column_ranges, joined
 from bayesreg.design.samples import Losses
-from bayesreg.design.summaries.frames import Frame, framed
-from bayesreg.design.summaries.plans import Plan, complete_rows
+from bayesreg.design.summaries.plans import Frame, Plan, complete_rows, framed
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.untrusted import read_learned, read_numbers, read_products, require
 from bayesreg.display import Displayed, Part
@@ -134,7 +132,7 @@ class Summary(Displayed):
         return [headline, *self.plan.cautions, *self.losses.notes(), *self.plan.remarks]
 
     def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """Everything in the summary, as JSON's types and arrays of numbers."""
+        """Everything in the summary: what JSON can write, and arrays of numbers."""
         plan, sums = self.plan, self.sums
         assert sums is not None
         frame, qr = sums.frame, sums.qr
@@ -158,7 +156,7 @@ class Summary(Displayed):
             "index": saved_tables.write_index(sums.sample.index, "index", arrays),
             "sample": saved_tables.write_table(sums.sample, "sample", arrays),
         }
-        return json.loads(json.dumps(state)), arrays
+        return state, arrays
 
     @classmethod
     def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "Summary":
