@@ -1,9 +1,9 @@
 """Predictors and responses that are given as arrays, and not by a formula."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -25,7 +25,10 @@ class ArrayEncoder:
     kept: tuple[int, ...] | None = None
     origins: Origins = ()
 
-    fixed = True
+    # As a formula's encoder has them. Arrays have no terms to compute and no categories.
+    fixed: ClassVar[bool] = True
+    terms: ClassVar[tuple[()]] = ()
+    levels: ClassVar[Mapping[str, list]] = {}
 
     @cached_property
     def features(self) -> tuple[str, ...]:

@@ -284,10 +284,10 @@ class Design:
     @property
     def table_format(self) -> TableFormat:
         """How the table was read, and which of its columns are labels."""
-        labels, levels = {}, getattr(self.encoder, "levels", {})
+        labels = {}
         for name, values in () if self.table is None else self.table.items():
             if not is_numeric(values.dtype):
-                found = [*factorize(values)[1], *levels.get(name, ())]
+                found = [*factorize(values)[1], *self.encoder.levels.get(name, ())]
                 if all(isinstance(label, str) for label in found):
                     labels[str(name)] = sorted(MISSING_AMONG_NUMBERS.intersection(found))
         return replace(TableFormat.of(self.table), labels=labels)
@@ -391,7 +391,6 @@ class Design:
 
     def _relearned(self, made: assembly.Fields, names: Collection[str]) -> assembly.Fields:
         """`made`, with the named terms learned from its table. They keep this design's levels."""
-        assert isinstance(self.encoder, FormulaEncoder)
         terms = [term for term in self.encoder.terms if term_name(term) in names]
         sources = [name for name in self.term_names[len(self.terms) :] if name in names]
         levels = dict(self.encoder.levels)

@@ -152,7 +152,7 @@ class Layout:
     def _size(self, factor: Factor) -> int:
         if factor.name in self.levels:
             return len(self.levels[factor.name]) - 1
-        return len(self.labels.get(factor.name, "1"))
+        return len(self.labels[factor.name]) if factor.name in self.labels else 1
 
     def _add(self, term: Product) -> None:
         ordered = sorted(term, key=self._rank.__getitem__)

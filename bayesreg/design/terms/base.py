@@ -1,7 +1,7 @@
 """`Term`: a part of the linear predictor that has its own block of coefficients."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -53,6 +53,10 @@ class Term:
     def contribution(self, rows: TermRows, draws: Values) -> np.ndarray:
         """What it adds to the predictor: (rows, draws), for draws along the first axis."""
         raise NotImplementedError
+
+    def of_noise(self) -> Self:
+        """The same term, under the name that it has in a model for the noise."""
+        return replace(self, name=f"noise: {self.name}")
 
     def to_state(self) -> dict[str, Any]:
         return asdict(self)

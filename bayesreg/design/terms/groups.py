@@ -2,10 +2,10 @@
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import combinations
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy.special import ndtri
@@ -61,7 +61,7 @@ class GroupBlock(Block):
         root = hold(term.to_effects) @ self.factor(values, stack)
         sd = (root**2).sum(axis=-1) ** 0.5
         found = {f"sd({term.group}: {name})": sd[..., j] for j, name in enumerate(term.features)}
-        for i, j in combinations(range(term.shape[1] * term.correlated), 2):
+        for i, j in combinations(range(term.shape[1]), 2) if term.correlated else ():
             name = f"cor({term.group}: {term.features[i]}, {term.features[j]})"
             covariance = (root[..., i, :] * root[..., j, :]).sum(axis=-1)
             found[name] = covariance / (sd[..., i] * sd[..., j])
@@ -96,7 +96,8 @@ class Groups(Term):
 
     @property
     def features(self) -> tuple[str, ...]:
-        return ("Intercept",) * self.encoder.intercept + self.encoder.features
+        slopes = self.encoder.features
+        return ("Intercept", *slopes) if self.encoder.intercept else slopes
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -123,6 +124,9 @@ class Groups(Term):
         matrix = np.diag(self.scale)
         matrix[0] -= np.multiply(self.center, self.scale)
         return matrix
+
+    def of_noise(self) -> Self:
+        return replace(super().of_noise(), group=f"noise: {self.group}")
 
     def codes(self, columns: Columns) -> np.ndarray:
         """Each row's position in `levels`, or for a new group a negative hash of its label."""
@@ -153,7 +157,7 @@ class Groups(Term):
         (count, d), inner, names = self.shape, self.variable[2:-1], self.features
         dim = dim_name(f"{inner}_column")
         scales = [Hyperparameter(f"sd_std({inner})", prior, spread / 3, dim, names)]
-        for j in range((d - 1) * self.correlated):
+        for j in range(d - 1 if self.correlated else 0):
             shape, name = LKJ + (d - 2 - j) / 2, f"cor_std({inner}, {j})"
             dim = dim_name(f"{name}_pair")
             scales.append(Hyperparameter(name, Beta(shape, shape), 1.0, dim, names[j + 1 :]))
@@ -197,7 +201,7 @@ def learn_groups(source: str, columns: Columns, levels: GivenLevels) -> Iterator
             "a category f within groups g, write (1 | g) + (1 | g:f)."
         )
     # Only if it is correlated with the intercept is a slope free of its column's origin.
-    center = basis.mean(axis=0) * (intercept and correlated)
+    center = basis.mean(axis=0) if intercept and correlated else np.zeros(basis.shape[1])
     spread = np.sqrt(np.mean((basis - center) ** 2, axis=0))
     if (flat := spread <= 1e-15 * np.abs(center)).any():
         name = encoder.features[flat.argmax()]
@@ -221,6 +225,6 @@ def learn_groups(source: str, columns: Columns, levels: GivenLevels) -> Iterator
             levels=found,
             encoder=encoder,
             correlated=correlated and d > 1,
-            center=[0.0] * intercept + center.tolist(),
-            scale=[1.0] * intercept + (1 / spread).tolist(),
+            center=([0.0] if intercept else []) + center.tolist(),
+            scale=([1.0] if intercept else []) + (1 / spread).tolist(),
         )

@@ -1,11 +1,10 @@
 """From the smooth and group terms of a formula to what they learn of the rows."""
 
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from typing import Any
+from collections.abc import Iterable, Sequence
 
 from bayesreg.design.columns import Columns, quoted
+from bayesreg.design.encoders import GivenLevels
 from bayesreg.design.expressions import Call, as_factor
 from bayesreg.design.formulas import Product
 from bayesreg.design.terms.base import Term
@@ -18,7 +17,7 @@ def learn_terms(
     sources: Iterable[str],
     columns: Columns,
     plain: Sequence[Product],
-    levels: Mapping[str, Any],
+    levels: GivenLevels,
     prefix: str = "",
 ) -> tuple[Term, ...]:
     """`plain` are the formula's other terms. `prefix` marks those of a model for the noise."""
@@ -43,9 +42,4 @@ def learn_terms(
             f"The formula has {quoted(twice)} twice. Keep one; for a slope with no intercept of "
             "its own write (0 + x | g)."
         )
-    return tuple(_of_noise(term) for term in terms) if prefix else tuple(terms)
-
-
-def _of_noise(term: Term) -> Term:
-    own: Any = {"group": f"noise: {term.group}"} if isinstance(term, Groups) else {}
-    return replace(term, name=f"noise: {term.name}", **own)
+    return tuple(term.of_noise() if prefix else term for term in terms)

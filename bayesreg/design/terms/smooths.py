@@ -277,7 +277,7 @@ def learn_smooths(
         elif isinstance(value, pd.Series) and by.name not in columns.numeric:
             labelled = categories(value, asked=by.computed)
             found = levels.get(by.source) or (labelled and labelled[1])
-    check_size(len(x), size * len(found or "1"))
+    check_size(len(x), size * len(found) if found else size)
     name = f"{source.partition('(')[0]}({', '.join(it.name for it in inputs)})"
     base = Smooth(
         source=source,
