@@ -65,26 +65,26 @@ class Response(Protocol):
 
 def describe(at: Any, prob: float) -> np.ndarray:
     """`PREDICTION_COLUMNS`, stacked, for the mixture over the draws."""
-    levels, mean = np.array([1 - prob, 1 + prob]) / 2, at.mean()
+    probs, mean = np.array([1 - prob, 1 + prob]) / 2, at.mean()
     if isinstance(at, Simulated):
         variance = at.replicates.var(axis=1)
-        interval = np.quantile(at.replicates, levels, axis=1, method="inverted_cdf")
+        interval = np.quantile(at.replicates, probs, axis=1, method="inverted_cdf")
     else:
         variance = at.variance().mean(axis=1) + mean.var(axis=1)
-        interval = (_count_quantiles if at.family.discrete else _quantiles)(at, levels)
-    bounds = np.quantile(mean, levels, axis=1)
+        interval = (_count_quantiles if at.family.discrete else _quantiles)(at, probs)
+    bounds = np.quantile(mean, probs, axis=1)
     return np.vstack([mean.mean(axis=1), bounds, np.sqrt(variance), interval])
 
 
-def _quantiles(at: Given, levels: np.ndarray) -> np.ndarray:
+def _quantiles(at: Given, probs: np.ndarray) -> np.ndarray:
     """All rows get the same evenly spread noise, so no interval depends on the other rows."""
     count = at.eta.shape[1]
     spread = (np.random.default_rng(0).permutation(count) + 0.5) / count
-    return np.quantile(at.family.quantile(at, spread), levels, axis=1, method="hazen")
+    return np.quantile(at.family.quantile(at, spread), probs, axis=1, method="hazen")
 
 
-def _count_quantiles(at: Given, levels: np.ndarray) -> np.ndarray:
-    """The least counts at which the mixture's distribution function reaches `levels`."""
+def _count_quantiles(at: Given, probs: np.ndarray) -> np.ndarray:
+    """The least counts at which the mixture's distribution function reaches `probs`."""
     ranks = ((np.arange(_COUNT_DRAWS) + 0.5) * at.eta.shape[1] / _COUNT_DRAWS).astype(int)
     chosen = np.argsort(at.eta, axis=1)[:, ranks]
 
@@ -93,20 +93,20 @@ def _count_quantiles(at: Given, levels: np.ndarray) -> np.ndarray:
 
     few = replace(at, eta=taken(at.eta), values={k: taken(it) for k, it in at.values.items()})
     # Cantelli's inequality bounds the quantile. Beyond 2⁵² the counts are not all floats.
-    mean, odds = few.mean(), levels[:, None] / (1 - levels[:, None])
+    mean, odds = few.mean(), probs[:, None] / (1 - probs[:, None])
     reach = np.sqrt(odds * (few.variance().mean(axis=1) + mean.var(axis=1)))
     high = np.minimum(np.ceil(mean.mean(axis=1) + reach), 2.0**52)
     return count_quantile(
-        lambda y: few.cdf(y[..., None]).mean(axis=-1), levels[:, None], np.full_like(high, -1), high
+        lambda y: few.cdf(y[..., None]).mean(axis=-1), probs[:, None], np.full_like(high, -1), high
     )
 
 
 def count_quantile(
-    cdf: Callable[[np.ndarray], np.ndarray], level: Any, low: np.ndarray, high: np.ndarray
+    cdf: Callable[[np.ndarray], np.ndarray], prob: Any, low: np.ndarray, high: np.ndarray
 ) -> np.ndarray:
-    """The least whole number above `low` and up to `high` at which `cdf` reaches `level`."""
+    """The least whole number above `low` and up to `high` at which `cdf` reaches `prob`."""
     while (high - low > 1).any():
         middle = (low + high + 1) // 2
-        reached = cdf(middle) >= level
+        reached = cdf(middle) >= prob
         low, high = np.where(reached, low, middle), np.where(reached, middle, high)
     return high

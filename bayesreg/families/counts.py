@@ -56,12 +56,7 @@ class Poisson(_Counts):
         return at.mean()
 
     def log_density(self, at: Given, y: np.ndarray) -> np.ndarray:
-        # Measured from its peak at a mean of y, so that large counts cancel no digits.
-        count = np.maximum(y, 1)
-        excess = at.eta - np.log(count)
-        peak = special.xlogy(y, y) - count - special.gammaln(y + 1)
-        peak = np.where(y > 1e4, -np.log(2 * np.pi * count) / 2 - 1 / (12 * count), peak)
-        return y * excess - count * np.expm1(excess) + peak
+        return _poisson_log_density(np, special.gammaln, y, at.eta)
 
     def cdf(self, at: Given, y: np.ndarray) -> np.ndarray:
         return (y >= 0) * special.pdtr(np.maximum(np.floor(y), 0), at.mean())
@@ -76,10 +71,7 @@ class Poisson(_Counts):
         return at.mean()
 
     def _large_logp(self, xp: Any, y: Any, eta: Any, *others: Any) -> Any:
-        count = xp.maximum(y, 1)
-        excess, peak = eta - xp.log(count), y * xp.log(count) - count - xp.gammaln(y + 1)
-        peak = xp.switch(y > 1e4, -xp.log(2 * np.pi * count) / 2 - 1 / (12 * count), peak)
-        return y * excess - count * xp.expm1(excess) + peak
+        return _poisson_log_density(xp, xp.gammaln, y, eta)
 
 
 @dataclass(frozen=True, repr=False)
@@ -129,6 +121,14 @@ class NegativeBinomial(_Counts):
         ways = xp.switch(c > 1e6, stirling, xp.gammaln(y + phi) - xp.gammaln(c)) - xp.gammaln(phi)
         log_odds = eta - xp.log(phi)
         return ways - y * xp.log1pexp(-log_odds) - phi * xp.log1pexp(log_odds)
+
+
+def _poisson_log_density(xp: Any, gammaln: Any, y: Any, eta: Any) -> Any:
+    """Measured from its peak at a mean of y, so that large counts cancel no digits."""
+    count = xp.maximum(y, 1)
+    excess, peak = eta - xp.log(count), y * xp.log(count) - count - gammaln(y + 1)
+    peak = xp.where(y > 1e4, -xp.log(2 * np.pi * count) / 2 - 1 / (12 * count), peak)
+    return y * excess - count * xp.expm1(excess) + peak
 
 
 def _poisson(rng: np.random.Generator, mean: np.ndarray) -> np.ndarray:

@@ -1,10 +1,9 @@
 """`Model`: a design, a family and blocks of coefficients."""
 
 import math
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,8 @@ from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.errors import InputError
+from bayesreg.families import Bernoulli, Binomial, Gaussian
 from bayesreg.families.base import Family, Given, as_family
-from bayesreg.families.binomial import Bernoulli, Binomial
-from bayesreg.families.gaussian import Gaussian
 from bayesreg.model.predictor import ModelMatrix, Predictor
 from bayesreg.priors import Prior, Ridge
 
@@ -74,8 +72,8 @@ class Model:
 
     @cached_property
     def mean(self) -> Predictor:
-        level, spread = self._guess
-        return Predictor(self.design, self.prior, spread, self.design.intercept, level)
+        center, spread = self._guess
+        return Predictor(self.design, self.prior, spread, self.design.intercept, center)
 
     @cached_property
     def predictors(self) -> tuple[Predictor, ...]:
@@ -175,8 +173,8 @@ class Model:
         return np.split(theta, [self.mean.size][: len(self.predictors) - 1], axis=-1)
 
     def unpack(self, theta: np.ndarray) -> dict[str, np.ndarray]:
-        pairs = zip(self.predictors, self.split(theta), strict=True)
-        return reduce(operator.or_, (each.unpack(part) for each, part in pairs))
+        parts = map(Predictor.unpack, self.predictors, self.split(theta))
+        return {name: it for part in parts for name, it in part.items()}
 
     def middle(self, draws: Values) -> tuple[np.ndarray, dict[str, np.ndarray]]:
         """The mean of θ and the median of the scales, from draws along the first axis."""
@@ -270,18 +268,16 @@ def _on_rows(work: tuple[Callable[..., Any], Model, Any], rows: Rows) -> Any:
     return function(model, model.observe(rows), shared)
 
 
-def default_family(design: Design) -> Family:
-    if design.response.trials is not None:
-        return Binomial()
-    return Bernoulli() if design.response.levels else Gaussian()
-
-
 def describe_model(
     design: Design, prior: Prior | None = None, family: Family | str | None = None
 ) -> Model:
     """Check that the three suit one another, and make every default a number."""
     prior = Ridge() if prior is None else prior
-    family = default_family(design) if family is None else as_family(family)
+    if family is None and design.response.trials is not None:
+        family = Binomial()
+    elif family is None:
+        family = Bernoulli() if design.response.levels else Gaussian()
+    family = as_family(family)
     if not isinstance(prior, Prior):
         raise InputError(f"prior={prior!r} is not a prior on the weights. Try priors.Ridge().")
     if (names := design.response.names) is not None:

@@ -240,7 +240,7 @@ class Conditional:
     def _shared_root(self) -> np.ndarray:
         """(p, J·r): the columns of a root of the covariance that move the rest."""
         own = -_times(self._own, self._pulled(_product(self.parts.cross, self._root)))
-        return np.hstack(self.parts.joined(self._root, own))
+        return np.hstack([*self.parts.joined(self._root, own)])
 
     def spread(self, matrix: ModelMatrix) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """A root of the predictor's covariance at some rows, in two parts, and each row's level.

@@ -123,15 +123,17 @@ def coefficient_mode(
     last step of the linear predictor, in units of σε.
     """
     k, noise, sd = model.mean.n_flat, float(noise_scale(values)), model.mean.prior_sd(values)
+    data = model.data
 
-    def log_density(theta: np.ndarray) -> float:
+    def log_density(theta: np.ndarray, eta: np.ndarray) -> float:
         w = theta[k:] / sd
         prior = -math.sqrt(2) * np.abs(w).sum() if lasso else -(w @ w) / 2
         with np.errstate(over="ignore", invalid="ignore"):
-            terms = model.likelihood(theta, values).log_density(model.data.y)
+            terms = model.given(data, [eta], values).log_density(data.y)
             return prior + model.intercept_log_prior(theta) + terms.sum()
 
-    theta, height, moved = start, log_density(start), math.inf
+    (eta,) = model.etas(data, start)
+    theta, height, moved = start, log_density(start, eta), math.inf
     for _ in range(1000 if model.family.has_noise else 100):
         try:
             quadratic = Quadratic.at(model, theta, values, newton=True)
@@ -144,15 +146,15 @@ def coefficient_mode(
         else:
             w = quadratic.shrink(sd / noise)[0]
         step = quadratic.complete(w) - theta
-        moved = np.abs(model.data.matrices[0] @ step).max()
-        rounding = 1e-14 * np.abs(model.likelihood(theta, values).eta).max()
-        if model.family.quadratic or moved <= tolerance * noise + rounding:
+        moved = np.abs(change := data.matrices[0] @ step).max()
+        if model.family.quadratic or moved <= tolerance * noise + 1e-14 * np.abs(eta).max():
             return theta + step
         for _ in range(60):
-            if (reached := log_density(theta + step)) >= height - 1e-12 * (1 + abs(height)):
+            reached = log_density(theta + step, eta + change)
+            if reached >= height - 1e-12 * (1 + abs(height)):
                 break
-            step /= 2
-        theta, height = theta + step, reached
+            step, change = step / 2, change / 2
+        theta, eta, height = theta + step, eta + change, reached
     if model.family.has_noise or moved < 1e-4:
         return theta
     raise separation(model)

@@ -168,3 +168,15 @@ def test_the_aic_of_an_estimate_that_fits_every_row_carries_a_caution():
     for penalty, cautioned in [(1e-4, True), (100, False)]:
         estimate = br.penalized_estimate(design, priors.Ridge(penalty=penalty), "poisson")
         assert ("prefer LOO" in estimate.plug_in.note) is cautioned
+
+
+def test_the_lasso_beside_a_smooth_meets_the_conditions_for_a_minimum():
+    X, y, _ = sample(families.Gaussian(), p=8)
+    table = pd.DataFrame(X, columns=[*"abcdefgz"]).assign(y=y)
+    design = br.Design.from_formula("y ~ a + b + c + d + e + f + g + s(z, k=5)", table)
+    found = br.find_map(design, prior=priors.Lasso(penalty=12))
+    slope = 2 * design.X.T @ (y - found.fitted.to_numpy())
+    signs = np.sign(found.coef[[*"abcdefg"]].to_numpy())
+    assert 0 < np.count_nonzero(signs) < 7
+    assert slope[signs != 0] == pytest.approx(12 * signs[signs != 0])
+    assert np.abs(slope[signs == 0]).max() < 12

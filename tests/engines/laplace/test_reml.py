@@ -202,3 +202,20 @@ def test_a_model_with_no_unshrunk_coefficient_has_the_dense_marginal_aic():
 
     found = br.penalized_estimate(br.Design.from_formula("y ~ 0 + (1 | g)", {"y": y, "g": g}))
     assert found.aic == pytest.approx(2 * optimize.minimize(loss, [0, 0]).fun + 4)
+
+
+def test_sparsely_crossed_groups_have_the_estimates_of_dense_algebra():
+    rng = np.random.default_rng(0)
+    a, b, x = np.arange(600) % 150, rng.permutation(600) % 120, rng.normal(size=600)
+    y = x + rng.normal(size=150)[a] + rng.normal(size=120)[b] + rng.normal(size=600)
+    found = br.ridge("y ~ x + (1 | a) + (1 | b)", {"y": y, "x": x, "a": a, "b": b}, penalty=0)
+    noise, *sds = found.scales.values()
+    V = noise**2 * np.eye(600) + sds[0] ** 2 * (a[:, None] == a) + sds[1] ** 2 * (b[:, None] == b)
+    X, inverse = np.c_[np.ones(600), x], np.linalg.inv(V)
+    covariance = np.linalg.inv(X.T @ inverse @ X)
+    projection = inverse - inverse @ X @ covariance @ X.T @ inverse
+    assert found.fitted.to_numpy() == pytest.approx(y - noise**2 * projection @ y)
+    assert found.posterior_sd.to_numpy() == pytest.approx(np.diag(covariance) ** 0.5)
+    # The REML equations.
+    for K in np.eye(600), a[:, None] == a, b[:, None] == b:
+        assert projection @ y @ K @ projection @ y == pytest.approx(np.sum(projection * K), 1e-5)
