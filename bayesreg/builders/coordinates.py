@@ -1,23 +1,21 @@
 """Coordinates ξ in which the coefficients are about standard normal, whatever the scales.
 
 Each coefficient is its conditional mean plus its conditional SD times ξ. That removes the funnel
-between weights and scales for weak and strong data alike. It is a change of variables and no more:
-a poor choice slows the sampler but leaves the posterior as it is.
+between weights and scales for weak and strong data alike. It is only a change of variables: a poor
+choice slows the sampler but leaves the posterior as it is.
 """
 
 from collections.abc import Sequence
-from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
-from pytensor.compile import SharedVariable
 
 from bayesreg.blocks import GroupedBlock, Hold
 from bayesreg.builders.data import Tensor
-from bayesreg.distributions import Beta, Normal
+from bayesreg.distributions import Beta
 from bayesreg.engines.laplace.quadratic import Quadratic
 from bayesreg.families import Gaussian
 from bayesreg.model.model import Model
@@ -26,148 +24,169 @@ from bayesreg.model.model import Model
 MOST_COUPLED = 200
 
 
+@dataclass(eq=False)
 class Coordinates(Transform):
-    """A map from ξ to coefficients that depends on two tensors, the variable's parameters."""
+    """An affine map from ξ to coefficients.
 
-    name = "white"
-
-    def place(self, xi: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, Tensor]:
-        """The coefficients and the log of the Jacobian determinant."""
-        raise NotImplementedError
-
-    def standardize(self, value: Tensor, first: Tensor, second: Tensor) -> Tensor:
-        raise NotImplementedError
-
-    @property
-    def held(self) -> dict[str, Tensor]:
-        """Its shared variables, which PyMC lets it see only as further parameters."""
-        return {name: it for name, it in vars(self).items() if isinstance(it, SharedVariable)}
-
-    def bound(self, parameters: Sequence[Tensor]) -> Self:
-        twin = copy(self)
-        for name, value in zip(self.held, parameters[2:], strict=False):
-            setattr(twin, name, value)
-        return twin
-
-    # PyMC passes the inputs of a `CustomDist`: its size, its parameters and its generators.
-    def forward(self, value: Tensor, size: Tensor, *given: Tensor) -> Tensor:
-        return self.bound(given).standardize(value, *given[:2])
-
-    def backward(self, value: Tensor, size: Tensor, *given: Tensor) -> Tensor:
-        return self.bound(given).place(value, *given[:2])[0]
-
-    def log_jac_det(self, value: Tensor, size: Tensor, *given: Tensor) -> Tensor:
-        return self.bound(given).place(value, *given[:2])[1]
-
-
-@dataclass(eq=False)
-class Shifted(Coordinates):
-    """center + spread·(mixing ξ), for unshrunk coefficients. `mixing` is upper triangular."""
-
-    mixing: Tensor = None
-
-    def place(self, xi: Tensor, center: Tensor, spread: Tensor) -> tuple[Tensor, Tensor]:
-        if self.mixing is None:
-            return center + spread * xi, pt.log(spread).sum()
-        log_det = pt.log(spread * pt.abs(pt.diagonal(self.mixing))).sum()
-        return center + spread * (self.mixing @ xi), log_det
-
-    def standardize(self, value: Tensor, center: Tensor, spread: Tensor) -> Tensor:
-        xi = (value - center) / spread
-        return xi if self.mixing is None else pt.linalg.solve_triangular(self.mixing, xi)
-
-
-@dataclass(eq=False)
-class Rotated(Coordinates):
-    """For weights that share one prior SD: along the principal directions they are independent.
-
-    If `wide`, the data see only some directions and the others keep the prior's SD.
+    PyMC shows a transform only the inputs of its variable: the size, the parameters and the
+    generators. So the variable takes the fields as parameters, after its prior SD.
     """
 
-    s: Tensor
-    z: Tensor
+    name = "white"
+    spread: Tensor
+    shift: Tensor
+
+    def place(self, xi: Tensor) -> Tensor:
+        return self.shift + self.spread * xi
+
+    def standardize(self, value: Tensor) -> Tensor:
+        return (value - self.shift) / self.spread
+
+    def log_det(self) -> Tensor:
+        return pt.log(self.spread).sum()
+
+    @property
+    def parameters(self) -> list[Tensor]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    def _at(self, inputs: Sequence[Tensor]) -> Self:
+        return type(self)(*inputs[2 : 2 + len(self.parameters)])
+
+    def backward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self._at(inputs).place(value)
+
+    def forward(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self._at(inputs).standardize(value)
+
+    def log_jac_det(self, value: Tensor, *inputs: Tensor) -> Tensor:
+        return self._at(inputs).log_det()
+
+
+@dataclass(eq=False)
+class Mixed(Coordinates):
+    """mixing·(shift + spread·ξ) along the last axis. The product of `stretch` is |det mixing|."""
+
+    mixing: Tensor
+    stretch: Tensor
+
+    def place(self, xi: Tensor) -> Tensor:
+        return super().place(xi) @ self.mixing.T
+
+    def standardize(self, value: Tensor) -> Tensor:
+        return super().standardize(pt.linalg.solve(self.mixing, value.T).T)
+
+    def log_det(self) -> Tensor:
+        return pt.log(self.spread * self.stretch).sum()
+
+
+@dataclass(eq=False)
+class Wide(Coordinates):
+    """Shifted and scaled along the orthonormal columns of V. Other directions keep the prior SD."""
+
     V: Tensor
-    wide: bool
+    sd: Tensor
 
-    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        variance = 1 / ((self.s / noise) ** 2 + 1 / sd**2)
-        return variance * self.s * self.z / noise**2, pt.sqrt(variance)
+    def place(self, xi: Tensor) -> Tensor:
+        return self.sd * xi + self.V @ (self.shift + (self.spread - self.sd) * (xi @ self.V))
 
-    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        mean, spread = self._moments(sd, noise)
-        log_det = pt.log(spread).sum()
-        if self.wide:
-            log_det += (xi.size - self.s.size) * pt.log(sd).sum()
-            return sd * xi + self.V @ (mean + (spread - sd) * (xi @ self.V)), log_det
-        return self.V @ (mean + spread * xi), log_det
-
-    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
-        mean, spread = self._moments(sd, noise)
+    def standardize(self, value: Tensor) -> Tensor:
         along = value @ self.V
-        xi = (along - mean) / spread
-        return value / sd + self.V @ (xi - along / sd) if self.wide else xi
+        return value / self.sd + self.V @ (super().standardize(along) - along / self.sd)
 
-
-class Pooled(Rotated):
-    """For weights whose several prior SDs matter little beside the data: as if they were one."""
-
-    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        return super()._moments(sd.mean(), noise)
+    def log_det(self) -> Tensor:
+        return super().log_det() + (self.V.shape[0] - self.V.shape[1]) * pt.log(self.sd).sum()
 
 
 @dataclass(eq=False)
 class Coupled(Coordinates):
-    """For weights with prior SDs of their own: a Cholesky factor of the conditional precision."""
+    """spread·factor⁻ᵀ(shift + ξ), for a lower Cholesky factor of the scaled precision."""
 
-    gram: Tensor
-    slopes: Tensor
+    factor: Tensor
 
-    def _moments(self, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        ratio = sd / noise
-        factor = pt.linalg.cholesky(pt.eye(ratio.size) + pt.outer(ratio, ratio) * self.gram)
-        return pt.linalg.solve_triangular(factor, ratio * self.slopes / noise, lower=True), factor
+    def place(self, xi: Tensor) -> Tensor:
+        return self.spread * pt.linalg.solve_triangular(self.factor.T, self.shift + xi)
 
-    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        shift, factor = self._moments(sd, noise)
-        w = sd * pt.linalg.solve_triangular(factor.T, shift + xi)
-        return w, pt.log(sd / pt.diagonal(factor)).sum()
+    def standardize(self, value: Tensor) -> Tensor:
+        return self.factor.T @ (value / self.spread) - self.shift
 
-    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
-        shift, factor = self._moments(sd, noise)
-        return factor.T @ (value / sd) - shift
+    def log_det(self) -> Tensor:
+        return pt.log(self.spread / pt.diagonal(self.factor)).sum()
 
 
-@dataclass(eq=False)
-class Separate(Coordinates):
-    """Each weight scaled as if it were alone: the cheap stand-in for `Coupled`."""
+@dataclass(frozen=True)
+class Separate:
+    """Chooses coordinates for each coefficient alone, from its `information` and prior SD.
 
-    information: Tensor
+    The arrays follow θ, and `at` are positions in it. Only unshrunk coefficients are centred.
+    """
 
-    def _spread(self, sd: Tensor, noise: Tensor) -> Tensor:
-        return (self.information / noise**2 + 1 / sd**2) ** -0.5
+    center: np.ndarray
+    information: np.ndarray
+    hold: Hold
 
-    def place(self, xi: Tensor, sd: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        return self._spread(sd, noise) * xi, pt.log(self._spread(sd, noise)).sum()
+    def shrunk(self, at: np.ndarray, sd: Tensor) -> Coordinates:
+        """For a group term, `at` is (levels, effects) and `sd` is the factor Λ."""
+        information = self.hold(self.information[at].clip(0))
+        if at.ndim == 2:
+            return Mixed((1 + information @ sd**2) ** -0.5, 0.0, sd, pt.diagonal(sd))
+        return Coordinates((information + 1 / sd**2) ** -0.5, 0.0)
 
-    def standardize(self, value: Tensor, sd: Tensor, noise: Tensor) -> Tensor:
-        return value / self._spread(sd, noise)
+    def flat(self, at: np.ndarray, weights: list[Tensor]) -> Coordinates:
+        return Coordinates(self.hold(self.information[at] ** -0.5), self.hold(self.center[at]))
 
 
-@dataclass(eq=False)
-class ByLevel(Coordinates):
-    """For a group term: each level's effects over Λ, scaled as in `Separate`."""
+@dataclass(frozen=True)
+class Whitened:
+    """Chooses coordinates for plain columns that are standard normal under `quadratic`.
 
-    information: Tensor
+    `noise` is σε or a number near it. The intercept is centred on `intercept` if that is given,
+    and else on its mean given the weights.
+    """
 
-    def _spread(self, factor: Tensor) -> Tensor:
-        return (1 + self.information @ factor**2) ** -0.5
+    model: Model
+    quadratic: Quadratic
+    noise: Tensor
+    hold: Hold
+    intercept: float | None = None
 
-    def place(self, xi: Tensor, factor: Tensor, noise: Tensor) -> tuple[Tensor, Tensor]:
-        spread = self._spread(factor)
-        return spread * xi @ factor.T, pt.log(spread * pt.diagonal(factor))
+    def shrunk(self, at: np.ndarray, sd: Tensor) -> Coordinates:
+        root, z, noise, hold = self.quadratic.root, self.quadratic.z, self.noise, self.hold
+        several = any(scale.dim for scale in self.model.learned)
+        if not several or data_outweigh_prior(self.model, self.quadratic):
+            # Under one prior SD, the weights are independent along the principal directions.
+            U, singular, V = self.quadratic.spectrum
+            s, sd = hold(singular), sd.mean() if several else sd
+            variance = 1 / ((s / noise) ** 2 + 1 / sd**2)
+            moments = pt.sqrt(variance), variance * s * hold(z @ U) / noise**2
+            return Wide(*moments, hold(V), sd) if len(U) < len(V) else Mixed(*moments, hold(V), 1.0)
+        if len(at) <= MOST_COUPLED:
+            ratio, gram, slopes = sd / noise, hold(root.T @ root), hold(z @ root)
+            factor = pt.linalg.cholesky(pt.eye(ratio.size) + pt.outer(ratio, ratio) * gram)
+            shift = pt.linalg.solve_triangular(factor, ratio * slopes / noise, lower=True)
+            return Coupled(sd, shift, factor)
+        # The data can determine only as many weights as there are rows.
+        information = hold((len(root) / len(at)) ** 2 * (root**2).sum(axis=0))
+        return Coordinates((information / noise**2 + 1 / sd**2) ** -0.5, 0.0)
 
-    def standardize(self, value: Tensor, factor: Tensor, noise: Tensor) -> Tensor:
-        return pt.linalg.solve_triangular(factor, value.T, lower=True).T / self._spread(factor)
+    def flat(self, at: np.ndarray, weights: list[Tensor]) -> Coordinates:
+        """For the intercept or the unshrunk weights, given the `weights` that follow them in θ."""
+        quadratic, hold = self.quadratic, self.hold
+        if at.ndim:
+            shift = hold(quadratic.target[at])
+            if weights:
+                shift -= hold(quadratic.cross[at]) @ weights[0]
+            inverse = np.triu(np.linalg.inv(quadratic.flat[np.ix_(at, at)]))
+            return Mixed(self.noise, shift, hold(inverse), hold(np.abs(np.diagonal(inverse))))
+        pivot = quadratic.flat[0, 0]
+        center = hold(quadratic.target[0] / pivot if self.intercept is None else self.intercept)
+        if weights and self.intercept is None:
+            means = np.append(quadratic.flat[0, 1:], quadratic.cross[0]) / pivot
+            center -= hold(means) @ pt.concatenate(weights)
+        spread = self.noise / hold(abs(pivot))
+        if (prior := self.model.prior.intercept) is None:
+            return Coordinates(spread, center)
+        share = 1 / (1 + (spread / hold(prior.sigma)) ** 2)
+        return Coordinates(spread * pt.sqrt(share), share * center + (1 - share) * hold(prior.mu))
 
 
 def data_outweigh_prior(model: Model, quadratic: Quadratic) -> bool:
@@ -177,12 +196,9 @@ def data_outweigh_prior(model: Model, quadratic: Quadratic) -> bool:
     """
     if not isinstance(block := model.mean.plain, GroupedBlock):
         return False
-    sizes, q, usual = (
-        np.bincount(block.groups),
-        block.size,
-        block.hyperparameters[0].prior == Beta(1, 1),
-    )
-    if not usual or model.family != Gaussian() or q - sizes.max() < 32 or quadratic.m < 2 * q:
+    sizes, q = np.bincount(block.groups), block.size
+    defaults = block.hyperparameters[0].prior == Beta(1, 1) and model.family == Gaussian()
+    if not defaults or q - sizes.max() < 32 or quadratic.m < 2 * q:
         return False
     U, s, V = quadratic.spectrum
     if not s[-1] > 1e-8 * s[0]:
@@ -192,45 +208,3 @@ def data_outweigh_prior(model: Model, quadratic: Quadratic) -> bool:
     excess = np.maximum(np.bincount(block.groups, w * w) / (2 * error * sizes), 1)
     # The log of how much likelier each group's best σw is than that one.
     return bool(np.min(sizes * (excess - 1 - np.log(excess)) / 2) > 10)
-
-
-def shrunk_coordinates(model: Model, quadratic: Quadratic, hold: Hold) -> Coordinates:
-    root = quadratic.root
-    shared = not any(h.dim for h in model.learned)
-    if shared or data_outweigh_prior(model, quadratic):
-        U, s, V = quadratic.spectrum
-        kind = Rotated if shared else Pooled
-        return kind(hold(s), hold(quadratic.z @ U), hold(V), len(s) < len(V))
-    if root.shape[1] <= MOST_COUPLED:
-        return Coupled(hold(root.T @ root), hold(quadratic.z @ root))
-    # Only as many weights as there are rows can be pinned down by the data.
-    seen = (root.shape[0] / root.shape[1]) ** 2
-    return Separate(hold(seen * (root**2).sum(axis=0)))
-
-
-def free_coordinates(
-    model: Model, quadratic: Quadratic, shrunk: Tensor | None, hold: Hold
-) -> tuple[Shifted, Tensor]:
-    """The map for the unpenalised weights, and their mean given the shrunk ones."""
-    rows = slice(int(model.design.intercept), None)
-    inverse = np.triu(np.linalg.inv(quadratic.flat[rows, rows]))
-    center = hold(inverse @ quadratic.target[rows])
-    if shrunk is not None:
-        center = center - hold(inverse @ quadratic.cross[rows]) @ shrunk
-    return Shifted(hold(inverse)), center
-
-
-def intercept_moments(
-    quadratic: Quadratic, prior: Normal | None, weights: list[Tensor], noise: Tensor, hold: Hold
-) -> tuple[Tensor, Tensor]:
-    """Mean and SD of the intercept, given `weights`: the free ones and the shrunk ones, if any."""
-    pivot = quadratic.flat[0, 0]
-    center = hold(quadratic.target[0] / pivot)
-    if weights:
-        means = np.concatenate([quadratic.flat[0, 1:], quadratic.cross[0]]) / pivot
-        center = center - hold(means) @ pt.concatenate(weights)
-    spread = noise / hold(abs(pivot))
-    if prior is None:
-        return center, spread
-    share = 1 / (1 + (spread / hold(prior.sigma)) ** 2)
-    return share * center + (1 - share) * hold(prior.mu), spread * pt.sqrt(share)

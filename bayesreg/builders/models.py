@@ -1,26 +1,17 @@
-"""`build_model` and `linear_predictor`: the model as a PyMC user would want it."""
+"""The PyMC model in its plain, whitened and collapsed forms, and its linear predictor alone."""
 
 from contextlib import nullcontext
-from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
 
 from bayesreg.blocks import Hold, Values, noise_scale
-from bayesreg.builders.coefficients import (
-    Plain,
-    Scaled,
-    Whitened,
-    add_coefficients,
-    add_eta,
-    or_else,
-)
-from bayesreg.builders.data import Tensor, constant, dimension, row_data
-from bayesreg.builders.evidence import log_evidence, worth_integrating
-from bayesreg.builders.scales import add_scales
+from bayesreg.builders.coordinates import Separate, Whitened, data_outweigh_prior
+from bayesreg.builders.data import READERS, Tensor, add_eta, constant, dimension, row_data
+from bayesreg.builders.variables import Coefficients, add_scales
 from bayesreg.design.design import Design, as_design
 from bayesreg.engines.laplace.quadratic import Quadratic
 from bayesreg.engines.laplace.start import Start, rough_start
@@ -30,15 +21,13 @@ from bayesreg.model.model import Model, describe_model
 from bayesreg.model.predictor import Predictor
 from bayesreg.priors import Prior, Ridge
 
-type Form = Literal["whitened", "plain", "collapsed"]
-
 
 def build_model(
     design: Design | str,
     *given: Any,
     prior: Prior | None = None,
     family: Family | str | None = None,
-    form: Form = "whitened",
+    form: Literal["whitened", "plain", "collapsed"] = "whitened",
     **design_options: Any,
 ) -> pm.Model:
     """The regression as a `pm.Model`, for a `Design` or for a formula and a table.
@@ -54,49 +43,116 @@ def build_model(
     table, *others = given if isinstance(design, str) and given else (None, *given)
     named: Any = {k: it for k, it in {"prior": prior, "family": family}.items() if it is not None}
     model = describe_model(as_design(design, table, **design_options), *others, **named)
-    if form == "collapsed" and not can_collapse(model):
+    if form != "collapsed":
+        return row_model(model, None if form == "plain" else rough_start(model), constant)
+    if not (model.family.quadratic and model.is_plain):
         raise InputError('form="collapsed" needs Gaussian noise and plain columns. Leave it out.')
-    return assemble(model, form, None if form == "plain" else rough_start(model), constant)
+    return collapsed_model(model, rough_start(model), constant)
 
 
-def can_collapse(model: Model) -> bool:
-    return model.family.quadratic and model.is_plain
+def row_model(model: Model, start: Start | None, hold: Hold, **known: Tensor) -> pm.Model:
+    """The whitened form, or with no `start` the plain one. The scales in `known` are fixed."""
+    design, family = model.design, model.family
+    with pm.Model() as built:
+        values = add_scales(model.hyperparameters, known, hold)
+        for k, predictor in enumerate(model.predictors):
+            form = _form(model, start, k, values, hold) if start else None
+            values |= Coefficients(predictor, values, hold, form).add()
+        eta, obs, weights = add_eta(design, values), dimension("obs", design.index), None
+        if design.noise is not None:
+            values["sigma_eps"] *= pt.exp(add_eta(design, values, of_noise=True))
+        if design.weights is not None:
+            weights = row_data("weights", design, READERS["weights"], obs)
+        mean = family.inverse_link(eta, pt)
+        mu = pm.Deterministic("mu", mean * weights if design.response.trials else mean, dims=obs)
+        at = family.at(mu if mean is eta else eta, values, weights)
+        y = hold(design.y)  # as floats, since PyMC would wrap integers to 32 bits
+        family.observe(pm, at, "y", observed=y, dims=obs)
+    return built
 
 
-def assemble(model: Model, form: Form, start: Start | None, hold: Hold) -> pm.Model:
-    """`hold` says how numbers enter the graph."""
-    design = model.design
+def _form(model: Model, start: Start, k: int, values: Values, hold: Hold) -> Separate | Whitened:
+    """What chooses the transforms of predictor k."""
+    if (quadratic := start.quadratic) is None:
+        return Separate(model.split(start.theta)[k], start.information[k], hold)
+    if hold is not constant or quadratic.m < 30 + 2 * len(model.mean.shrunk):
+        return Whitened(model, quadratic, pt.as_tensor(noise_scale(values)), hold)
+    # With many rows, numbers can stand in for σε and the intercept's mean at little cost to NUTS.
+    # The graph that a user sees then has only the statistical model's arrows.
+    intercept = start.theta[0] if model.mean.intercept else None
+    return Whitened(model, quadratic, hold(noise_scale(start.values)), hold, intercept)
+
+
+def collapsed_model(model: Model, start: Start, hold: Hold) -> pm.Model:
+    """A Gaussian likelihood from sums of squares, up to a constant and at no cost for each row."""
+    quadratic = start.quadratic
+    assert quadratic is not None
     with pm.Model() as built:
         values = add_scales(model.hyperparameters, {}, hold)
-        quadratic = start.quadratic if start and form == "collapsed" else None
-        if quadratic and model.mean.plain and worth_integrating(model, quadratic):
-            sd = model.mean.plain.sd(values, hold)
-            pm.Potential("y", log_evidence(model, quadratic, sd, values["sigma_eps"], hold))
-            return built
-        variables: dict[str, Tensor] = {}
-        for k, predictor in enumerate(model.predictors):
-            chosen = _form(
-                model, k, start, values, hold, tied=hold is not constant or bool(quadratic)
-            )
-            variables |= add_coefficients(chosen)
-            _add_reported(predictor, variables, values, hold)
-        if quadratic:
-            pm.Potential("y", _squares(model, quadratic, variables, values["sigma_eps"], hold))
-            return built
-        eta, obs = add_eta(design, variables), dimension("obs", design.index)
-        if design.noise is not None:
-            values["sigma_eps"] = values["sigma_eps"] * pt.exp(
-                add_eta(design, variables, of_noise=True)
-            )
-        weights: Any = None
-        if design.weights is not None:
-            weights = row_data("weights", design, partial(or_else, "weights", 1.0), obs)
-        mean = model.family.inverse_link(eta, pt)
-        mu = pm.Deterministic("mu", mean * weights if design.response.trials else mean, dims=obs)
-        at = model.family.at(mu if mean is eta else eta, values, weights)
-        y = hold(design.y)  # as floats, since PyMC would wrap integers to 32 bits
-        model.family.observe(pm, at, "y", observed=y, dims=obs)
+        if worth_integrating(model, quadratic):
+            pm.Potential("y", _log_evidence(model, quadratic, values, hold))
+        else:
+            form = Whitened(model, quadratic, values["sigma_eps"], hold)
+            values |= Coefficients(model.mean, values, hold, form).add()
+            pm.Potential("y", _log_likelihood(model, quadratic, values, hold))
     return built
+
+
+def _log_likelihood(model: Model, quadratic: Quadratic, values: Values, hold: Hold) -> Tensor:
+    predictor, rss, noise = model.mean, hold(quadratic.rss0), values["sigma_eps"]
+    parts = [values["intercept_std"][None]] if predictor.intercept else []
+    if model.design.p:
+        parts.append(values["w_std"][hold(np.append(predictor.free, predictor.shrunk))])
+    if parts:
+        below = np.zeros((len(quadratic.z), predictor.n_flat))
+        root = np.block([[quadratic.flat, quadratic.cross], [below, quadratic.root]])
+        errors = hold(np.append(quadratic.target, quadratic.z)) - hold(root) @ pt.concatenate(parts)
+        rss += errors @ errors
+    return -rss / (2 * noise**2) - hold(float(len(model.data))) * pt.log(noise)
+
+
+def worth_integrating(model: Model, quadratic: Quadratic) -> bool:
+    """Whether to sample by `_log_evidence`, which costs a factorisation but has no funnel."""
+    # An informative prior ties the intercept to the weights, unless the columns are centred.
+    apart = model.prior.intercept is None or model.left_out is None
+    several = model.is_gaussian and any(scale.dim for scale in model.learned)
+    return several and apart and not data_outweigh_prior(model, quadratic)
+
+
+def _log_evidence(model: Model, quadratic: Quadratic, values: Values, hold: Hold) -> Tensor:
+    """log p(y | scales), with every coefficient integrated out.
+
+    z ~ Normal(0, σε²K), where K = I + GGᵀ and G is `root` with each column times its prior SD over
+    σε. `mean` is GᵀK⁻¹z, and `leverage` the diagonal of GᵀK⁻¹G.
+    """
+    noise = values["sigma_eps"]
+    log_ratio = pt.log(model.blocks[0].sd(values, hold) / noise)
+    ratio = pt.exp(disconnected_grad(log_ratio))
+    root, z = hold(quadratic.root), hold(quadratic.z)
+    if len(quadratic.z) < len(model.mean.shrunk):
+        G = root * ratio
+        factor = pt.linalg.cholesky(pt.eye(G.shape[0]) + G @ G.T)
+        white_z, white_G = (pt.linalg.solve_triangular(factor, it, lower=True) for it in (z, G))
+        mean, misfit, leverage = white_z @ white_G, white_z @ white_z, (white_G**2).sum(axis=0)
+    else:
+        # I + GᵀG has K's determinant. Transposed, it is in LAPACK's order and needs no copy.
+        identity, gram = pt.eye(ratio.size), hold(quadratic.root.T @ quadratic.root)
+        factor = pt.linalg.cholesky((identity + ratio[:, None] * gram * ratio).T)
+        inverse = pt.linalg.solve_triangular(factor, identity, lower=True)
+        mean = inverse @ (ratio * (z @ root)) @ inverse
+        residuals = z - root @ (ratio * mean)
+        misfit, leverage = residuals @ residuals + mean @ mean, 1 - (inverse**2).sum(axis=0)
+    half_log_det, rss = pt.log(pt.diagonal(factor)).sum(), hold(quadratic.rss0) + misfit
+    total = -half_log_det - rss / (2 * noise**2) - hold(float(quadratic.m)) * pt.log(noise)
+    # The slope by log ratio is known, and several times cheaper than differentiating a Cholesky
+    # factorisation. This term is zero, and has that slope.
+    slope = mean**2 / noise**2 - leverage
+    total += disconnected_grad(slope) @ (log_ratio - disconnected_grad(log_ratio))
+    if (prior := model.prior.intercept) is not None:
+        pivot = quadratic.flat[0, 0]
+        spread = pt.sqrt((noise / hold(abs(pivot))) ** 2 + hold(prior.sigma) ** 2)
+        total += pm.logp(pm.Normal.dist(hold(prior.mu), spread), hold(quadratic.target[0] / pivot))
+    return total
 
 
 def linear_predictor(
@@ -124,80 +180,12 @@ def linear_predictor(
         predictor, values = Predictor(design, prior, 1.0, design.intercept), {}
     else:
         predictor = describe_model(design, prior, Gaussian(1.0)).mean
-        values = {
-            "sigma_eps": pt.as_tensor(sigma_eps).mean()
-            if np.ndim(sigma_eps)
-            else pt.as_tensor(sigma_eps)
-        }
-    count = 1 + sum(it.name.endswith("X_std") for it in context.data_vars)
-    name = name or (
-        f"predictor{count}" if context.name_for("X_std") in context.named_vars else None
-    )
+        values = {"sigma_eps": pt.as_tensor(sigma_eps).mean()}
+    if not name and context.name_for("X_std") in context.named_vars:
+        name = f"predictor{1 + sum(it.name.endswith('X_std') for it in context.data_vars)}"
     center = np.append(predictor.level, np.zeros(predictor.size)) * predictor.intercept
+    form = Separate(center, predictor.matrix(design.rows).squares / predictor.spread**2, constant)
     with pm.Model(name) if name else nullcontext():
         scales = (each for block in predictor.places for each in block.hyperparameters)
         values = add_scales(scales, values, constant)
-        information = predictor.matrix(design.rows).squares / predictor.spread**2
-        variables = add_coefficients(Scaled(predictor, values, constant, center, information))
-        _add_reported(predictor, variables, values, constant)
-        return add_eta(design, variables)
-
-
-def _form(
-    model: Model, k: int, start: Start | None, values: Values, hold: Hold, tied: bool
-) -> Plain:
-    predictor = model.predictors[k]
-    if start is None:
-        return Plain(predictor, values, hold)
-    if (quadratic := start.quadratic) is None:
-        return Scaled(predictor, values, hold, model.split(start.theta)[k], start.information[k])
-    # With few rows σε is too uncertain for a number to stand in for it.
-    tied = tied or quadratic.m < 30 + 2 * len(predictor.shrunk)
-    if not tied and predictor.intercept:
-        target = quadratic.target.copy()
-        target[0] = quadratic.flat[0, 0] * start.theta[0]
-        quadratic = replace(quadratic, target=target)
-    noise = None if tied else float(noise_scale(start.values))
-    return Whitened(predictor, values, hold, model, quadratic, noise)
-
-
-def _squares(
-    model: Model, quadratic: Quadratic, variables: Values, noise: Tensor, hold: Hold
-) -> Tensor:
-    """The Gaussian log-likelihood, up to a constant, at no cost for each row."""
-    predictor, rss = model.mean, hold(quadratic.rss0)
-    parts = [variables["intercept_std"][None]] if predictor.intercept else []
-    if model.design.p:
-        parts.append(variables["w_std"][hold(np.append(predictor.free, predictor.shrunk))])
-    if parts:
-        below = np.zeros((len(quadratic.z), predictor.n_flat))
-        root = np.block([[quadratic.flat, quadratic.cross], [below, quadratic.root]])
-        errors = hold(np.append(quadratic.target, quadratic.z)) - hold(root) @ pt.concatenate(parts)
-        rss += errors @ errors
-    return -rss / (2 * noise**2) - hold(float(len(model.data))) * pt.log(noise)
-
-
-def _add_reported(predictor: Predictor, variables: Values, values: Values, hold: Hold) -> None:
-    """The quantities that summaries show, as deterministic variables."""
-    design, scaling = predictor.design, predictor.design.scaling
-    for block in predictor.blocks:
-        for name, value in block.derived(values, hold).items():
-            if name != "penalty":
-                pm.Deterministic(name, value)
-    for group in predictor.groups:
-        for name, value in group.derived(values, hold, pt.stack).items():
-            pm.Deterministic(name, value)
-    if design.prefix:
-        return
-    w, intercept = variables.get("w_std", pt.zeros(0)), variables.get("intercept_std", 0.0)
-    slopes = w * scaling.factor
-    stacked = pt.concatenate([[intercept - (slopes * scaling.center).sum()], slopes])
-    if (to_coef := design.to_coef) is not None:
-        stacked = (
-            pt.as_tensor(to_coef if isinstance(to_coef, np.ndarray) else to_coef.toarray())
-            @ stacked
-        )
-    if design.intercept:
-        pm.Deterministic("intercept", stacked[0])
-    if design.p:
-        pm.Deterministic("w", stacked[1:], dims=dimension("term", design.features))
+        return add_eta(design, Coefficients(predictor, values, constant, form).add())

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, cast
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,9 +12,6 @@ from bayesreg.display import Displayed, Part
 from bayesreg.engines import NUTS, Exact, Laplace
 from bayesreg.results.criteria import criteria_parts, criteria_table
 from bayesreg.results.fit import Fit
-
-if TYPE_CHECKING:
-    from bayesreg.engines.sampled import SampledPosterior
 
 HEADINGS = {
     "closed_form": "closed form",
@@ -26,11 +23,11 @@ HEADINGS = {
     "loo_mse": "LOO MSE",
     "posterior_below": "posterior below",
 }
-# For each engine of a reference: the prefix of its columns, and the word for it in a heading.
-_REFERENCES: dict[type, tuple[str, str]] = {
-    Exact: ("exact", "exact"),
-    Laplace: ("laplace", "Laplace"),
-    NUTS: ("built_in", "built-in"),
+# For each engine of a reference: the prefix of its columns, and its name in a heading and in prose.
+REFERENCES: dict[type, tuple[str, str, str]] = {
+    Exact: ("exact", "exact", "the exact posterior"),
+    Laplace: ("laplace", "Laplace", "the Laplace engine's posterior"),
+    NUTS: ("built_in", "built-in", "NUTS"),
 }
 
 
@@ -48,7 +45,7 @@ class Check:
         return bool(self.value <= self.limit)
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Crosscheck(Displayed):
     """Made by `crosscheck`.
 
@@ -72,13 +69,14 @@ class Crosscheck(Displayed):
     penalties: pd.DataFrame | None = None
 
     @property
+    def fit(self) -> Fit:
+        """The fit of the built-in model: the reference, if there is one."""
+        return self.reference or self.sampled
+
+    @property
     def exact(self) -> Fit | None:
         """The exact fit, if the model has one."""
         return self.reference if isinstance(self.fit.engine, Exact) else None
-
-    @property
-    def reference_name(self) -> str:
-        return _REFERENCES[type(self.fit.engine)][0]
 
     @property
     def agrees(self) -> bool:
@@ -98,22 +96,12 @@ class Crosscheck(Displayed):
             return "The penalised estimate, PyMC's MAP, the Laplace engine and NUTS agree."
         return "The closed form, PyMC's MAP, the exact posterior and NUTS agree."
 
-    @property
-    def fit(self) -> Fit:
-        """The fit of the built-in model: the reference, if there is one."""
-        return self.reference or self.sampled
-
     @cached_property
     def scales(self) -> pd.DataFrame:
         """Each engine's median and 95% interval for the parameters other than coefficients."""
-        fits = {self.reference_name: self.reference, "nuts": self.sampled}
-        parts = [
-            fit.summary()[["median", "lower", "upper"]]
-            .iloc[len(self.coefficients) :]
-            .add_prefix(f"{name}_")
-            for name, fit in fits.items()
-            if fit is not None
-        ]
+        fits = {REFERENCES[type(self.fit.engine)][0]: self.reference, "nuts": self.sampled}
+        rows, columns = slice(len(self.coefficients), None), ["median", "lower", "upper"]
+        parts = [it.summary()[rows][columns].add_prefix(f"{k}_") for k, it in fits.items() if it]
         return pd.concat(parts, axis=1, join="inner").dropna(how="all")
 
     @cached_property
@@ -125,16 +113,14 @@ class Crosscheck(Displayed):
         from bayesreg.engines.psis import reliable_k
 
         terms = {kind: self.fit.criterion(kind) for kind in ("aic", "aicc")}
-        posterior = cast("SampledPosterior", self.sampled.posterior)
+        posterior: Any = self.sampled.posterior
         for kind in ("waic", "loo"):
             if not isinstance(self.fit.engine, NUTS):
                 terms[kind] = self.fit.criterion(kind)
-            plain = kind == "loo" and self.exact is not None
+            plain = kind == "loo" and self.exact
             terms[f"{kind}_draws"] = posterior.psis_loo() if plain else posterior.pointwise(kind)
         table, limit = criteria_table(terms), reliable_k(math.prod(posterior.shape))
-        if self.exact is None:
-            return table
-        if high := np.count_nonzero(np.asarray(terms["loo_draws"].pareto_k) > limit):
+        if self.exact and (high := np.sum(np.asarray(terms["loo_draws"].pareto_k) > limit)):
             table.loc["loo_draws", "note"] = (
                 f"Pareto k is above {limit:.2g} in {high:,} of the rows, so PSIS-LOO is "
                 "unreliable here. The exact LOO is not affected."
@@ -148,13 +134,11 @@ class Crosscheck(Displayed):
 
     def headed(self, table: pd.DataFrame) -> pd.DataFrame:
         """One of the tables above, with headings for a reader."""
-        prefix, word = _REFERENCES[type(self.fit.engine)]
-        headings = {
-            name: name.replace(prefix, word).replace("nuts", "NUTS").replace("_sd", " SD")
-            for name in table
-        }
-        headings = {name: it.replace("_", " ") for name, it in headings.items()} | HEADINGS
-        headings |= {"nuts_difference": f"NUTS − {word}"}
+        prefix, word, _ = REFERENCES[type(self.fit.engine)]
+        headings = HEADINGS | {"nuts_difference": f"NUTS − {word}"}
+        for statistic in ("mean", "SD", "median", "lower", "upper"):
+            headings[f"{prefix}_{statistic.lower()}"] = f"{word} {statistic}"
+            headings[f"nuts_{statistic.lower()}"] = f"NUTS {statistic}"
         if self.exact is None:
             headings |= {"closed_form": "estimate", "map_difference": "MAP − estimate"}
         return table.rename(columns=headings)
@@ -162,12 +146,11 @@ class Crosscheck(Displayed):
     @property
     def named_criteria(self) -> pd.DataFrame:
         """`criteria`, with its rows named for a reader."""
-        word = _REFERENCES[type(self.fit.engine)][1]
+        word = REFERENCES[type(self.fit.engine)][1]
         names = {"aic": "AIC", "aicc": "AICc", "waic": f"{word} WAIC", "loo": f"{word} LOO"}
-        drawn = "PSIS-LOO" if self.exact else "LOO from draws"
-        return self.criteria.rename(
-            index=names | {"waic_draws": "WAIC from draws", "loo_draws": drawn}
-        )
+        names["waic_draws"] = "WAIC from draws"
+        names["loo_draws"] = "PSIS-LOO" if self.exact else "LOO from draws"
+        return self.criteria.rename(index=names)
 
     def conclusion(self) -> list[Part]:
         """Each check in a sentence, and the verdict."""
@@ -176,8 +159,9 @@ class Crosscheck(Displayed):
 
     def details(self) -> list[Part]:
         """The main tables, each after a line that says what it is."""
-        spreads = [f"{self.reference_name}_sd", "nuts_sd"]
-        shown = self.coefficients.drop(columns=spreads * bool(self.reference))
+        shown = self.coefficients
+        if self.reference is not None:
+            shown = shown.drop(columns=[name for name in shown if name.endswith("_sd")])
         parts: list[Part] = ["Point estimates and posterior means:", self.headed(shown)]
         if self.penalties is not None:
             parts += ["The penalty that each rule picks:", self.headed(self.penalties)]

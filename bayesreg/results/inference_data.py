@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -11,6 +11,7 @@ import xarray as xr
 from xarray.backends import BackendArray
 from xarray.core import indexing
 
+from bayesreg.blocks import Values
 from bayesreg.design.design import Design
 from bayesreg.design.terms.base import variable_name
 from bayesreg.engines.responses import Blocks, linear_blocks
@@ -25,13 +26,14 @@ _SAMPLE = ("chain", "draw")
 
 
 class _Deferred(BackendArray):
+    """An array that is computed when it is first read."""
+
     def __init__(self, compute: Callable[[], Any], shape: tuple[int, ...], dtype: Any) -> None:
         self._compute, self.shape, self.dtype = cache(compute), shape, np.dtype(dtype)
 
     def __getitem__(self, key: indexing.ExplicitIndexer) -> np.ndarray:
-        return indexing.explicit_indexing_adapter(
-            key, self.shape, indexing.IndexingSupport.BASIC, self._read
-        )
+        basic = indexing.IndexingSupport.BASIC
+        return indexing.explicit_indexing_adapter(key, self.shape, basic, self._read)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return indexing.NumpyIndexingAdapter, (self._read(()),)
@@ -50,7 +52,6 @@ class _Deferred(BackendArray):
 
 
 def _deferred(sizes: dict[Any, int], compute: Callable[[], Any], dtype: Any = float) -> xr.Variable:
-    """A variable that is computed when it is first read."""
     array = _Deferred(compute, tuple(sizes.values()), dtype)
     return xr.Variable(tuple(sizes), indexing.LazilyIndexedArray(array))
 
@@ -58,26 +59,30 @@ def _deferred(sizes: dict[Any, int], compute: Callable[[], Any], dtype: Any = fl
 def row_labels(index: pd.Index) -> np.ndarray:
     """The table's labels where ArviZ and netCDF can use them, and otherwise positions."""
     plain = pd.api.types.is_integer_dtype(index) or pd.api.types.is_string_dtype(index)
-    usable = (
-        plain and index.is_unique and not isinstance(index, pd.MultiIndex) and not index.hasnans
-    )
+    usable = plain and index.nlevels == 1 and index.is_unique and not index.hasnans
     return index.to_numpy() if usable else np.arange(len(index))
 
 
 def inference_data(fit: Fit, *, complete: bool = True) -> xr.DataTree:
     """`complete` adds all that follows from the draws, each variable computed when it is read."""
-    design = fit.design
-    groups = {name: group.to_dataset() for name, group in fit.posterior.draws().children.items()}
+    design, posterior = fit.design, cast(Any, fit.posterior)
+    groups = {name: group.to_dataset() for name, group in posterior.draws().children.items()}
     draws = groups["posterior"]
+
+    def blocks() -> Blocks:
+        if posterior.family is None:
+            return posterior.blocks(design.rows)
+        return linear_blocks(design, posterior.family, _joined(draws), design.rows)
+
     if not design.streamed:
-        groups["observed_data"] = xr.Dataset({"y": ("obs", design.y.astype(_dtype(fit)))})
+        # ArviZ knows a discrete response by its type.
+        y = design.y.astype(int if posterior.discrete else float)
+        groups["observed_data"] = xr.Dataset({"y": ("obs", y)})
     if complete:
         groups |= _prior_groups(fit, draws)
     if complete and not design.streamed:
-        blocks = partial(_blocks, fit, draws)
-        groups["posterior"], groups["posterior_predictive"] = _simulations(fit, draws, blocks, 1)
-        density = _by_row(draws, design, blocks, lambda at, y: at.log_density(y))
-        groups["log_likelihood"] = _frame(draws).assign(y=density)
+        names = "posterior", "posterior_predictive", "log_likelihood"
+        groups |= zip(names, _by_row(fit, draws, blocks, 1), strict=True)
         groups["constant_data"] = _constant_data(design)
     rows = {} if design.streamed else {"obs": row_labels(design.index)}
     return xr.DataTree.from_dict(
@@ -85,97 +90,60 @@ def inference_data(fit: Fit, *, complete: bool = True) -> xr.DataTree:
     )
 
 
-def _dtype(fit: Fit) -> type:
-    """ArviZ knows a discrete response by its type."""
-    return int if fit.posterior.discrete else float
-
-
-def _frame(draws: xr.Dataset) -> xr.Dataset:
-    return xr.Dataset(coords={dim: draws.indexes[dim] for dim in _SAMPLE})
-
-
-def _joined(draws: xr.Dataset) -> dict[str, np.ndarray]:
+def _joined(draws: Any) -> dict[str, np.ndarray]:
     count = draws.sizes["chain"] * draws.sizes["draw"]
     return {str(k): it.values.reshape(count, *it.shape[2:]) for k, it in draws.data_vars.items()}
 
 
-def _blocks(fit: Fit, draws: xr.Dataset) -> Blocks:
-    posterior: Any = fit.posterior
-    if posterior.family is None:
-        return posterior.blocks(fit.design.rows)
-    return linear_blocks(fit.design, posterior.family, _joined(draws), fit.design.rows)
-
-
-def _by_row(
-    draws: xr.Dataset,
-    design: Design,
-    blocks: Callable[[], Blocks],
-    read: Callable[[Any, np.ndarray], np.ndarray],
-    dtype: type = float,
-) -> xr.Variable:
-    """What `read` takes from the response's distribution and its values, for each draw and row."""
-    sizes = {dim: draws.sizes[dim] for dim in _SAMPLE} | {"obs": design.n}
-
-    def compute() -> np.ndarray:
-        result: np.ndarray = np.empty((sizes["chain"] * sizes["draw"], design.n), dtype)
-        # A vague prior on a log scale has draws that overflow.
-        with np.errstate(over="ignore"):
-            for block, at in blocks():
-                values = read(at, design.y[block, None]).T
-                result[:, block] = values.clip(-1e18, 1e18) if dtype is int else values
-        return result
-
-    return _deferred(sizes, compute, dtype)
-
-
-def _simulations(
-    fit: Fit, draws: xr.Dataset, blocks: Callable[[], Blocks], stream: int
-) -> tuple[xr.Dataset, xr.Dataset]:
-    """The draws with each row's mean `mu`, and a replicate of the response under each."""
+def _by_row(fit: Fit, draws: xr.Dataset, blocks: Callable[[], Blocks], stream: int) -> list[Any]:
+    """Three groups: `draws` with each row's mean `mu`, replicates of y, and its log density."""
     design, rng = fit.design, np.random.default_rng([fit.seed, stream])
-    replicates = _by_row(draws, design, blocks, lambda at, y: at.simulate(rng), _dtype(fit))
+    frame = xr.Dataset(coords={dim: draws.indexes[dim] for dim in _SAMPLE})
+
+    def variable(read: Callable[[Any, np.ndarray], np.ndarray], dtype: type = float) -> xr.Variable:
+        def compute() -> np.ndarray:
+            result: np.ndarray = np.empty((math.prod(frame.sizes.values()), design.n), dtype)
+            with np.errstate(over="ignore"):  # a vague prior on a log scale has draws that overflow
+                for block, at in blocks():
+                    values = read(at, design.y[block, None]).T
+                    result[:, block] = values.clip(-1e18, 1e18) if dtype is int else values
+            return result
+
+        return _deferred({**frame.sizes, "obs": design.n}, compute, dtype)
+
     # A fit that was loaded without the model file that holds its likelihood has no means.
     if "mu" not in draws and getattr(fit.posterior, "response", True) is not None:
-        draws = draws.assign(mu=_by_row(draws, design, blocks, lambda at, y: at.mean()))
-    return draws, _frame(draws).assign(y=replicates)
+        draws = draws.assign(mu=variable(lambda at, y: at.mean()))
+    replicates = variable(lambda at, y: at.simulate(rng), int if fit.posterior.discrete else float)
+    density = variable(lambda at, y: at.log_density(y))
+    return [draws, frame.assign(y=replicates), frame.assign(y=density)]
 
 
 def _prior_groups(fit: Fit, draws: xr.Dataset) -> dict[str, xr.Dataset]:
     """One draw shows which variables each group has."""
     from bayesreg.results.prior_draws import log_prior, prior_draws
 
-    groups, first = {}, _joined(draws.isel(chain=[0], draw=[0]))
-    densities = cache(lambda: log_prior(fit, _joined(draws)))
-    variables = {
-        # The density of a vector, such as a Dirichlet's, has no last axis.
-        name: _deferred(dict([*draws[name].sizes.items()][: 1 + it.ndim]), _item(densities, name))
-        for name, it in log_prior(fit, first).items()
-    }
-    if variables:
-        groups["log_prior"] = _labelled(xr.Dataset(variables), draws)
+    groups, chain = {}, draws.isel(chain=[0])
+    if first := log_prior(fit, _joined(chain.isel(draw=[0]))):
+        groups["log_prior"] = _deferred_group(first, lambda: log_prior(fit, _joined(draws)), draws)
     if (probe := prior_draws(fit, 1)) is None:
         return groups
-    count, layout = draws.sizes["draw"], probe.draws()["posterior"].to_dataset()
-    prior: Callable[[], Any] = cache(partial(prior_draws, fit, count))
-    values = cache(lambda: _joined(prior().draws()["posterior"].to_dataset()))
-    variables = {
-        str(name): _deferred({**it.sizes, "draw": count}, _item(values, name), it.dtype)
-        for name, it in layout.data_vars.items()
-        if name in draws
-    }
-    groups["prior"] = _labelled(xr.Dataset(variables), draws.isel(chain=[0]))
+    prior: Callable[[], Any] = cache(partial(prior_draws, fit, draws.sizes["draw"]))
+    first = {k: it for k, it in _joined(probe.draws()["posterior"]).items() if k in draws}
+    groups["prior"] = _deferred_group(first, lambda: _joined(prior().draws()["posterior"]), chain)
     if not fit.design.streamed:
-        groups["prior"], groups["prior_predictive"] = _simulations(
-            fit, groups["prior"], lambda: prior().blocks(fit.design.rows), 3
-        )
+        found = _by_row(fit, groups["prior"], lambda: prior().blocks(fit.design.rows), 3)
+        groups["prior"], groups["prior_predictive"], _ = found
     return groups
 
 
-def _item(compute: Callable[[], Any], name: object) -> Callable[[], np.ndarray]:
-    return lambda: compute()[name]
-
-
-def _labelled(group: xr.Dataset, like: xr.Dataset) -> xr.Dataset:
+def _deferred_group(first: Values, compute: Callable[[], Values], like: xr.Dataset) -> xr.Dataset:
+    """The variables that `compute` gives, of which `first` is one draw, with the axes of `like`."""
+    group, values = xr.Dataset(), cache(compute)
+    for name, value in first.items():
+        # The density of a vector, such as a Dirichlet's, has no last axis.
+        sizes = dict([*like[name].sizes.items()][: 1 + value.ndim])
+        group[name] = _deferred(sizes, partial(lambda name: values()[name], name), value.dtype)
     return group.assign_coords({dim: like[dim] for dim in group.dims if dim in like.coords})
 
 
@@ -184,22 +152,20 @@ def _constant_data(design: Design) -> xr.Dataset:
     if design.table is not None:
         columns = {name: design.table[name] for name in design.inputs()}
     else:
-        basis, origins = (
-            design.basis[:, :_MOST_COLUMNS],
-            dict(getattr(design.encoder, "origins", ())),
-        )
+        basis = design.basis[:, :_MOST_COLUMNS]
         dense = basis if isinstance(basis, np.ndarray) else basis.toarray()
+        origins = dict(getattr(design.encoder, "origins", ()))
         pairs = zip(design.features, dense.T, strict=False)
         columns = {name: pd.Series(values + origins.get(name, 0)) for name, values in pairs}
-    own = {"weights": design.weights, "offset": design.offset}
-    found, taken = xr.Dataset(), {"obs", "feature", "X_std", *_SAMPLE, "", "."}
-    taken |= {name for name, values in own.items() if values is not None}
+    given = {"weights": design.weights, "offset": design.offset}
+    own = {name: ("obs", values) for name, values in given.items() if values is not None}
+    found, taken = xr.Dataset(), {"obs", "feature", "X_std", *_SAMPLE, "", ".", *own}
     for name, column in sorted(columns.items(), key=lambda it: it[1].dtype.kind not in "iufb"):
         found[variable_name(f"{name} (column)" if name in taken else name)] = _column(column)
     if design.p:
         found["X_std"] = _deferred({"obs": design.n, "feature": design.p}, lambda: design.X)
         found = found.assign_coords(feature=np.array(design.features, dtype=object))
-    return found.assign({name: ("obs", it) for name, it in own.items() if it is not None})
+    return found.assign(own)
 
 
 def _column(column: pd.Series) -> xr.Variable:
@@ -212,9 +178,6 @@ def elpd_data(terms: Pointwise, kind: str, index: pd.Index) -> Any:
     """A criterion in the form that `az.compare` takes."""
     import arviz as az
 
-    def by_row(values: np.ndarray) -> xr.DataArray:
-        return xr.DataArray(values, {"obs": row_labels(index)}, "obs")
-
     return (az.ELPDDataLOO if kind == "loo" else az.ELPDData)(
         elpd=float(terms.elpd.sum()),
         se=float(sum_error(terms.elpd)),
@@ -224,5 +187,5 @@ def elpd_data(terms: Pointwise, kind: str, index: pd.Index) -> Any:
         scale="log",
         warning=bool(terms.note),
         good_k=None,
-        elpd_i=by_row(terms.elpd),
+        elpd_i=xr.DataArray(terms.elpd, {"obs": row_labels(index)}, "obs"),
     )

@@ -12,16 +12,16 @@ from bayesreg.results.fit import Fit
 
 def prior_draws(fit: Fit, count: int) -> SampledPosterior | None:
     """One chain from the prior, in a posterior's form. None if the prior cannot be drawn from."""
-    rng = np.random.default_rng([fit.seed, 2])
+    rng, posterior = np.random.default_rng([fit.seed, 2]), fit.posterior
     if fit.prior is None:
-        if "pymc" not in _own(fit).known:
+        if not isinstance(posterior, SampledPosterior) or "pymc" not in posterior.known:
             return None
-        from bayesreg.engines.nuts.user_priors import user_prior_draws
+        from bayesreg.engines.nuts.user_models import user_prior_draws
 
-        return user_prior_draws(_own(fit), count, rng)
+        return user_prior_draws(posterior, fit.model, count, rng)
     model = describe_model(fit.design, fit.prior, fit.family)
     draws = model.prior_draws(count, rng)
-    if "penalty" in draws and (exact := fit.posterior.exact) is not None:
+    if "penalty" in draws and (exact := posterior.exact) is not None:
         draws["df"] = exact.model.spectrum.df(draws["penalty"])
     return SampledPosterior.of(model, draws, 1, stats={})
 
@@ -29,11 +29,11 @@ def prior_draws(fit: Fit, count: int) -> SampledPosterior | None:
 def log_prior(fit: Fit, draws: Arrays) -> Arrays:
     """Each parameter's log density, as PyMC has it, for variables with their draws first."""
     if fit.prior is None:
-        if "pymc" not in _own(fit).known:
+        if "pymc" not in getattr(fit.posterior, "known", {}):
             return {}
-        from bayesreg.engines.nuts.user_priors import user_log_prior
+        from bayesreg.engines.nuts.user_models import user_log_prior
 
-        return user_log_prior(_own(fit), draws)
+        return user_log_prior(fit.model, fit.design, draws)
     model, count = describe_model(fit.design, fit.prior, fit.family), len(draws[next(iter(draws))])
     values = model.fixed | draws
     if not all(h.name in draws for h in model.learned):
@@ -59,8 +59,3 @@ def _of_scale(scale: Hyperparameter, values: Arrays) -> np.ndarray:
         return (prior.decay[0] - 1) * np.log(x)
     noise = noise_scale(values).reshape(-1, *[1] * (x.ndim - 1))
     return replace(scale, dim=None).log_prior({"sigma_eps": noise, scale.name: x}) - np.log(x)
-
-
-def _own(fit: Fit) -> SampledPosterior:
-    assert isinstance(fit.posterior, SampledPosterior)
-    return fit.posterior

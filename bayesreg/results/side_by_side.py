@@ -1,5 +1,6 @@
 """Shrunk and unshrunk estimates in one table, and the sentence on which columns matter."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 POSTERIOR = ["posterior_mean", "posterior_lower", "posterior_upper"]
 UNSHRUNK = ["estimate", "se", "lower", "upper"]
+_INTERVAL = ["estimate", "lower", "upper"]
 UNDETERMINED = "the data alone do not determine it"
 # A term with more columns than this gets one line.
 MOST_LINES = 6
@@ -45,26 +47,14 @@ class SideBySide:
         """The table as text, with blanks for what is missing. Of many rows, the clearest."""
         table = self.table
         if len(table) > most:
-            distance = table["posterior_mean"].abs() / table[POSTERIOR[1:]].diff(axis=1).iloc[:, 1]
-            order = np.lexsort([-distance.fillna(np.inf), table["p_value"].fillna(1)])
-            table = table.iloc[np.sort(order[:most])]
-
-        def text(mean: str, lower: str, upper: str) -> list[list[str]]:
-            rows = table[[mean, lower, upper]].to_numpy()
-            return [
-                ["", ""] if np.isnan(low) else [number(it), f"[{number(low)}, {number(high)}]"]
-                for it, low, high in rows
-            ]
-
-        p_values = [
-            "" if np.isnan(it) else "<0.001" if it < 0.001 else f"{it:.3f}"
-            for it in table["p_value"]
+            width = table["posterior_upper"] - table["posterior_lower"]
+            distance = (table["posterior_mean"].abs() / width).fillna(np.inf)
+            table = table.iloc[np.sort(np.lexsort([-distance, table["p_value"].fillna(1)])[:most])]
+        cells = [
+            [*_in_words(*row[:3]), *_in_words(*row[3:]), _p_in_words(p_value)]
+            for *row, p_value in table[[*POSTERIOR, *_INTERVAL, "p_value"]].to_numpy()
         ]
-        cells = np.column_stack([text(*POSTERIOR), text("estimate", "lower", "upper"), p_values])
-        names = [
-            name if size == 1 else f"{name}, {size:,} columns"
-            for name, size in table["columns"].items()
-        ]
+        names = [k if n == 1 else f"{k}, {n:,} columns" for k, n in table["columns"].items()]
         heads = ["posterior", "interval", "unshrunk", "robust interval", "adjusted p"]
         shown = pd.DataFrame(cells, names, heads)
         return shown.loc[:, (shown != "").any()]
@@ -72,18 +62,22 @@ class SideBySide:
     def as_ratios(self) -> "SideBySide":
         """For a log or logit link: the single coefficients but the intercept, exponentiated."""
         table = self.table[self.table["columns"] == 1].drop("Intercept", errors="ignore")
-        logs = [*POSTERIOR, "estimate", "lower", "upper"]
-        return replace(self, table=table.assign(**np.exp(table[logs].clip(upper=700)), se=np.nan))
+        ratios = np.exp(table[POSTERIOR + _INTERVAL].clip(upper=700))
+        return replace(self, table=table.assign(**ratios, se=np.nan))
 
     def parts(self) -> list[Part]:
-        shown = self.shown() if len(self.table) else self.table
+        shown = self.shown()
         left_out = len(self.table) - len(shown)
         more = f"{left_out:,} more rows are in summary()." if left_out else ""
-        return [
-            part
-            for part in (shown, more, self.sentence, self.scales)
-            if np.size(part) and len(part)
-        ]
+        return [it for it in (shown, more, self.sentence, self.scales) if np.size(it) and len(it)]
+
+
+def _in_words(point: float, lower: float, upper: float) -> list[str]:
+    return ["", ""] if np.isnan(lower) else [number(point), f"[{number(lower)}, {number(upper)}]"]
+
+
+def _p_in_words(p_value: float) -> str:
+    return "" if np.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
 def side_by_side(fit: "Fit", prob: float = 0.95, cluster: Any = None) -> SideBySide:
@@ -93,48 +87,39 @@ def side_by_side(fit: "Fit", prob: float = 0.95, cluster: Any = None) -> SideByS
             "Clusters need the rows, which a streamed fit does not keep. Fit in memory."
         )
     names, first = design.coef_names, int(design.intercept)
-    count = len(names) * (tuple(summary.index[: len(names)]) == names)
-    values = np.full((len(names), 9), np.nan)
-    values[:count, :3], values[:, 7] = summary[["mean", "lower", "upper"]].iloc[:count], 1
-    joined = {
-        name: np.arange(first + own.start, first + own.stop)
-        for name, own in design.terms.items()
-        if own.stop - own.start > MOST_LINES
-    }
+    spans = {name: first + np.arange(at.start, at.stop) for name, at in design.terms.items()}
+    joined = {name: at for name, at in spans.items() if len(at) > MOST_LINES}
     single = np.delete(np.arange(len(names)), np.concatenate([np.arange(0), *joined.values()]))
-    sizes = {name: len(own) for name, own in joined.items()}
+    sizes = {names[j]: 1 for j in single} | {name: len(at) for name, at in joined.items()}
     sizes |= {term.name: len(term.kept) for term in design.smooths}
-    lines = {names[j]: values[j] for j in single}
-    lines |= {name: np.array([np.nan] * 7 + [size, np.nan]) for name, size in sizes.items()}
-    table = pd.DataFrame(
-        np.reshape([*lines.values()], (-1, 9)),
-        pd.Index([*lines], name="term", dtype=str),
-        [*POSTERIOR, *UNSHRUNK, "columns", "p_value"],
-    ).astype({"columns": int})
-    if isinstance(free, Unshrunk):
+    table = pd.DataFrame(np.nan, pd.Index(sizes, name="term", dtype=str), POSTERIOR + UNSHRUNK)
+    table = table.assign(columns=np.array([*sizes.values()], dtype=int), p_value=np.nan)
+    rows = table.index[: len(single)]
+    count = len(names) if tuple(summary.index[: len(names)]) == names else 0
+    if count:  # a user's model may have no coefficients
+        table.loc[rows, POSTERIOR] = summary[["mean", "lower", "upper"]].to_numpy()[single]
+    if isinstance(free, Unshrunk) and len(table):
         reported, codes = _reported(design, free), cluster_codes(design, cluster)
-        estimates, p_values = _coefficients(free, reported[single], codes, prob)
-        table.iloc[: len(single), 3:7] = estimates
+        table.loc[rows, UNSHRUNK], p_values = _one_by_one(free, reported[single], codes, prob)
         p_values[:first] = np.nan
-        together = [_whole_term(free, reported[own], codes) for own in joined.values()]
-        together += _smooths(design, free, codes)
-        table["p_value"] = _holm(np.concatenate([p_values, together]))
+        terms = (reported[at] for at in joined.values())
+        white = [free.whitened(term[free.estimable(term)]) for term in terms]
+        together = [_all_zero(free, it, codes) for it in (*white, *_smooths(design, free))]
+        table["p_value"] = _holm(np.append(p_values, together))
     p_values = table["p_value"].dropna().sort_values(kind="stable")
     clear = tuple(p_values.index[p_values < 1 - prob])
-    unknown = table.index[first:][table["p_value"].isna().to_numpy()[first:]]
-    sentences = [_clear_ones(clear, len(p_values), prob, cluster)] * bool(len(p_values))
-    if len(unknown):
-        which = quoted(unknown, 3) if len(p_values) else "any one column"
+    sentences = [_clear_ones(clear, len(p_values), prob, cluster)] if len(p_values) else []
+    if untested := [name for name in table.index[first:] if name not in p_values]:
+        which = quoted(untested, 3) if len(p_values) else "any one column"
         sentences.append(_untested(fit, which, summary, cluster))
-    sentence = " ".join(sentences)
     distance = (table["estimate"].abs() / (table["upper"] - table["estimate"]))[first:]
     excluding = distance[distance > 1].sort_values(ascending=False).index
     if alone := [name for name in excluding if name not in clear]:
-        sentence += (
-            f" Taken singly, the interval excludes 0 for {quoted(alone, 3)}, which counts only for "
+        sentences.append(
+            f"Taken singly, the interval excludes 0 for {quoted(alone, 3)}, which counts only for "
             f"a column chosen beforehand: chance alone gives {len(p_values) * (1 - prob):.1f} such."
         )
-    return SideBySide(table, clear, sentence, summary.iloc[count:].dropna(how="all"))
+    return SideBySide(table, clear, " ".join(sentences), summary.iloc[count:].dropna(how="all"))
 
 
 def _reported(design: Design, free: Unshrunk) -> np.ndarray:
@@ -146,11 +131,21 @@ def _reported(design: Design, free: Unshrunk) -> np.ndarray:
     return functionals[1 - design.intercept :]
 
 
+def _smooths(design: Design, free: Unshrunk) -> Iterator[np.ndarray]:
+    """For each smooth, functionals whose sum of squares is the smooth's over the rows."""
+    start = 1 + design.p
+    for term in design.smooths:
+        columns = design.term_rows[term.name].values
+        sizes, axes = np.linalg.eigh(columns.T @ columns)
+        yield (axes * np.sqrt(sizes.clip(0))).T @ np.eye(len(sizes), len(free.aliases), start)
+        start += len(sizes)
+
+
 def _estimates(free: Unshrunk, functionals: np.ndarray) -> np.ndarray:
     return functionals @ population_coefficients(free.model.design, free.variables, 1)[0]
 
 
-def _coefficients(
+def _one_by_one(
     free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None, prob: float
 ) -> tuple[np.ndarray, np.ndarray]:
     """`UNSHRUNK` for each, and its p-value."""
@@ -159,22 +154,6 @@ def _coefficients(
     table[~free.estimable(functionals)] = np.nan
     with np.errstate(divide="ignore", invalid="ignore"):
         return table, 2 * special.stdtr(spread.df, -np.abs(table[:, 0]) / table[:, 1])
-
-
-def _whole_term(free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None) -> float:
-    return _all_zero(free, free.whitened(functionals[free.estimable(functionals)]), codes)
-
-
-def _smooths(design: Design, free: Unshrunk, codes: np.ndarray | None) -> list[float]:
-    """Each smooth is measured by its sum of squares over the rows."""
-    start, p_values = 1 + design.p, []
-    for term in design.smooths:
-        columns = design.term_rows[term.name].values
-        sizes, axes = np.linalg.eigh(columns.T @ columns)
-        own = np.eye(len(sizes), len(free.aliases), start)
-        p_values.append(_all_zero(free, (axes * np.sqrt(sizes.clip(0))).T @ own, codes))
-        start += len(sizes)
-    return p_values
 
 
 def _all_zero(free: Unshrunk, functionals: np.ndarray, codes: np.ndarray | None) -> float:
@@ -196,9 +175,10 @@ def _holm(p_values: np.ndarray) -> np.ndarray:
 
 
 def _clear_ones(clear: tuple[str, ...], tested: int, prob: float, cluster: Any) -> str:
-    allowed = [f"the {tested:,} that were looked at"] * (tested > 1)
-    allowed += [clusters_named(cluster)] * (cluster is not None)
-    allowing = f", allowing for {' and for '.join(allowed)}" * bool(allowed)
+    allowed = [f"the {tested:,} that were looked at"] if tested > 1 else []
+    if cluster is not None:
+        allowed.append(clusters_named(cluster))
+    allowing = f", allowing for {' and for '.join(allowed)}" if allowed else ""
     found = (
         f"there is a clear effect of {quoted(clear)}" if clear else "no column has a clear effect"
     )
@@ -210,9 +190,9 @@ def _untested(fit: "Fit", which: str, summary: pd.DataFrame, cluster: Any) -> st
     free = fit.unshrunk
     if isinstance(free, Unshrunk) and cluster is not None:
         return f"There is no test of {which}: {UNDETERMINED}, or too few clusters differ in it."
-    # The df that are lost bound the share by which any direction is shrunk.
-    lost = len(fit.design.coef_names) - summary["lower"].get("df", 0)
-    if fit.design.streamed and (lost < 0.05 or isinstance(fit.prior, Flat)):
+    # The df that the prior removes bound the share by which any direction is shrunk.
+    removed = len(fit.design.coef_names) - summary["lower"].get("df", 0)
+    if fit.design.streamed and (removed < 0.05 or isinstance(fit.prior, Flat)):
         return (
             "The prior hardly moves these estimates. A streamed fit has no robust intervals: its "
             "own take the rows to be independent, and their variance to be as modelled."

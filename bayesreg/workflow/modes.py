@@ -58,64 +58,54 @@ def penalized_estimate(
     return marginal_estimate(model) if design.groups and gaussian else mode_estimate(model)
 
 
-def _is_improper(distribution: object) -> bool:
-    return isinstance(distribution, ScaleDistribution) and not distribution.proper
+def _is_improper(scale: object) -> bool:
+    return isinstance(scale, ScaleDistribution) and not scale.proper
 
 
 def _closed_form(model: Model) -> MapEstimate | None:
     """Gaussian ridge, from the decomposition. None for priors that need a general search."""
-    decomposition, prior = decompose(model.design), model.prior
+    decomposition, prior, notes = decompose(model.design), model.prior, list[str]()
     spectrum, noise = decomposition.spectrum, model.family.parameters["sigma_eps"]
-    notes: list[str] = []
     known = None if isinstance(noise, ScaleDistribution) else noise
-    sigma_w = prior.sigma_w if isinstance(prior, Ridge) and spectrum.r else None
-    if isinstance(sigma_w, float) and known is None:
-        assert isinstance(noise, ScaleDistribution)
-        kind = "joint"
+    ridge = prior if isinstance(prior, Ridge) and spectrum.r else None
+    sigma_w = ridge and ridge.sigma_w
+    if isinstance(sigma_w, float) and isinstance(noise, ScaleDistribution):
         sigma_eps, notes = _joint_noise(spectrum, prior, noise, sigma_w)
-        penalty = (sigma_eps / sigma_w) ** 2
+        kind, penalty = "joint", (sigma_eps / sigma_w) ** 2
     elif _is_improper(sigma_w):
         if prior.intercept is not None or not (known or _is_improper(noise)):
             return None
         kind, penalty = "reml", best_penalty(decomposition, "reml", known)
-        sigma_eps = known or math.sqrt(
-            spectrum.evidence_terms(np.array([penalty]))[1][0] / spectrum.m
-        )
+        misfit = spectrum.evidence_terms(np.array([penalty]))[1][0]
+        sigma_eps = known or math.sqrt(misfit / spectrum.m)
+        if penalty in (0, math.inf):
+            limit = "σw = 0, so every weight is 0" if penalty else "σε = 0, so the fit is exact"
+            notes.append(
+                f"The marginal likelihood is highest on the boundary {limit}. "
+                "Use the default prior, whose mode is inside, or fit() to average over the scales."
+            )
     else:
+        kind = "marginal" if known is None or (ridge and model.learned) else "fixed"
         penalty, sigma_eps = Exact().fit(model, 0).scales.mode
-        learned = (
-            isinstance(prior, Ridge) and prior.penalty is None and not isinstance(sigma_w, float)
-        )
-        kind = "marginal" if known is None or (learned and spectrum.r) else "fixed"
-    at = np.array([penalty])
-    kept = spectrum.shrinkage(at)[0]
-    if not isinstance(sigma_w, float):
+    scales = {"sigma_eps": np.asarray(known or sigma_eps)}
+    if ridge and not isinstance(sigma_w, float):
         # As the penalty vanishes along with σε, their ratio is the SD that the weights show.
-        seen = math.sqrt(np.mean((spectrum.z / spectrum.s) ** 2)) if spectrum.r else math.nan
+        seen = math.sqrt(np.mean((spectrum.z / spectrum.s) ** 2))
         sigma_w = sigma_eps / math.sqrt(penalty) if penalty else seen
-    boundary = kind in ("reml", "joint") and penalty in (0, math.inf)
-    if boundary and kind == "reml":
-        limit = "σε = 0, so the fit is exact" if penalty == 0 else "σw = 0, so every weight is 0"
-        notes.append(
-            f"The marginal likelihood is highest on the boundary {limit}. "
-            "Use the default prior, whose mode is inside, or fit() to average over the scales."
-        )
-    level = _level(spectrum, prior, np.array([sigma_eps]))[0]
-    w = decomposition.slopes((kept * spectrum.coordinates)[:, None])[:, 0]
-    scales: dict[str, Any] = {"sigma_eps": np.asarray(known or sigma_eps)}
-    if isinstance(prior, Ridge) and spectrum.r:
+    if ridge:
         scales["sigma_w"] = np.asarray(sigma_w)
-    theta, df = model.mean.pack({"intercept_std": level, "w_std": w}), float(spectrum.df(at)[0])
+    at, intercept = np.array([penalty]), _intercept(spectrum, prior, np.array([sigma_eps]))[0]
+    w = decomposition.slopes((spectrum.shrinkage(at) * spectrum.coordinates).T)[:, 0]
+    theta, df = model.mean.pack({"intercept_std": intercept, "w_std": w}), spectrum.df(at).item()
+    boundary = kind in ("reml", "joint") and penalty in (0, math.inf)
     return MapEstimate(model, theta, scales, penalty, df, kind, boundary, tuple(notes))
 
 
-def _level(spectrum: Spectrum, prior: Prior, sigma_eps: np.ndarray) -> np.ndarray:
-    """The intercept's mode at each σε."""
-    distribution = prior.intercept
-    lost = intercept_prior_share(spectrum, distribution, sigma_eps**2 + 1e-300)
-    return spectrum.intercept + lost * (
-        distribution.mu - spectrum.intercept if distribution else 0.0
-    )
+def _intercept(spectrum: Spectrum, prior: Prior, sigma_eps: np.ndarray) -> np.ndarray:
+    """Its mode at each σε."""
+    share = intercept_prior_share(spectrum, prior.intercept, sigma_eps**2 + 1e-300)
+    pull = prior.intercept.mu - spectrum.intercept if prior.intercept else 0.0
+    return spectrum.intercept + share * pull
 
 
 def _joint_noise(
@@ -132,15 +122,10 @@ def _joint_noise(
         t = np.atleast_1d(t)
         rss = spectrum.rss(np.exp(2 * t) / sigma_w**2)
         if prior.intercept is not None:
-            rss += (
-                _level(spectrum, prior, np.exp(t)) - spectrum.intercept
-            ) ** 2 / spectrum.intercept_variance
-        own = (
-            (distribution.log_density(t + 1e-5) - distribution.log_density(t - 1e-5)) / 2e-5 - 1
-            if distribution.proper
-            else 0
-        )
-        return rss * np.exp(-2 * t) - spectrum.n + own
+            shift = _intercept(spectrum, prior, np.exp(t)) - spectrum.intercept
+            rss += shift**2 / spectrum.intercept_variance
+        change = distribution.log_density(t + 1e-5) - distribution.log_density(t - 1e-5)
+        return rss * np.exp(-2 * t) - spectrum.n + (change / 2e-5 - 1 if distribution.proper else 0)
 
     total = spectrum.rss0 + spectrum.z @ spectrum.z
     grid = math.log(total or 1) / 2 + np.arange(-40, 20, 0.05)

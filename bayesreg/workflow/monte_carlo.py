@@ -20,14 +20,12 @@ _DRAWS_PER_DEGREE = 20
 
 def draws_by_name(sampled: Fit) -> dict[str, np.ndarray]:
     """(chain, draw) for each coefficient and each other number, by its row in the summary."""
-    posterior, design = sampled.posterior.draws()["posterior"], sampled.design
+    posterior = sampled.posterior.draws()["posterior"].dataset
     draws = {str(name): it.values for name, it in posterior.data_vars.items() if it.ndim == 2}
     if "intercept" in draws:
         draws["Intercept"] = draws.pop("intercept")
     if "w" in posterior:
-        draws.update(
-            zip(design.features, np.moveaxis(posterior.dataset["w"].values, -1, 0), strict=True)
-        )
+        draws |= zip(sampled.design.features, posterior["w"].values.transpose(2, 0, 1), strict=True)
     return draws
 
 
@@ -64,10 +62,10 @@ def _scores(exact: pd.DataFrame, runs: list[np.ndarray]) -> pd.DataFrame:
     draws, total = runs[0], runs[0][0].size
     with np.errstate(invalid="ignore"):
         center = exact["median"].to_numpy()[:, None, None]
-        gaps, ess = draws - center, _joint_ess([run - center for run in runs])
+        errors, ess = draws - center, _joint_ess([run - center for run in runs])
         # With the draws' own SD, one far draw cannot make a large z.
-        mcse = np.maximum(exact["sd"].to_numpy(), gaps.std(axis=(1, 2))) / np.sqrt(ess)
-        shift = gaps.mean(axis=(1, 2)) - (exact["mean"] - exact["median"]).to_numpy()
+        mcse = np.maximum(exact["sd"].to_numpy(), errors.std(axis=(1, 2))) / np.sqrt(ess)
+        shift = errors.mean(axis=(1, 2)) - (exact["mean"] - exact["median"]).to_numpy()
         columns = {"mcse": mcse, "mean": _calibrated(shift / mcse, ess, total)}
     for name, level in LEVELS.items():
         quantile = exact[name].to_numpy()[:, None, None]
@@ -92,9 +90,5 @@ def _binomial_z(share: np.ndarray, level: float, size: np.ndarray) -> np.ndarray
 def _calibrated(t: np.ndarray, ess: np.ndarray, total: int) -> np.ndarray:
     """The normal deviate with the tail probability of Student's t (Wallace's approximation)."""
     degrees = np.maximum(np.minimum(ess, total) / _DRAWS_PER_DEGREE, 2)
-    return (
-        np.sign(t)
-        * (8 * degrees + 1)
-        / (8 * degrees + 3)
-        * np.sqrt(degrees * np.log1p(t**2 / degrees))
-    )
+    factor = (8 * degrees + 1) / (8 * degrees + 3)
+    return np.sign(t) * factor * np.sqrt(degrees * np.log1p(t**2 / degrees))

@@ -1,5 +1,6 @@
 """How the amount of shrinkage depends on the rule that picks it, and on the prior on λ."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -21,36 +22,30 @@ ALTERNATIVES = {
     "R² about 0.2": Beta(1, 4),
     "R² about 0.8": Beta(4, 1),
 }
-# A coefficient that moves by less than this many posterior SDs tells the same story.
+# The prior matters if a coefficient moves by this many posterior SDs.
 SMALL_SHIFT = 0.5
 
 
 def penalty_choices(posterior: ExactPosterior) -> pd.DataFrame:
     """What LOO, GCV and REML pick, and the share of λ's posterior that lies below each pick."""
-    decomposition, line = posterior.decomposition, posterior.scales.log_ratio
-    picks = {}
+    decomposition, line, picks = posterior.decomposition, posterior.scales.log_ratio, {}
+    known, learned = posterior.closed_form.known_sigma_eps, len(line.nodes) > 1
     for rule in RULES:
-        try:
-            best = best_penalty(decomposition, rule, posterior.closed_form.known_sigma_eps)
-        except InputError:
-            continue  # LOO needs the rows, and none that alone fixes an unpenalised weight
-        picks[rule.upper()] = best
-    learned = len(line.nodes) > 1
+        # LOO needs the rows, and none that alone fixes an unpenalised weight.
+        with suppress(InputError):
+            picks[rule.upper()] = best_penalty(decomposition, rule, known)
     median = np.exp(2 * line.quantile(np.array([0.5]))[0])
     picks["posterior median" if learned else "as given"] = median
-    penalties = np.array(list(picks.values()))
-    columns = {
-        "sigma_ratio": np.sqrt(penalties),
-        "penalty": penalties,
-        "df": decomposition.spectrum.df(penalties),
-    }
+    penalties, table = np.array([*picks.values()]), pd.DataFrame(index=pd.Index(picks, name="rule"))
+    table["sigma_ratio"], table["penalty"] = np.sqrt(penalties), penalties
+    table["df"] = decomposition.spectrum.df(penalties)
     if not posterior.design.streamed:
-        columns["loo_mse"] = loo_mse(decomposition, penalties)
+        table["loo_mse"] = loo_mse(decomposition, penalties)
     if learned:
         levels = np.linspace(0, 1, 2001)
         quantiles = np.exp(2 * line.quantile(levels[1:-1]))
-        columns["posterior_below"] = levels[np.searchsorted(quantiles, penalties * (1 + 1e-9))]
-    return pd.DataFrame(columns, pd.Index(picks, name="rule")).round({"posterior_below": 2})
+        table["posterior_below"] = levels[quantiles.searchsorted(penalties * (1 + 1e-9))].round(2)
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -95,40 +90,28 @@ def prior_sensitivity(fit: Fit, *, loo: bool = True) -> Sensitivity:
             "no smooth or group term and no noise=. For other models, fit under several priors "
             "and use compare."
         )
-    posteriors = {"this fit's": own} | {
-        f"{name}: Beta({r2.alpha:g}, {r2.beta:g})": replace(
-            own, prior=Ridge(r2=r2, intercept=ridge.intercept)
-        )
-        for name, r2 in ALTERNATIVES.items()
-        if r2 != ridge.r2_prior
-    }
-    summaries = {}
+    posteriors = {"this fit's": own}
+    for name, r2 in ALTERNATIVES.items():
+        if r2 != ridge.r2_prior:
+            prior = Ridge(r2=r2, intercept=ridge.intercept)
+            posteriors[f"{name}: Beta({r2.alpha:g}, {r2.beta:g})"] = replace(own, prior=prior)
+    terms, rows, count = {}, {}, len(fit.design.coef_names)
     for name, posterior in posteriors.items():
         try:
-            summaries[name] = posterior.summary(0.95)
+            summary = posterior.summary(0.95)
         except InputError:
             continue  # y lies in the span of the columns, and this prior gives no posterior
-
-    def across(column: str) -> pd.DataFrame:
-        terms = slice(int(fit.design.intercept), len(fit.design.coef_names))
-        return pd.DataFrame({name: each[column].iloc[terms] for name, each in summaries.items()})
-
-    coef, lower, upper = map(across, ("median", "lower", "upper"))
+        terms[name], scales = summary[int(fit.design.intercept) : count], summary[count:]
+        ratio = scales.loc["sigma_ratio", ["median", "lower", "upper"]]
+        elpd = posterior.pointwise("loo").elpd.sum() if loo and not fit.design.streamed else np.nan
+        rows[name] = [*ratio, scales.loc["df", "mean"], elpd]
+    across = pd.concat(terms, axis=1).swaplevel(axis=1)
+    coef, lower, upper = across["median"], across["lower"], across["upper"]
     # From the interval, since the SD itself is infinite in the smallest samples.
     spread = (upper - lower).iloc[:, 0] / 3.92
     shifts = coef.sub(coef.iloc[:, 0], axis=0).abs().div(spread, axis=0).fillna(0.0)
     clear = (lower > 0) | (upper < 0)
-    by_row = loo and not fit.design.streamed
-    scales = {name: each[len(fit.design.coef_names) :] for name, each in summaries.items()}
-    rows = {
-        name: {
-            "sigma_ratio": scales[name].loc["sigma_ratio", "median"],
-            **scales[name].loc["sigma_ratio", ["lower", "upper"]],
-            "df": scales[name].loc["df", "mean"],
-            "elpd_loo": posteriors[name].pointwise("loo").elpd.sum() if by_row else np.nan,
-        }
-        for name in summaries
-    }
-    table = pd.DataFrame.from_dict(rows, "index").assign(shift=shifts.max(), clear=clear.sum())
+    table = pd.DataFrame(rows, ["sigma_ratio", "lower", "upper", "df", "elpd_loo"]).T
+    table = table.assign(shift=shifts.max(), clear=clear.sum()).rename_axis("prior")
     fragile = tuple(clear.index[clear.any(axis=1) & ~clear.all(axis=1)])
-    return Sensitivity(table.rename_axis("prior"), coef, fragile, shifts.max(axis=1).idxmax())
+    return Sensitivity(table, coef, fragile, shifts.max(axis=1).idxmax())

@@ -1,7 +1,6 @@
 """The NUTS engine for a built-in model."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -37,31 +36,26 @@ def _sample(
     # Bad input is refused here, before the seconds that PyMC takes to load.
     start = rough_start(model)
     from bayesreg.builders.data import shared
-    from bayesreg.builders.models import assemble, can_collapse
+    from bayesreg.builders.models import collapsed_model, row_model
     from bayesreg.engines.nuts.chains import run_chains
     from bayesreg.engines.nuts.compiled import compile_once
 
-    built = assemble(model, "collapsed" if can_collapse(model) else "whitened", start, shared)
+    collapse = model.family.quadratic and model.is_plain
+    built = collapsed_model(model, start, shared) if collapse else row_model(model, start, shared)
     coefficients = [name for each in model.predictors for name in each.positions]
     names = [name for name in (*(h.name for h in model.learned), *coefficients) if name in built]
     counted = np.ones(model.design.n)
     counted[[] if model.left_out is None else model.left_out] = 0
     compiled = compile_once(built, names, start.values, counted)
     easy = model.is_plain and all(it.gaussian and it.few_scales for it in model.blocks)
-    # The transforms of terms leave their coefficients correlated, which this adaptation learns.
-    correlated = not model.is_plain and len(start.theta) <= 1000
-    options: Any = {
-        "tune": 200 if easy else 500,
-        "adaptation": "low_rank" if correlated else "diag",
-    }
-    keys = [*map(str, range(len(names)))]
-    found, stats = run_chains(compiled, keys, engine, rng, progress=progress, cores=1, **options)
-    values, shape = (
-        model.fixed | join_chains(dict(zip(names, found.values(), strict=True))),
-        (engine.chains * engine.draws,),
-    )
+    # The transforms of terms leave their coefficients correlated, which "low_rank" learns.
+    adaptation = "low_rank" if not model.is_plain and len(start.theta) <= 1000 else "diag"
+    options = {"tune": engine.tune or (200 if easy else 500), "adaptation": adaptation, "cores": 1}
+    keys = {name: str(j) for j, name in enumerate(names)}
+    found, stats = run_chains(compiled, keys, engine, rng, progress, **options)
+    values = model.fixed | join_chains(found)
     if values.keys() >= set(coefficients):
-        theta = np.hstack([each.pack(values, shape) for each in model.predictors])
+        theta = np.hstack([each.pack(values, (stats["lp"].size,)) for each in model.predictors])
     else:
         assert start.quadratic is not None
         theta = draw_coefficients(model, start.quadratic, values, rng)

@@ -1,9 +1,9 @@
 """The likelihood of a user's model, read from its graph."""
 
-from collections.abc import Mapping
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -21,16 +21,15 @@ from pytensor.graph.traversal import ancestors
 from scipy.special import logsumexp
 
 from bayesreg import families
-from bayesreg.builders.coefficients import or_else
-from bayesreg.builders.data import sources
+from bayesreg.builders.data import READERS, Tensor, sources
 from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.engines.nuts.chains import interpreted
-from bayesreg.engines.nuts.model_files import coefficient_names
 from bayesreg.engines.responses import Blocks, Simulated, linear_blocks
+from bayesreg.engines.sampled import Arrays
 from bayesreg.errors import InputError
 
-type Draws = Mapping[str, np.ndarray]  # along the first axis, with the coefficients renamed
+type Graph = Callable[[], Tensor]
 
 # Replicates and quantiles of each row, for a mean that has no formula.
 _SIMULATIONS, _QUANTILES = 64_000, 64
@@ -45,142 +44,118 @@ _TWINS: list[tuple[Any, type[families.Family], dict[str, int]]] = [
 ]
 
 
-class Observed:
-    """The observed variable as a function of the rows and of the named variables nearest to it.
+def coefficient_names(model: pm.Model) -> dict[str, str]:
+    """Our names for the model's variables that multiply `design.X`, by the model's own."""
+    ours = ("intercept_std", "w_std")
+    own = ours if any(name in model for name in ours) else ("intercept", "w")
+    unobserved = {variable.name for variable in model.unobserved_RVs}
+    pairs = zip(map(model.name_for, own), ours, strict=True)
+    return {name: to for name, to in pairs if name in unobserved}
 
-    `stored` maps the name under which each variable's draws are kept to the variable.
+
+class Observed:
+    """The observed variable `rv`, and what it depends on. Draws have the names of `stored`.
+
+    stored: the variables whose draws are kept, by their names in a fit.
+    by_row: the names of those that are computed from the rows, and so differ for new ones.
+    parents: of the others, those nearest to `rv`.
+    readers: how each `pm.Data` is read from rows.
     """
 
     def __init__(self, model: pm.Model, design: Design) -> None:
-        self.design = design
+        self.model, self.design = model, design
         (self.rv,) = model.observed_RVs
         self.is_pointwise = getattr(self.rv.owner.op, "ndim_supp", 0) == 0
-        usual: dict[str, Any] = {
-            "X": lambda rows: design.scaling.apply(rows.basis),
-            "offset": partial(or_else, "offset", 0.0),
-            "weights": partial(or_else, "weights", 1.0),
-        }
-        readers = {
-            model[k]: it for k, it in usual.items() if k in model and model[k] in model.data_vars
-        }
-        readers |= {data: it.read for data, it in sources(model).items() if it.design is design}
-        self._data = {data.name: data for data in readers}
-        self._readers = {data.name: read for data, read in readers.items()}
-        self._length = model.dim_lengths.get("obs")
-        renamed = coefficient_names(model)
-        # Where the model has `w_std`, its `w` is what the fit derives from that anyway.
-        own = model.name_for
-        derived = (
-            {own("w"), own("intercept")} - renamed.keys() if own("w_std") in renamed else set()
-        )
+        usual = READERS | {"X": lambda rows: design.scaling.apply(rows.basis)}
+        data = model.data_vars
+        self.readers = {model[k]: it for k, it in usual.items() if k in model and model[k] in data}
+        self.readers |= {it: read for it, (own, read) in sources(model).items() if own is design}
+        renamed, derived = coefficient_names(model), set()
+        if model.name_for("w_std") in renamed:  # the fit derives `w` from that anyway
+            derived = {model.name_for("w"), model.name_for("intercept")}
         named = [it for it in model.free_RVs + model.deterministics if it.name not in derived]
         self.stored = {renamed.get(it.name, it.name): it for it in named}
-        # What is computed from the rows must be computed again for new ones.
         self.by_row = {
-            name
-            for name, it in self.stored.items()
-            if it in model.deterministics
-            and it.name not in renamed
-            and not set(self._data.values()).isdisjoint(ancestors([it], blockers=model.free_RVs))
+            it.name
+            for it in set(named) - set(model.free_RVs)
+            if it.name not in renamed
+            and self.readers.keys() & set(ancestors([it], blockers=model.free_RVs))
         }
         given = {name: it for name, it in self.stored.items() if name not in self.by_row}
         nearest = set(ancestors([self.rv], blockers=given.values()))
         self.parents = {name: it for name, it in given.items() if it in nearest}
-        self.inputs = [variable.type() for variable in self.parents.values()]
 
-    def graph(self, *, any_rows: bool) -> tuple[Any, Any, dict[str, Any]]:
-        """The variable given `inputs`, its value, and the shared variables that hold the rows."""
-        value = pytensor.shared(self.design.y.astype(self.rv.dtype))
-        swaps = dict(zip(self.parents.values(), self.inputs, strict=True))
-        held = {name: pytensor.shared(data.get_value()) for name, data in self._data.items()}
-        if any_rows:
-            swaps |= {self._data[name]: data for name, data in held.items()}
-            if isinstance(self._length, SharedVariable):
-                swaps[self._length] = value.shape[0]
-        rv = change_dist_size(self.rv, value.shape) if any_rows else self.rv
-        return clone_replace(rv, swaps, rebuild_strict=False), value, held
-
-    def at(self, draws: Draws, index: int) -> list[np.ndarray]:
-        return [np.asarray(draws[name][index]) for name in self.parents]
-
-    def load(self, value: Any, held: dict[str, Any], rows: Rows) -> None:
-        count = rows.basis.shape[0]
-        value.set_value((np.zeros(count) if rows.y is None else rows.y).astype(value.dtype))
-        for name, data in held.items():
-            data.set_value(self._readers[name](rows).astype(data.dtype))
-
-    def log_density(
-        self, draws: Draws, rows: Rows | None = None, keep: slice = slice(None)
-    ) -> np.ndarray:
+    def log_density(self, draws: Arrays, rows: Rows | None = None, only: Any = ...) -> np.ndarray:
         """Shape (rows, draws), by default for the training rows. It is interpreted, so slow."""
-        rv, value, held = self.graph(any_rows=rows is not None)
-        if rows is not None:
-            self.load(value, held, rows)
+        own = OwnLikelihood(self, draws, any_rows=rows is not None)
         with interpreted():
-            function = pm.compile(self.inputs, pm.logp(rv, value), on_unused_input="ignore")
-        terms = (function(*self.at(draws, j)) for j in range(len(next(iter(draws.values())))))
-        return np.column_stack([np.atleast_1d(each)[keep].copy() for each in terms])
+            return own.evaluate("density", lambda: pm.logp(own.rv, own.value)[only], rows)
 
-    def family(self, draws: Draws) -> families.Family | None:
+    def family(self, draws: Arrays) -> families.Family | None:
         """The built-in family that gives the same likelihood around intercept + X w, if any."""
-        few = _few(draws)
-        if not all(term.variable in few for term in self.design.penalized_terms):
+        design, node, few = self.design, self.rv.owner, _few(draws)
+        twin = next((it[1:] for it in _TWINS if isinstance(node.op, it[0])), None)
+        lacking = any(term.variable not in few for term in design.penalized_terms)
+        if twin is None or lacking or (design.p and "w_std" not in few):
             return None
-        for kind, family, places in _TWINS:
-            if not isinstance(self.rv.owner.op, kind) or (self.design.p and "w_std" not in few):
-                continue
-            parameters = self.rv.owner.op.dist_params(self.rv.owner)
-            fixed = {}
-            for name, place in places.items():
-                if name in few and few[name].ndim == 1:
-                    continue
-                if name in few or not set(self.stored.values()).isdisjoint(
-                    ancestors([parameters[place]])
-                ):
-                    return None
-                fixed[name] = float(parameters[place].eval(mode="FAST_COMPILE").flat[0])
-            guess, y = family(**fixed), self.design.y
-            blocks = linear_blocks(self.design, guess, few, self.design.rows)
-            with np.errstate(all="ignore"):
-                terms = np.vstack([at.log_density(y[block, None]) for block, at in blocks])
-            return (
-                guess if np.allclose(terms, self.log_density(few), rtol=1e-8, atol=1e-8) else None
-            )
-        return None
+        kind, places = twin
+        fixed = {}
+        for name, place in places.items():
+            parameter = node.op.dist_params(node)[place]
+            if name not in few and set(self.stored.values()).isdisjoint(ancestors([parameter])):
+                fixed[name] = float(parameter.eval(mode="FAST_COMPILE").flat[0])
+            elif name not in few or few[name].ndim > 1:
+                return None
+        blocks = linear_blocks(design, guess := kind(**fixed), few, design.rows)
+        with np.errstate(all="ignore"):
+            terms = np.vstack([at.log_density(design.y[block, None]) for block, at in blocks])
+        return guess if np.allclose(terms, self.log_density(few), rtol=1e-8) else None
 
-    def follows_rows(self, draws: Draws) -> bool:
+    def follows_rows(self, draws: Arrays) -> bool:
         """Whether each row's likelihood depends on that row's data alone, through `pm.Data`."""
         few, some = _few(draws), np.arange(self.design.n)[:0:-1]
         try:
-            terms = self.log_density(few, self.design.rows[some])
+            terms, own = self.log_density(few, self.design.rows[some]), self.log_density(few)[some]
         except (ValueError, AssertionError, IndexError, TypeError, NotImplementedError):
             return False
-        own = self.log_density(few)[some]
-        return terms.shape == own.shape and np.allclose(terms, own, rtol=1e-8, atol=1e-8)
+        return terms.shape == own.shape and np.allclose(terms, own, rtol=1e-8)
+
+    def likelihood(self, draws: Arrays) -> "OwnLikelihood":
+        return OwnLikelihood(self, draws, any_rows=self.is_pointwise and self.follows_rows(draws))
 
 
-def _few(draws: Draws) -> Draws:
+def _few(draws: Arrays) -> Arrays:
     return {name: values[:: max(len(values) // 8, 1)] for name, values in draws.items()}
 
 
 class OwnLikelihood:
-    """The response's distribution under each draw, where it follows no built-in family."""
+    """The response's distribution under each draw, evaluated on a copy of the model's graph.
 
-    def __init__(self, observed: Observed, draws: Draws) -> None:
-        self.observed, self.draws = observed, draws
-        self.count = len(next(iter(draws.values())))
-        self.any_rows = observed.follows_rows(draws)
-        self.rv, self.value, self.held = observed.graph(any_rows=self.any_rows)
-        self.points = pytensor.shared(np.zeros((1, 1), self.rv.dtype), shape=(None, None))
+    In the copy `rv`, the parents are `inputs`. With `any_rows`, its data take any number of rows.
+    """
+
+    def __init__(self, observed: Observed, draws: Arrays, *, any_rows: bool) -> None:
+        self.observed, self.draws, self.any_rows = observed, draws, any_rows
+        self.count, rv = len(next(iter(draws.values()))), observed.rv
+        self.value = pytensor.shared(observed.design.y.astype(rv.dtype))
+        swaps = {it: it.type() for it in observed.parents.values()}
+        self.inputs = [*swaps.values()]
+        self.held = {data: pytensor.shared(data.get_value()) for data in observed.readers}
+        if any_rows:
+            rv, swaps = change_dist_size(rv, self.value.shape), swaps | self.held
+            if isinstance(length := observed.model.dim_lengths.get("obs"), SharedVariable):
+                swaps[length] = self.value.shape[0]
+        self.rv = clone_replace(rv, swaps, rebuild_strict=False)
+        self.points = pytensor.shared(np.zeros((1, 1), rv.dtype), shape=(None, None))
         self.proposal = pytensor.shared(np.zeros((1, 1)), shape=(None, None))
         self._compiled: dict[str, Any] = {}
 
     def blocks(self, rows: Rows) -> Blocks:
         if self.any_rows:
-            for block in row_blocks(rows.basis.shape[0], self.count, cells=1 << 22):
+            for block in row_blocks(len(rows), self.count, cells=1 << 22):
                 yield block, _OwnRows(self, rows[block], block.start)
         elif rows.basis is self.observed.design.basis:
-            yield slice(0, len(rows.index)), _OwnRows(self, rows, 0)
+            yield slice(0, len(rows)), _OwnRows(self, None, 0)
         else:
             raise InputError(
                 "This model cannot predict, because its rows depend on more than their own data. "
@@ -188,28 +163,33 @@ class OwnLikelihood:
             )
 
     def evaluate(
-        self, name: str, graph: Any, rows: Rows, *, seed: int | None = None, step: int = 1
+        self, name: str, graph: Graph, rows: Rows | None, seed: int | None = None, step: int = 1
     ) -> np.ndarray:
         """What `graph()` builds, at `rows` under every `step`-th draw, which is the last axis."""
         if name not in self._compiled:
-            output, inputs = graph(), self.observed.inputs
-            generators = list(collect_default_updates([output], inputs=inputs))
+            generators = list(collect_default_updates([output := graph()], inputs=self.inputs))
             # Numba cannot compile the generators that come from SciPy.
             with nullcontext() if seed is None else interpreted():
-                function = pm.compile(inputs, output, on_unused_input="ignore")
+                function = pm.compile(self.inputs, output, on_unused_input="ignore")
             self._compiled[name] = function, generators
         function, generators = self._compiled[name]
         reseed_rngs(generators, seed)
-        if self.any_rows:
-            self.observed.load(self.value, self.held, rows)
-        draws = (self.observed.at(self.draws, j) for j in range(0, self.count, step))
+        if rows is not None:
+            y = np.zeros(len(rows)) if rows.y is None else rows.y
+            self.value.set_value(y.astype(self.value.dtype))
+            for data, held in self.held.items():
+                held.set_value(self.observed.readers[data](rows).astype(held.dtype))
+        parents = [self.draws[name] for name in self.observed.parents]
+        draws = ([np.asarray(it[j]) for it in parents] for j in range(0, self.count, step))
         return np.stack([function(*draw).copy() for draw in draws], axis=-1, dtype=float)
 
 
 @dataclass(frozen=True)
 class _OwnRows(Simulated):
+    """`rows` is None for the training rows of a likelihood that can take no others."""
+
     own: OwnLikelihood
-    rows: Rows
+    rows: Rows | None
     seed: int
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
@@ -222,9 +202,9 @@ class _OwnRows(Simulated):
     def replicates(self) -> np.ndarray:
         return self._simulated("draw", lambda: self.own.rv)
 
-    def _simulated(self, name: str, graph: Any) -> np.ndarray:
+    def _simulated(self, name: str, graph: Graph) -> np.ndarray:
         try:
-            return self.own.evaluate(name, graph, self.rows, seed=self.seed)
+            return self.own.evaluate(name, graph, self.rows, self.seed)
         except NotImplementedError as error:
             raise InputError(
                 "This likelihood cannot be simulated, so it cannot predict. Give its CustomDist "
@@ -234,7 +214,7 @@ class _OwnRows(Simulated):
     def mean(self) -> np.ndarray:
         own = self.own
 
-        def exact() -> Any:
+        def exact() -> Tensor:
             try:
                 return pt.broadcast_to(mean(own.rv), own.value.shape)
             except UndefinedMomentException:  # as for Student's t at ν = 1, the centre stands in

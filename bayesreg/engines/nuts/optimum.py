@@ -11,8 +11,8 @@ from scipy import optimize
 from scipy.sparse.linalg import LinearOperator, cg
 
 from bayesreg.blocks import Values, noise_scale
-from bayesreg.builders.data import constant
-from bayesreg.builders.models import assemble
+from bayesreg.builders.data import constant, shared
+from bayesreg.builders.models import row_model
 from bayesreg.engines.laplace.estimates import mode_estimate
 from bayesreg.engines.nuts.chains import interpreted
 from bayesreg.model.model import Model
@@ -24,24 +24,28 @@ type Curvature = Callable[[np.ndarray, np.ndarray], np.ndarray]
 def pymc_mode(model: Model, values: Values) -> np.ndarray:
     """The θ that maximises the plain PyMC model's density, with the learned scales at `values`.
 
-    `pm.find_MAP` starts from zero weights, and steps on PyMC's derivatives add the last digits.
+    `pm.find_MAP` gives the first digits, and steps on PyMC's derivatives add the rest.
     """
     values = model.fixed | {h.name: np.asarray(values[h.name]) for h in model.learned}
-    built, start = assemble(model, "plain", None, constant), model.first_guess()[0]
-    built = pm.do(built, {h.name: values[h.name] for h in model.learned}, prune_vars=False)
-    places = _places(model, built)
+    built = row_model(model, None, constant, **{k: shared(it) for k, it in values.items()})
+    places, start = _places(model, built), model.first_guess()[0]
     if model.family.has_noise and not (model.family.quadratic and model.design.noise is None):
         # This density can have several modes. Begin well off the estimate, but in its valley.
         start += 0.9 * (mode_estimate(model).theta - start)
-    start = _find_map(built, places, start)
+    options = {"jitter": False, "return_inferencedata": True, "progressbar": False}
+    with interpreted(), np.errstate(all="ignore"):
+        initial = {name: start[at] for name, at in places.items()}
+        found = pm.find_MAP(initvals=initial, model=built, **options)["posterior"]
+    for name, at in places.items():
+        start[at] = found[name].values[0, 0]
     # Steps are measured in units in which the Hessian is near 1, whatever the units of the data.
     squares = np.concatenate([matrix.squares for matrix in model.data.matrices])
     unit, kinks = np.maximum(squares, 1e-300) ** -0.5, np.zeros(len(start))
     unit[: model.mean.size] *= float(noise_scale(values))
     for block in model.mean.blocks:
-        at, sd = model.mean.places[block], block.sd(values)
-        unit[at] = np.minimum(unit[at], sd)
-        kinks[at] = (not block.gaussian) * math.sqrt(2) / sd * unit[at]
+        own, sd = model.mean.places[block], block.sd(values)
+        unit[own] = np.minimum(unit[own], sd)
+        kinks[own] = 0 if block.gaussian else math.sqrt(2) / sd * unit[own]
     unit[squares == 0] = 1
     loss, curvature = _derivatives(built, places, unit)
     point = start / unit
@@ -55,32 +59,15 @@ def pymc_mode(model: Model, values: Values) -> np.ndarray:
 
 def _places(model: Model, built: pm.Model) -> dict[str, np.ndarray]:
     """Where each free variable of the PyMC model is in θ."""
-    places, first = dict[str, np.ndarray](), 0
-    for predictor in model.predictors:
-        design, own = predictor.design, {k: first + at for k, at in predictor.positions.items()}
-        if (w := own.get(f"{design.prefix}w_std")) is not None:
-            own[f"{design.prefix}w_free"] = w[predictor.free]
-            own[f"{design.prefix}w_shrunk"] = w[predictor.shrunk]
-        for term in design.smooths:
-            parts = np.split(own[term.variable], [term.n_flat])
-            own[f"{term.variable}_lines"], own[f"{term.variable}_curves"] = parts
-        places, first = places | own, first + predictor.size
+    places = model.unpack(np.arange(sum(each.size for each in model.predictors)))
+    for each in model.predictors:
+        prefix = each.design.prefix
+        if (w := places.get(f"{prefix}w_std")) is not None:
+            places |= {f"{prefix}w_free": w[each.free], f"{prefix}w_shrunk": w[each.shrunk]}
+        for term in each.design.smooths:
+            parts = np.split(places[term.variable], [term.n_flat])
+            places[f"{term.variable}_lines"], places[f"{term.variable}_curves"] = parts
     return {rv.name: places[rv.name] for rv in built.free_RVs}
-
-
-def _find_map(built: pm.Model, places: dict[str, np.ndarray], start: np.ndarray) -> np.ndarray:
-    initial, theta = {name: start[at] for name, at in places.items()}, start.copy()
-    with interpreted(), np.errstate(all="ignore"):
-        found = pm.find_MAP(
-            initvals=initial,
-            model=built,
-            jitter=False,
-            return_inferencedata=True,
-            progressbar=False,
-        )
-    for name, at in places.items():
-        theta[at] = found["posterior"][name].values[0, 0]
-    return theta
 
 
 def _derivatives(
@@ -95,13 +82,10 @@ def _derivatives(
     density = clone_replace(built.logp(jacobian=False), swaps, rebuild_strict=False)
     loss = -rewrite_graph(density, include=["canonicalize", "stabilize"])
     gradient = pt.grad(loss, point)
+    product = pt.grad(gradient @ direction, point)
     with interpreted():
-        return (
-            pm.compile([point], [loss, gradient]),
-            pm.compile(
-                [point, direction], pt.grad(gradient @ direction, point), on_unused_input="ignore"
-            ),
-        )
+        curvature = pm.compile([point, direction], product, on_unused_input="ignore")
+        return pm.compile([point], [loss, gradient]), curvature
 
 
 def _descend(loss: Loss, start: np.ndarray, kinks: np.ndarray) -> np.ndarray:
@@ -140,9 +124,8 @@ def _polish(loss: Loss, curvature: Curvature, point: np.ndarray, kinks: np.ndarr
         slope, size = loss(point)[1] * moving, len(point)
         if not slope.any():
             break
-        step = cg(
-            LinearOperator((size, size), product, dtype=float), -slope, rtol=1e-8, maxiter=20 * size
-        )[0]
+        hessian = LinearOperator((size, size), product, dtype=float)
+        step = cg(hessian, -slope, rtol=1e-8, maxiter=20 * size)[0]
         length = np.abs(step).max()
         if not length < previous:
             break

@@ -8,7 +8,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg import families, priors
 from bayesreg.builders import build_model, set_rows
-from bayesreg.builders.evidence import worth_integrating
+from bayesreg.builders.models import worth_integrating
 from bayesreg.engines.laplace.collapsed import left_out_log_density
 from bayesreg.engines.laplace.start import rough_start
 from bayesreg.engines.nuts.chains import interpreted
@@ -123,7 +123,7 @@ def test_grouped_ridge_is_a_dense_quadrature_over_its_scales_with_real_refits_fo
     X, y = simulate(25, 5, seed=4)
     design, law = br.Design.from_arrays(X, y), priors.LogNormal(-1, 0.7)
     prior = priors.GroupedRidge({"first": [0, 1]}, sigma_w=law)
-    fit = br.fit(design, prior=prior, family=families.Gaussian(1.1), engine=br.NUTS(), seed=1)
+    fit = br.fit(design, prior=prior, family=families.Gaussian(1.1), engine=br.NUTS(), seed=2)
     logs = np.stack(np.meshgrid(*[np.linspace(-5, 3, 41)] * 2), axis=-1).reshape(-1, 2)
     variances = np.exp(2 * logs).repeat([2, 3], axis=1)
     covariance = 1e6 + (design.X * variances[:, None]) @ design.X.T + 1.1**2 * np.eye(25)

@@ -10,8 +10,8 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg import families, priors
 from bayesreg.builders import build_model
-from bayesreg.engines.nuts.model_files import checked_model
 from bayesreg.engines.nuts.observed import Observed
+from bayesreg.engines.nuts.user_models import checked_model
 from tests.builders.densities import evaluator, random_point
 from tests.engines.laplace.cases import FAMILIES, design_for, kind
 from tests.engines.nuts.monte_carlo import assert_moments

@@ -43,3 +43,13 @@ def test_pymcs_map_is_find_maps_for_every_family(name):
     design, prior, family = case(name)
     expected = br.find_map(design, prior=prior, family=family).coef
     assert relative_gap(pymc_map(design, prior, family), expected) < 1e-7
+
+
+def test_pymcs_map_is_find_maps_with_smooths_groups_and_a_model_for_the_noise():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(80, 3)), columns=["x", "z", "u"]).assign(g=[*"abcd"] * 20)
+    table["y"] = rng.normal(np.sin(table["x"]) + table["z"], np.exp(table["u"] / 3))
+    formula, options = "y ~ s(x, k=4) + z + u + (1 | g)", {"noise": "~ u", "unpenalized": "z"}
+    design = br.Design.from_formula(formula, table, **options)
+    model, expected = describe_model(design), br.find_map(design)
+    assert relative_gap(pymc_mode(model, expected.values), expected.theta) < 1e-6
