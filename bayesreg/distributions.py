@@ -44,29 +44,26 @@ class ScaleDistribution(Description):
 class Jeffreys(ScaleDistribution):
     """p(σ) ∝ 1/σ: improper, and free of units. The default for σε."""
 
+    decay = 0.0, 0.0
+
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         return np.zeros_like(log_scale)
-
-    @property
-    def decay(self) -> tuple[float, float]:
-        return 0.0, 0.0
 
 
 @dataclass(frozen=True, repr=False)
 class HalfFlat(ScaleDistribution):
     """p(σ) ∝ 1: improper."""
 
+    decay = 1.0, -1.0
+
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         return log_scale
-
-    @property
-    def decay(self) -> tuple[float, float]:
-        return 1.0, -1.0
 
 
 @dataclass(frozen=True, repr=False)
 class HalfNormal(ScaleDistribution):
     sigma: float
+    decay = 1.0, math.inf
 
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         x = log_scale - math.log(self.sigma)
@@ -74,10 +71,6 @@ class HalfNormal(ScaleDistribution):
 
     def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
         return np.abs(rng.normal(0, self.sigma, size))
-
-    @property
-    def decay(self) -> tuple[float, float]:
-        return 1.0, math.inf
 
 
 @dataclass(frozen=True, repr=False)
@@ -101,6 +94,7 @@ class HalfStudentT(ScaleDistribution):
 @dataclass(frozen=True, repr=False)
 class HalfCauchy(ScaleDistribution):
     beta: float
+    decay = 1.0, 1.0
 
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         return HalfStudentT(1, self.beta).log_density(log_scale)
@@ -108,16 +102,13 @@ class HalfCauchy(ScaleDistribution):
     def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
         return HalfStudentT(1, self.beta).draw(size, rng)
 
-    @property
-    def decay(self) -> tuple[float, float]:
-        return 1.0, 1.0
-
 
 @dataclass(frozen=True, repr=False)
 class Exponential(ScaleDistribution):
     """`rate` is one over the mean, as in Stan and PyMC's first argument."""
 
     rate: float
+    decay = 1.0, math.inf
 
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         x = log_scale + math.log(self.rate)
@@ -126,15 +117,12 @@ class Exponential(ScaleDistribution):
     def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
         return rng.exponential(1 / self.rate, size)
 
-    @property
-    def decay(self) -> tuple[float, float]:
-        return 1.0, math.inf
-
 
 @dataclass(frozen=True, repr=False)
 class LogNormal(ScaleDistribution):
     mu: float
     sigma: float
+    decay = math.inf, math.inf
 
     def log_density(self, log_scale: np.ndarray) -> np.ndarray:
         x = (log_scale - self.mu) / self.sigma
@@ -142,10 +130,6 @@ class LogNormal(ScaleDistribution):
 
     def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:
         return rng.lognormal(self.mu, self.sigma, size)
-
-    @property
-    def decay(self) -> tuple[float, float]:
-        return math.inf, math.inf
 
 
 @dataclass(frozen=True, repr=False)

@@ -30,7 +30,7 @@ def convert_penalty(design: Design, **given: float) -> pd.Series:
     ((name, value),) = given.items()
     value = checked_penalties([value], name)[0]
     if name == "df":
-        penalty = float(penalty_at_df(spectrum, np.array([value]))[0])
+        penalty = _penalty_at_df(spectrum, value)
     else:
         penalty = value**2 if name == "sigma_ratio" else value / factors[name]
     first = {"penalty": penalty, "sigma_ratio": penalty**0.5}
@@ -48,18 +48,17 @@ def checked_penalties(values: object, name: str) -> np.ndarray:
     return array
 
 
-def penalty_at_df(spectrum: Spectrum, df: np.ndarray) -> np.ndarray:
+def _penalty_at_df(spectrum: Spectrum, df: float) -> float:
     """The inverse of `Spectrum.df`, by bisection in log(penalty)."""
-    least = spectrum.n - spectrum.m
-    if not np.all((least <= df) & (df <= least + spectrum.r)):
+    least, most = spectrum.n - spectrum.m, spectrum.n - spectrum.m + spectrum.r
+    if not least <= df <= most:
         raise InputError(
-            f"df={df[0]:g} is out of reach: this design's df runs from {least} to "
-            f"{least + spectrum.r}."
+            f"df={df:g} is out of reach: this design's df runs from {least} to {most}."
         )
-    if not spectrum.r:
-        return np.zeros(len(df))
-    low, high = 2 * np.log(spectrum.s[-1]) - 40, 2 * np.log(spectrum.s[0]) + 40
-    middle, half = np.full(len(df), (low + high) / 2), (high - low) / 2
+    if df in (least, most):
+        return 0.0 if df == most else np.inf
+    high, low = np.log(spectrum.s[[0, -1]])
+    middle, half = high + low, high - low + 40
     while (half := half / 2) > 1e-14:
-        middle += np.where(spectrum.df(np.exp(middle)) > df, half, -half)
-    return np.select([df == least, df == least + spectrum.r], [np.inf, 0], np.exp(middle))
+        middle += half if spectrum.df(np.exp([middle]))[0] > df else -half
+    return float(np.exp(middle))

@@ -39,7 +39,7 @@ class Factors:
     W: (p, r + q), or None where its penalised rows are Aᵀ·U/s².
     U: (n, r + q), or None where it is A·W.
     on_flat: (q, p) regression of each penalised column on the unpenalised ones.
-    to_flat: (q, q) coefficients of the unpenalised columns that produce the last q columns of U.
+    to_flat: (q, q) triangular coefficients of the unpenalised columns that give U's last q.
     accuracy: the relative error to expect in U and W.
     """
 
@@ -50,14 +50,23 @@ class Factors:
     to_flat: np.ndarray
     accuracy: float
 
-    @property
-    def flat_log_volume(self) -> float:
-        """½ log det of the unpenalised columns' cross-product. `to_flat` is triangular."""
-        return -float(np.log(np.abs(np.diagonal(self.to_flat))).sum())
-
 
 def root_weights(design: Design) -> np.ndarray:
     return np.ones(design.n) if design.weights is None else np.sqrt(design.weights)
+
+
+def product(design: Design, w: np.ndarray) -> np.ndarray:
+    """A·w, for (p, K) coefficients."""
+    blocks = row_blocks(design.n, design.p)
+    result = np.vstack([design.scaling.product(design.basis[rows], w) for rows in blocks])
+    result *= root_weights(design)[:, None]
+    return result
+
+
+def transposed_product(design: Design, vectors: np.ndarray) -> np.ndarray:
+    """Aᵀ·vectors, for (n, K) vectors."""
+    weighted = vectors if design.weights is None else vectors * root_weights(design)[:, None]
+    return design.scaling.transposed_product(design.basis, weighted)
 
 
 def factorize(design: Design) -> Factors:
@@ -71,10 +80,9 @@ def factorize(design: Design) -> Factors:
     if tall and design.n * design.p > SMALL:
         return from_root(design, _whitened_root(design, live))
     check_size(design.n, design.p)
-    reflection = _Reflection(design)
     rows = design.scaling.apply(design.basis)
     rows *= root_weights(design)[:, None]
-    return from_root(design, reflection.drop(rows), reflection)
+    return from_root(design, _drop_intercept(design, rows), keep_U=True)
 
 
 def _sizes(design: Design) -> np.ndarray:
@@ -96,48 +104,40 @@ def _by_columns(design: Design, live: np.ndarray) -> Factors | None:
     if not design.penalized[live].all():
         return None
     values, vectors = np.linalg.eigh(_prepared_products(design, live))
-    small = np.count_nonzero(values * SAFE_CONDITION <= values[-1])
-    if small and not _may_be_aliases(design, values[:small] / values[-1]):
-        return None
+    if small := np.count_nonzero(values * SAFE_CONDITION <= values[-1]):
+        # In a large design, a few eigenvalues at rounding level are probably exact aliases.
+        large = design.standardize and design.n * design.p > SMALL
+        if (
+            not large
+            or small > max(4, design.p // 16)
+            or values[small - 1] > 1e3 * EPS * values[-1]
+        ):
+            return None
     directions = np.zeros((design.p, len(values)))
     directions[live] = vectors
     s, none = np.sqrt(values[small:][::-1]), np.zeros((0, design.p))
-    W = directions[:, small:][:, ::-1] / s
-    if small and _unexplained(design, directions[:, :small], W) > 64 * EPS * s[0]:
-        return None
+    W, aliases = directions[:, small:][:, ::-1] / s, directions[:, :small]
+    if small:
+        # They are if, on the rows themselves, A·aliases has nothing outside the span of A·W.
+        inside = W @ (W.T @ transposed_product(design, product(design, aliases)))
+        if np.linalg.norm(product(design, aliases - inside)) > 64 * EPS * s[0]:
+            return None
     return Factors(s, W, None, none, none[:, :0], EPS * values[-1] / values[small])
 
 
-def _may_be_aliases(design: Design, shares: np.ndarray) -> bool:
-    """Whether a large design has just a few eigenvalues, over the largest, at rounding level."""
-    large = design.standardize and design.n * design.p > SMALL
-    return large and len(shares) <= max(4, design.p // 16) and shares[-1] < 1e3 * EPS
-
-
-def _unexplained(design: Design, directions: np.ndarray, W: np.ndarray) -> float:
-    """The size of A·directions outside the span of A·W, measured on the rows themselves."""
-    scaling, root = design.scaling, root_weights(design)[:, None]
-
-    def image(w: np.ndarray) -> np.ndarray:
-        blocks = row_blocks(design.n, design.p, cells=1 << 20)
-        return root * np.vstack([scaling.product(design.basis[rows], w) for rows in blocks])
-
-    inside = W @ (W.T @ scaling.transposed_product(design.basis, root * image(directions)))
-    return float(np.linalg.norm(image(directions - inside)))
-
-
 def _by_rows(design: Design, live: np.ndarray) -> Factors | None:
-    root, reflection = root_weights(design), _Reflection(design)
-    flat = np.flatnonzero(live & ~design.penalized)
+    root, flat = root_weights(design), np.flatnonzero(live & ~design.penalized)
     shrunk = replace(design.scaling, factor=design.scaling.factor * design.penalized)
-    products = shrunk.row_products(design.basis) * np.outer(root, root)
-    products = reflection.drop(reflection.drop(products).T)
+    products = shrunk.row_products(design.basis)
+    if design.weights is not None:
+        products *= np.outer(root, root)
+    products = _drop_intercept(design, _drop_intercept(design, products).T)
     top, to_flat, q = 0.0, np.zeros((0, 0)), len(flat)
     if q:
         columns = design.scaling[flat].apply(design.basis[:, flat]) * root[:, None]
         if q >= len(products) or np.linalg.cond(columns / _sizes(design)[flat]) > 1e3:
             return None
-        frame, triangle = np.linalg.qr(reflection.drop(columns), mode="complete")
+        frame, triangle = np.linalg.qr(_drop_intercept(design, columns), mode="complete")
         products, to_flat = frame.T @ products @ frame, np.linalg.inv(triangle[:q])
         top = np.trace(products[:q, :q])
     values, U = np.linalg.eigh(products[q:, q:])
@@ -148,9 +148,8 @@ def _by_rows(design: Design, live: np.ndarray) -> Factors | None:
         return None
 
     s, accuracy = np.sqrt(values[small:][::-1]), EPS * top / values[small]
-    U = reflection.restore(
-        np.hstack([frame[:, q:] @ U[:, ::-1], frame[:, :q]]) if q else U[:, ::-1]
-    )
+    U = np.hstack([frame[:, q:] @ U[:, ::-1], frame[:, :q]]) if q else U[:, ::-1]
+    U = _restore_intercept(design, U)
     if small:
         unresolved = U[:, len(s) : len(values)]
         tiny, turn = _small_singular_values(design, shrunk, unresolved * root[:, None])
@@ -177,24 +176,24 @@ def _small_singular_values(
     return np.linalg.svd(triangle, full_matrices=False)[1:]
 
 
-class _Reflection:
-    """Coordinates for the n − 1 directions orthogonal to the intercept (all n, without one).
+def _drop_intercept(design: Design, matrix: np.ndarray) -> np.ndarray:
+    """`matrix` (n, k), which it overwrites, in the n − 1 directions orthogonal to the intercept.
 
     Removing that direction outright caps the rank, which rounding in the centring would not.
     """
+    return _reflect(design, matrix)[1:] if design.intercept else matrix
 
-    def __init__(self, design: Design) -> None:
-        self.skip = int(design.intercept)
-        normal = root_weights(design)
-        normal[0] += np.linalg.norm(normal)
-        self.normal = self.skip * np.sqrt(2) * normal / np.linalg.norm(normal)
 
-    def drop(self, matrix: np.ndarray) -> np.ndarray:
-        return matrix[self.skip :] - np.outer(self.normal[self.skip :], self.normal @ matrix)
+def _restore_intercept(design: Design, matrix: np.ndarray) -> np.ndarray:
+    return _reflect(design, np.pad(matrix, [(1, 0), (0, 0)])) if design.intercept else matrix.copy()
 
-    def restore(self, matrix: np.ndarray) -> np.ndarray:
-        padded = np.vstack([np.zeros((self.skip, matrix.shape[1])), matrix])
-        return padded - np.outer(self.normal, self.normal @ padded)
+
+def _reflect(design: Design, matrix: np.ndarray) -> np.ndarray:
+    """In place, by Householder's reflection of the intercept's direction onto the first axis."""
+    normal = root_weights(design)
+    normal[0] += np.linalg.norm(normal)
+    matrix -= np.outer(normal, 2 / (normal @ normal) * (normal @ matrix))
+    return matrix
 
 
 def _whitened_root(design: Design, live: np.ndarray) -> np.ndarray:
@@ -222,10 +221,10 @@ def _whitened_root(design: Design, live: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(values, 0))[:, None] * vectors.T @ root
 
 
-def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None = None) -> Factors:
+def from_root(design: Design, root: np.ndarray, *, keep_U: bool = False) -> Factors:
     """The factors from any (k, p) matrix with rootᵀ·root = AᵀA.
 
-    With `reflection`, `root` is A itself in those coordinates, and U is in_rank.
+    With `keep_U`, `root` is A itself after `_drop_intercept`.
     """
     scaling = design.scaling
     live = np.flatnonzero(~scaling.constant)
@@ -257,10 +256,10 @@ def from_root(design: Design, root: np.ndarray, reflection: _Reflection | None =
     W = np.zeros((design.p, r + q))
     W[live[~flat], :r] = V / s
     W[live[flat]] = np.hstack([-on_flat @ W[:, :r], to_flat])
-    U = None
-    if reflection is not None:
-        U = reflection.restore(left[:, in_rank] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]]))
-    return Factors(s, W, U, on_flat, to_flat, accuracy)
+    if not keep_U:
+        return Factors(s, W, None, on_flat, to_flat, accuracy)
+    U = left[:, in_rank] @ np.hstack([frame[:, q:] @ inner, frame[:, :q]])
+    return Factors(s, W, _restore_intercept(design, U), on_flat, to_flat, accuracy)
 
 
 def _thin_svd(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

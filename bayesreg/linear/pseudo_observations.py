@@ -41,16 +41,16 @@ class PseudoObservations(Decomposition):
 
     @classmethod
     def of(
-        cls, whole: StreamedDesign, qr: RFactor | None, kept: np.ndarray, origin: float
+        cls, whole: StreamedDesign, qr: RFactor | None, real: np.ndarray, origin: float
     ) -> "PseudoObservations":
-        """The `kept` rows as they are, then pseudo-observations for those in `qr`.
+        """The `real` rows as they are, then pseudo-observations for those in `qr`.
 
-        A kept row holds the basis, the response and the weight. `origin` is taken from the
+        A real row holds the basis, the response and the weight. `origin` is taken from the
         response, and the columns are prepared, so that no offset rounds the pseudo-observations.
         """
         scaling = whole.scaling
         center, error = np.append(scaling.center, origin), np.append(scaling.center_error, 0.0)
-        rows, weights = kept[:, :-1] - center - error, kept[:, -1]
+        rows, weights = real[:, :-1] - center - error, real[:, -1]
         if qr is not None:
             count = len(qr.factor) + 1
             spread = helmert(count).T @ qr.factor * (count / qr.weight) ** 0.5
@@ -66,18 +66,11 @@ class PseudoObservations(Decomposition):
     def m(self) -> int:
         return decompose(self.whole).m
 
-    def project_many(self, y: np.ndarray) -> list[Spectrum]:
+    def project(self, y: np.ndarray) -> Spectrum:
         assert self.whole.summary.sums is not None
-        log_weights = self.whole.summary.sums.log_weights
-        return [
-            replace(
-                own,
-                n=self.whole.n,
-                log_volume=own.log_volume + (log_weights - own.log_weights) / 2,
-                log_weights=log_weights,
-            )
-            for own in super().project_many(y)
-        ]
+        own, log_weights = super().project(y), self.whole.summary.sums.log_weights
+        log_volume = own.log_volume + (log_weights - own.log_weights) / 2
+        return replace(own, n=self.whole.n, log_volume=log_volume, log_weights=log_weights)
 
 
 def prepare(design: StreamedDesign) -> None:

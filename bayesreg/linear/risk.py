@@ -6,7 +6,6 @@ and P is the hat matrix. They hold for a penalty that was fixed without looking 
 """
 
 import numbers
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +13,8 @@ import numpy as np
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import Decomposition, decompose, require_linear
+from bayesreg.linear.decomposition import Decomposition, Functionals, decompose, require_linear
+from bayesreg.linear.spectrum import Spectrum
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -35,8 +35,7 @@ def expected_errors(
     new_squared_bias, new_variance, new_error: the same at the new rows, if they are given.
     """
     decomposition, noise, a = _checked(design, sigma_eps, penalties)
-    n = design.n
-    spectrum = decomposition.project(_less_offset(design, truth, "truth", 1)[:, 0])
+    spectrum, n = _project(decomposition, truth, "truth", 1).take(0), design.n
     shrinkage, df, squared_bias = spectrum.shrinkage(a), spectrum.df(a), spectrum.rss(a) / n
     variance = noise * (design.intercept + (shrinkage**2).sum(axis=1)) / n
     unfitted = spectrum.m - spectrum.r + (spectrum.complement(a) ** 2).sum(axis=1)
@@ -50,17 +49,11 @@ def expected_errors(
         "optimism": 2 * noise * df / n,
     }
     if new is not None:
-        rows = _NewRows.of(decomposition, new, 1)
-        bias = rows.squared_error(
-            np.array([spectrum.intercept]), (shrinkage * spectrum.coordinates).T
-        )
-        spread = spectrum.intercept_variance * np.mean(rows.intercept**2)
-        spread += shrinkage**2 @ np.mean(rows.scores**2, axis=0)
-        columns |= {
-            "new_squared_bias": bias,
-            "new_variance": noise * spread,
-            "new_error": noise + bias + noise * spread,
-        }
+        f, target = _new_rows(decomposition, new, 1)
+        errors = f.mean(spectrum.intercept, shrinkage * spectrum.coordinates) - target
+        columns["new_squared_bias"] = bias = np.mean(errors**2, axis=1)
+        variance = noise * f.variance(spectrum.intercept_variance, shrinkage**2, 0.0).mean(axis=1)
+        columns |= {"new_variance": variance, "new_error": noise + bias + variance}
     return _dataset(columns, a)
 
 
@@ -84,63 +77,38 @@ def realised_errors(
         `sigma_eps=0`, it is the error on a validation set.
     """
     decomposition, noise, a = _checked(design, sigma_eps, penalties)
-    y = _less_offset(design, responses, "responses", None)
-    intercept, z, rss0 = _split(decomposition, y)
-    true_intercept, true_z, missed = _split(
-        decomposition, _less_offset(design, truth, "truth", y.shape[1])
-    )
-    missed = missed + design.moments.total_weight * (intercept - true_intercept) ** 2
-    spectrum = decomposition.project(y[:, 0])
-    shrinkage = spectrum.shrinkage(a)[..., None]
-    distance = np.array([((each * z - true_z) ** 2).sum(axis=0) for each in shrinkage])
+    y = _project(decomposition, responses, "responses", None)
+    true = _project(decomposition, truth, "truth", len(y.rss0))
+    missed = true.rss0 + design.moments.total_weight * (y.intercept - true.intercept) ** 2
+    fits = y.shrinkage(a)
+    distance = [((each * y.coordinates - true.coordinates) ** 2).sum(axis=1) for each in fits]
     columns = {
-        "training_error": (rss0 + spectrum.complement(a) ** 2 @ z**2) / design.n,
+        "training_error": y.rss(a).T / design.n,
         "prediction_error": noise + (missed + distance) / design.n,
     }
     if new is not None:
-        rows = _NewRows.of(decomposition, new, y.shape[1])
-        errors = [rows.squared_error(intercept, each * z) for each in shrinkage]
-        columns["new_error"] = noise + np.array(errors)
+        f, target = _new_rows(decomposition, new, len(y.rss0))
+        errors = (f.mean(y.intercept, each * y.coordinates) - target for each in fits)
+        columns["new_error"] = noise + np.array([np.mean(each**2, axis=1) for each in errors])
     return _dataset(columns, a)
 
 
-@dataclass(frozen=True)
-class _NewRows:
-    """k new rows, each times the root of its weight: (k,), (k, r + q) and (k, K or 1)."""
-
-    intercept: np.ndarray
-    scores: np.ndarray
-    truth: np.ndarray
-
-    @classmethod
-    def of(cls, decomposition: Decomposition, new: Any, replicates: int) -> "_NewRows":
-        if not isinstance(new, tuple) or len(new) != 2:
-            raise InputError("Give new=(rows, truth): the new rows, and the true mean at each.")
-        with quietly():  # the truth is known, so rows far outside the data are scored fairly
-            chunks = list(decomposition.design.new_rows(new[0]))
-        count = sum(len(rows.index) for rows in chunks)
-        if not count or not all(rows.complete.all() for rows in chunks):
-            raise InputError("The new rows are empty or have gaps. Give complete rows.")
-        truth, parts = _columns(new[1], "The truth at the new rows", count, replicates), []
-        for rows in chunks:
-            f, k = decomposition.at(rows.basis), len(rows.index)
-            root = np.ones(k) if rows.weights is None else np.sqrt(rows.weights)
-            target = truth[:k] if rows.offset is None else truth[:k] - rows.offset[:, None]
-            parts.append((f.intercept * root, f.scores * root[:, None], target * root[:, None]))
-            truth = truth[k:]
-        return cls(*(np.concatenate(part) for part in zip(*parts, strict=True)))
-
-    def squared_error(self, intercept: np.ndarray, coordinates: np.ndarray) -> np.ndarray:
-        """(K,) for the fits with these intercepts (K or 1,) and coordinates (r + q, K)."""
-        errors = self.scores @ coordinates + (np.outer(self.intercept, intercept) - self.truth)
-        return np.einsum("ik,ik->k", errors, errors) / len(errors)
-
-
-def _split(decomposition: Decomposition, y: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Each column's intercept, coordinates, and squared length outside the span of the design."""
-    intercept, centred = decomposition.centred(y)
-    z = decomposition.coordinates(centred)
-    return intercept, z, ((centred - decomposition.combination(z)) ** 2).sum(axis=0)
+def _new_rows(
+    decomposition: Decomposition, new: Any, replicates: int
+) -> tuple[Functionals, np.ndarray]:
+    """The means at k new rows and their truth (K or 1, k), each times the root of its weight."""
+    if not isinstance(new, tuple) or len(new) != 2:
+        raise InputError("Give new=(rows, truth): the new rows, and the true mean at each.")
+    with quietly():  # the truth is known, so rows far outside the data are scored fairly
+        chunks = list(decomposition.design.new_rows(new[0]))
+    if not (count := sum(map(len, chunks))) or not all(rows.complete.all() for rows in chunks):
+        raise InputError("The new rows are empty or have gaps. Give complete rows.")
+    truth = _columns(new[1], "The truth at the new rows", count, replicates).T
+    if chunks[0].offset is not None:
+        truth = truth - np.concatenate([np.asarray(rows.offset) for rows in chunks])
+    root = np.concatenate([rows.variances for rows in chunks]) ** -0.5
+    scores = np.vstack([decomposition.at(rows.basis).scores for rows in chunks]) * root[:, None]
+    return Functionals(root * decomposition.design.intercept, scores, 0 * root), truth * root
 
 
 def _checked(
@@ -152,10 +120,12 @@ def _checked(
     return decompose(design), float(sigma_eps) ** 2, checked_penalties(penalties, "penalties")
 
 
-def _less_offset(design: Design, values: Any, name: str, replicates: int | None) -> np.ndarray:
-    columns = _columns(values, name, design.n, replicates)
-    design.require_same_order(values, name)
-    return columns if design.offset is None else columns - design.offset[:, None]
+def _project(decomposition: Decomposition, y: Any, name: str, replicates: int | None) -> Spectrum:
+    design = decomposition.design
+    columns = _columns(y, name, design.n, replicates)
+    design.require_same_order(y, name)
+    offset = design.offset
+    return decomposition.project(columns if offset is None else columns - offset[:, None])
 
 
 def _columns(values: Any, name: str, rows: int, replicates: int | None) -> np.ndarray:

@@ -7,7 +7,7 @@ import numpy as np
 
 from bayesreg.errors import InputError
 from bayesreg.linear.decomposition import Decomposition
-from bayesreg.linear.peaks import peak
+from bayesreg.linear.interpolation import peak
 from bayesreg.linear.scores import gcv, loo_mse, reml
 from bayesreg.linear.spectrum import Spectrum
 

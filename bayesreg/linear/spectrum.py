@@ -1,7 +1,8 @@
 """All that the response contributes to a ridge fit, in O(rank) numbers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +19,16 @@ class Spectrum:
     intercept_variance: its variance over σε².
     log_volume: ½ Σ log(weight) − ½ log det of the unpenalised columns' cross-product.
     log_weights: Σ log(weight).
+
+    For k responses, `coordinates`, `rss0` and `intercept` have a first axis of length k.
     """
 
     n: int
     m: float
     s: np.ndarray
     coordinates: np.ndarray
-    rss0: float
-    intercept: float
+    rss0: Any
+    intercept: Any
     intercept_variance: float
     log_volume: float
     log_weights: float
@@ -37,17 +40,28 @@ class Spectrum:
     @property
     def z(self) -> np.ndarray:
         """Coordinates of y along the penalised directions."""
-        return self.coordinates[: self.r]
+        return self.coordinates[..., : self.r]
 
     @cached_property
     def squares(self) -> np.ndarray:
         """s², followed by infinity for each unpenalised direction, which no penalty shrinks."""
-        return np.concatenate([self.s**2, np.full(len(self.coordinates) - self.r, np.inf)])
+        return np.concatenate([self.s**2, np.full(self.coordinates.shape[-1] - self.r, np.inf)])
 
     @property
     def total_variance(self) -> float:
         """c = Σ s²/m: the variance of the signal, per unit of σw²."""
         return float(self.s @ self.s) / self.m if self.r else 0.0
+
+    def take(self, which: int | np.ndarray) -> "Spectrum":
+        """One of k responses, or some."""
+        rss0, intercept = self.rss0[which], self.intercept[which]
+        if not np.ndim(which):
+            rss0, intercept = float(rss0), float(intercept)
+        return replace(self, coordinates=self.coordinates[which], rss0=rss0, intercept=intercept)
+
+    def unpenalized(self) -> "Spectrum":
+        """As a flat prior sees it: every direction counts among the unpenalised ones."""
+        return replace(self, m=self.m - self.r, s=self.s[:0])
 
     def complement(self, penalties: np.ndarray) -> np.ndarray:
         """g = a/(s² + a), which is 1 − `shrinkage`, by penalty a and direction: (K, r + q)."""
@@ -70,12 +84,13 @@ class Spectrum:
         return self.m - self.r + self.complement(penalties).sum(axis=1)
 
     def rss(self, penalties: np.ndarray) -> np.ndarray:
-        return self.rss0 + self.complement(penalties) ** 2 @ self.coordinates**2
+        shrunk = self.coordinates**2 @ self.complement(penalties).T ** 2
+        return np.asarray(self.rss0)[..., None] + shrunk
 
     def evidence_terms(self, penalties: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """½ Σ log g, and Σ g z², which with `rss0` makes up Q = RSS + a‖ŵ‖²."""
         g = self.complement(penalties)[:, : self.r]
-        return 0.5 * np.log(g).sum(axis=1), g @ self.z**2
+        return 0.5 * np.log(g).sum(axis=1), self.z**2 @ g.T
 
     def finite_penalties(self, penalties: np.ndarray) -> np.ndarray:
         """With 0 and infinity replaced by numbers so extreme that ratios of g take their limits."""

@@ -1,6 +1,5 @@
 """The models open to routes that have no sampler to fall back on."""
 
-from bayesreg.engines.exact.existence import has_exact_posterior
 from bayesreg.errors import InputError
 from bayesreg.families import Family, Gaussian
 from bayesreg.families.base import as_family
@@ -21,10 +20,9 @@ def exact_model(
         )
     prior = Ridge() if prior is None else prior
     family = Gaussian() if family is None else as_family(family)
-    if not has_exact_posterior(prior, family):
+    if not (prior.spectral and isinstance(family, Gaussian)):
         raise InputError(
             f"{route} needs a Gaussian family with a Ridge or Flat prior, not {prior!r} and "
             f"{family!r}. Other models need br.fit, one response and a table in memory."
         )
-    assert isinstance(family, Gaussian)
     return prior, family

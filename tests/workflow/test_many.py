@@ -4,9 +4,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from scipy.special import softmax
 
 import bayesreg as br
-from bayesreg.engines.exact import batches, many
+from bayesreg.engines.exact import many
 from tests.rigs import peak_bytes, two_workers
 
 priors, Gaussian = br.priors, br.families.Gaussian
@@ -140,7 +141,7 @@ def test_means_alone_are_the_same_means():
 
 
 def test_a_response_that_no_shared_grid_resolves_gets_its_own(monkeypatch):
-    monkeypatch.setattr(batches, "_MOST_NODES", 100)
+    monkeypatch.setattr(many, "_MOST_NODES", 100)
     assert_equals_a_loop(*responses(60, 5))
 
 
@@ -240,3 +241,18 @@ def test_bare_arrays_are_refused_with_the_remedy():
     X, Y, _ = responses(10, 2)
     with pytest.raises(br.InputError, match="from_arrays"):
         br.fit_many(X, Y)
+
+
+def test_hundreds_of_weak_responses_all_have_the_df_of_a_fine_grid():
+    rng = np.random.default_rng(6)
+    X = rng.normal(size=(300, 100))
+    Y = X @ rng.normal(size=(100, 900)) * np.geomspace(0.003, 1, 900) + rng.normal(size=(300, 900))
+    design = br.Design.from_arrays(X, Y)
+    U, s, _ = np.linalg.svd(design.X, full_matrices=False)
+    a, y = np.exp(np.arange(-15, 200, 0.02))[:, None], Y - Y.mean(axis=0)
+    g, r2 = a / (s**2 + a), 100 / (100 + a)
+    Q = (y**2).sum(axis=0) - (1 - g) @ (U.T @ y) ** 2
+    log_prior = 0.2 * np.log(r2) + np.log(1 - r2)
+    weights = softmax(log_prior + np.log(g).sum(axis=1)[:, None] / 2 - 299 / 2 * np.log(Q), axis=0)
+    result = br.fit_many(design, prior=priors.Ridge(r2=priors.Beta(0.2, 1)), sd=False)
+    np.testing.assert_allclose(result.df, 1 + (1 - g).sum(axis=1) @ weights, rtol=2e-8)

@@ -1,31 +1,35 @@
-"""Posterior means and SDs for a block of responses on one decomposition."""
+"""Posterior means and SDs for a block of responses on one decomposition.
 
+Where σε integrates out, responses whose mass lies in about the same range of u = log λ share a
+grid, so that every sum over nodes is one matrix product. Any other gets a posterior of its own.
+"""
+
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import poch
+from scipy.special import logsumexp, poch, softmax
 
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.engines import Exact
-from bayesreg.engines.exact.batches import Group, ResponseBatch
 from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import ScaleModel
-from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.posterior import ExactPosterior, median_and_ends
+from bayesreg.engines.exact.quadrature import DEPTH, LIMIT, Grid, quantiles
 from bayesreg.errors import InputError
 from bayesreg.families import Gaussian
-from bayesreg.linear.decomposition import Decomposition
-from bayesreg.linear.directions import Functionals
+from bayesreg.linear.decomposition import Decomposition, Functionals
+from bayesreg.linear.selection import penalty_range
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Prior
 
 SCALARS = ("penalty", "penalty_lower", "penalty_upper", "sigma_eps", "df", "log_evidence")
 CRITERIA = ("elpd_loo", "elpd_loo_se", "p_loo", "elpd_waic", "p_waic")
-# A covariance's roots stop once the rest could add no more than this share to any variance.
-_TOLERANCE = 1e-7
 # A block of responses has about this many numbers in each of its working arrays.
 _BLOCK_CELLS = 1 << 20
+_MOST_NODES = 2048
 
 
 @dataclass(frozen=True)
@@ -65,155 +69,182 @@ class SharedModel:
     @property
     def block_size(self) -> int:
         """How many responses to `answer` at a time."""
-        spectrum = self.decomposition.spectrum
-        if self.request.loo or not ScaleModel.of(spectrum, self.prior, self.family).conjugate:
+        spectrum, width = self.decomposition.spectrum, self.blank(0).moments.shape[2]
+        if self.request.loo or not self._model(spectrum).conjugate:
             return 32
-        return max(_BLOCK_CELLS // max(spectrum.r, self._width // 16, 512), 128)
+        return max(_BLOCK_CELLS // max(spectrum.r, spectrum.n // 8, width // 16, 512), 128)
 
     def blank(self, k: int) -> Answers:
         """Room for k responses."""
-        moments = np.empty((1 + self.request.sd, k, self._width))
-        return Answers(moments, np.empty((k, len(SCALARS) + self.request.loo * len(CRITERIA))))
+        request = self.request
+        width = len(self.decomposition.design.coef_names) + sum(map(len, request.new))
+        moments = np.empty((1 + request.sd, k, width))
+        return Answers(moments, np.empty((k, len(SCALARS) + request.loo * len(CRITERIA))))
 
     def answer(self, y: np.ndarray) -> Answers:
         """y is (n, k), with any offset still in it."""
-        k, answers, spectra = y.shape[1], self.blank(y.shape[1]), self._spectra(y)
-        parts: list[tuple[np.ndarray | int, _GroupMoments | ExactPosterior]] = []
-        alone = np.ones(k, dtype=bool)
-        for rows, moments, scalars in self._together(spectra):
-            parts.append((rows, moments))
-            answers.scalars[rows, : len(SCALARS)], alone[rows] = scalars, False
-        for i in np.flatnonzero(alone | self.request.loo).tolist():
+        request, design, answers = self.request, self.decomposition.design, self.blank(y.shape[1])
+        target = y if design.offset is None else y - design.offset[:, None]
+        spectra, alone = self.decomposition.project(target), np.ones(y.shape[1], dtype=bool)
+        parts: list[tuple[np.ndarray | int, _Group | ExactPosterior]] = []
+        for which, u, log_widths, u_quantiles in self._shared_grids(spectra):
+            group = _Group(self._model(spectra.take(which)), u, log_widths, sd=request.sd)
+            answers.scalars[which, : len(SCALARS)], alone[which] = group.scalars(u_quantiles), False
+            parts.append((which, group))
+        for i in np.flatnonzero(alone | request.loo).tolist():
+            own = design.with_response(y[:, i])
+            own.cache.update(factors=self.decomposition.factors, spectrum=spectra.take(i))
+            posterior = ExactPosterior(own, self.prior, self.family, Exact(), 0)
             try:
-                posterior = self._posterior(y[:, i], spectra[i])
                 if alone[i]:
-                    answers.scalars[i, : len(SCALARS)] = scalars_of(posterior, self.request.prob)
-                    parts.append((i, posterior))
                     if cautions := check_posterior(posterior.decomposition, posterior.model):
                         answers.cautions[i] = " ".join(cautions)
-                if self.request.loo:
+                    answers.scalars[i, : len(SCALARS)] = scalars_of(posterior, request.prob)
+                    parts.append((i, posterior))
+                if request.loo:
                     answers.scalars[i, len(SCALARS) :] = _criteria(posterior)
             except InputError as error:
                 answers.refusals[i] = str(error)
+                answers.moments[:, i] = answers.scalars[i] = np.nan
         start = 0
         for f, noise in self._functionals():
             columns = slice(start, start := start + len(f))
-            for which, part in parts:
+            for rows, part in parts:
                 for whole, values in zip(answers.moments, part.moments(f, noise), strict=False):
-                    whole[which, columns] = values
-        refused = list(answers.refusals)
-        answers.moments[:, refused] = answers.scalars[refused] = np.nan
+                    whole[rows, columns] = values
         return answers
 
-    @property
-    def _width(self) -> int:
-        new = sum(rows.basis.shape[0] for rows in self.request.new)
-        return len(self.decomposition.design.coef_names) + new
+    def _model(self, spectrum: Spectrum) -> ScaleModel:
+        return ScaleModel.of(spectrum, self.prior, self.family)
 
     def _functionals(self) -> Iterator[tuple[Functionals, np.ndarray | None]]:
         """Runs of coefficients, then runs of new rows with their noise variances over σε²."""
         for f in self.decomposition.coefficient_blocks():
-            for run in row_blocks(len(f), 1, cells=512):
-                yield f[run], None
+            yield from ((f[run], None) for run in row_blocks(len(f), 1, cells=512))
         for rows in self.request.new:
-            noise = rows.variances
-            for run in row_blocks(len(noise), 1, cells=512):
-                yield self.decomposition.at(rows.basis[run]), noise[run]
+            for run in row_blocks(len(rows), 1, cells=512):
+                yield self.decomposition.at(rows.basis[run]), rows[run].variances
 
-    def _spectra(self, y: np.ndarray) -> list[Spectrum]:
-        offset, spectra = self.decomposition.design.offset, []
-        for start in range(0, y.shape[1], width := max(8 * _BLOCK_CELLS // len(y), 64)):
-            part = y[:, start : start + width]
-            spectra += self.decomposition.project_many(
-                part if offset is None else part - offset[:, None]
-            )
-        return spectra
+    def _shared_grids(self, spectra: Spectrum) -> Iterator[tuple[np.ndarray, ...]]:
+        """Responses (k,), nodes u (J,) with their log widths, and the responses' quantiles of u.
 
-    def _together(
-        self, spectra: list[Spectrum]
-    ) -> Iterator[tuple[np.ndarray, "_GroupMoments", np.ndarray]]:
-        """Positions, posteriors and `SCALARS`, where σε integrates out and every SD exists."""
-        (usual,) = np.nonzero([s.rss0 > 0 or (s.r == s.m and s.z.any()) for s in spectra])
+        A response is left out unless σε integrates out and a grid of fair size resolves it.
+        """
+        signal = np.vecdot(spectra.z, spectra.z)
+        (usual,) = np.nonzero((spectra.rss0 > 0) | ((signal > 0) & (spectra.r == spectra.m)))
         if not len(usual):
             return
-        model = ScaleModel.of(spectra[usual[0]], self.prior, self.family)
-        # These responses agree in all that decides whether a posterior exists.
+        # These agree in all that decides whether a posterior exists. The least noisy reaches
+        # the smallest penalties.
+        noise = spectra.rss0[usual] / (spectra.rss0 + signal)[usual]
+        model = self._model(spectra.take(usual[noise.argmin()]))
         check_posterior(self.decomposition, model)
         # A grid that covers the posterior covers its variances too, if fourth moments exist.
         null = self.decomposition.deficient
         if not (model.conjugate and model.finite(lambda dt, dw: 4 * max(dt, dw * null))):
             return
-        own = ((spectra[i].coordinates, spectra[i].rss0, spectra[i].intercept) for i in usual)
-        coordinates, rss0, intercepts = map(np.array, zip(*own, strict=True))
-        probabilities = 0.5 + self.request.prob * np.array([0, -0.5, 0.5])
-        for group in ResponseBatch(model, coordinates, rss0).groups(probabilities):
-            which = group.which
-            moments = _GroupMoments(
-                model, group, coordinates[which], intercepts[which], sd=self.request.sd
-            )
-            yield usual[which], moments, _shared_scalars(model, group)
+        if (fixed := model.fixed_ratio) is not None:
+            yield usual, np.array([fixed]), np.zeros(1), np.full((len(usual), 3), fixed)
+            return
+        low, high = penalty_range(model.spectrum)[0] / 2 + 1, np.log(np.linalg.norm(spectra.s)) + 1
 
-    def _posterior(self, y: np.ndarray, spectrum: Spectrum) -> ExactPosterior:
-        design = self.decomposition.design.with_response(y)
-        design.cache.update(factors=self.decomposition.factors, spectrum=spectrum)
-        return ExactPosterior(design, self.prior, self.family, Exact(), 0)
+        def stretch(v: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            """u and log du/dv. Nodes are even in v, so that a long tail in u takes only a few."""
+            above, below = np.exp(v - high), np.exp(low - v)
+            return v + above - below, np.log1p(above + below)
+
+        def grid_at(v: np.ndarray, which: np.ndarray) -> Grid:
+            (u, log_slope), some = stretch(v), self._model(spectra.take(which))
+            return Grid(v[None], some.log_ratio_density(some.terms(u)) + log_slope)
+
+        # The scan is fine enough that no mode falls between its nodes.
+        step, reach = min(math.sqrt(DEPTH / 2 / model.curvature), 0.4), math.log(LIMIT)
+        scan = grid_at(np.arange(low - reach, high + reach, step), usual)
+        left, right = scan.window(model.curvature * step**2 / 8)
+        size = 2 ** np.ceil(np.log2(right - left))
+        labels = size + 1j * (left // size)
+        probabilities = median_and_ends(self.request.prob)
+        for members in (labels == label for label in np.unique(labels)):
+            which, start, stop = usual[members], left[members].min(), right[members].max()
+            # However flat the density is, functions of the penalty have poles near the real line.
+            count = 16 * max(math.ceil((stop - start) / 0.08 / 16), 5) + 1
+            while len(which) and count <= _MOST_NODES:
+                grid = grid_at(v := np.linspace(start, stop, count), which)
+                # Half the nodes err by the density's Fourier transform at 0.5 cycles a step. It is
+                # taken at 0.45, since at 0.5 it vanishes for a mass symmetric about a midpoint.
+                phases = 0.9 * np.pi * np.arange(count)
+                error = np.hypot(grid.weights @ np.cos(phases), grid.weights @ np.sin(phases))
+                if (done := error <= 1000 * grid.noise).any():
+                    # Quantiles need every node. Integrals need only every second one.
+                    found = quantiles(grid.nodes, grid.weights[done], probabilities)
+                    u, log_slope = stretch(v[::2])
+                    yield which[done], u, log_slope + np.log(2 * grid.step), stretch(found)[0]
+                which, count = which[~done], 2 * count - 1
 
 
-class _GroupMoments:
-    """The posterior means and covariances of a group of responses, along the design's directions.
+class _Group:
+    """The posteriors of k responses on the same J values of u. Arrays have a row for each.
 
     By the law of total variance, a covariance is the mean over penalties of a diagonal one, plus
     the covariance of the means between penalties, which has a few `roots`.
     """
 
-    def __init__(
-        self, model: ScaleModel, group: Group, z: np.ndarray, intercept: np.ndarray, *, sd: bool
-    ) -> None:
-        spectrum, weights, penalties = model.spectrum, group.weights, group.penalties
-        self.spectrum, self.intercept = spectrum, intercept
-        self.shrinkage = spectrum.shrinkage(penalties)
-        self.null = 1 / penalties if model.ridge else 0.0
-        # (k, J) each node's weight, times the mean of σε² there.
-        self.variances = weights * group.Q / (model.likelihood.m - 2)
-        self.roots: list[tuple[np.ndarray | slice, np.ndarray]] = []
-        if len(penalties) == 1 or not sd:
-            self.center = weights @ self.shrinkage * z
-            return
+    def __init__(self, model: ScaleModel, u: np.ndarray, log_widths: np.ndarray, sd: bool) -> None:
+        self.model, self.terms, z = model, model.terms(u), model.spectrum.coordinates
+        self.log_masses = model.log_ratio_density(self.terms) + log_widths
+        self.weights = softmax(self.log_masses, axis=1)
+        # Each node's weight, times the mean of σε² there.
+        self.variances = self.weights * self.terms.Q / (model.likelihood.m - 2)
+        self.shrinkage = model.spectrum.shrinkage(np.exp(2 * u))
+        self.center = self.weights @ self.shrinkage * z
+        self.roots = [root * z for root in self._covariance_roots()] if sd and len(u) > 1 else []
+
+    def _covariance_roots(self) -> Iterator[np.ndarray]:
+        """(k, r + q) vectors whose outer products add up to the shrinkage factors' covariance.
+
+        They are steps of a pivoted Cholesky factorisation, which stops once the rest could add no
+        more than 1e-7 to any variance. The factors are smooth in u, so a few steps do.
+        """
+        weights, spectrum = self.weights, self.model.spectrum
         # A factor near 1 has lost the digits of its variation, which its complement keeps.
-        high = weights.mean(axis=0) @ self.shrinkage > 0.5
-        values = np.where(high, -spectrum.complement(penalties), self.shrinkage)
-        mean, importance = weights @ values, z * z / (self.variances @ self.shrinkage)
-        for rows, root in _covariance_roots(weights, values, mean, importance):
-            self.roots.append((rows, np.multiply(root, z[rows], out=root)))
-        self.center = (mean + high) * z
+        near_one = weights.mean(axis=0) @ self.shrinkage > 0.5
+        values = np.where(near_one, -spectrum.complement(np.exp(2 * self.terms.u)), self.shrinkage)
+        importance = spectrum.coordinates**2 / (self.variances @ self.shrinkage)
+        squared_mean = (weights @ values) ** 2
+        rest = (weights @ values**2 - squared_mean) * importance
+        floor, basis = 1e-7 + 1e-13 * np.vecdot(squared_mean, importance), [np.ones_like(weights)]
+        while len(basis) <= min(values.shape) and (going := rest.sum(axis=1) > floor).any():
+            # A further step for a response that has converged would be rounding error, magnified.
+            function = values.T[rest.argmax(axis=1)] * going[:, None]
+            for earlier in basis + basis:
+                function -= np.vecdot(function * weights, earlier)[:, None] * earlier
+            function /= np.sqrt(np.vecdot(function * weights, function) + 1e-300)[:, None]
+            basis.append(function)
+            yield (root := (function * weights) @ values)
+            rest -= root * root * importance
 
     def moments(self, f: Functionals, noise: np.ndarray | None) -> Iterator[np.ndarray]:
-        """As `ExactPosterior.moments`, with a row for each response. SDs cost only if taken."""
-        yield f.mean(self.intercept if f.intercept.any() else None, self.center)
-        within = f.variance(self.spectrum.intercept_variance, self.shrinkage, self.null)
+        """As `ExactPosterior.moments`. The SDs are computed only if they are taken."""
+        spectrum = self.model.spectrum
+        yield f.mean(spectrum.intercept if f.intercept.any() else None, self.center)
+        within = f.variance(spectrum.intercept_variance, self.shrinkage, np.exp(-2 * self.terms.u))
         variance = self.variances @ (within if noise is None else within + noise)
-        for rows, root in self.roots:
-            between = f.mean(None, root)
-            variance[rows] += np.square(between, out=between)
+        for root in self.roots:
+            variance += f.mean(None, root) ** 2
         yield np.sqrt(variance, out=variance)
 
-
-def _shared_scalars(model: ScaleModel, group: Group) -> np.ndarray:
-    spectrum, m = model.spectrum, model.likelihood.m
-    return np.column_stack(
-        [
-            np.exp(2 * group.log_ratios) * (1 if spectrum.r else np.nan),
-            np.vecdot(group.weights, np.sqrt(group.Q / 2)) / poch((m - 1) / 2, 0.5),
-            group.weights @ spectrum.df(group.penalties),
-            group.log_evidence * (np.nan if spectrum.r and not model.ridge else 1),
-        ]
-    )
+    def scalars(self, u_quantiles: np.ndarray) -> np.ndarray:
+        spectrum, m = self.model.spectrum, self.model.likelihood.m
+        penalties = np.exp(2 * u_quantiles) * (1 if spectrum.r else np.nan)
+        sigma_eps = np.vecdot(self.weights, np.sqrt(self.terms.Q / 2)) / poch((m - 1) / 2, 0.5)
+        df = self.weights @ spectrum.df(np.exp(2 * self.terms.u))
+        evidence = logsumexp(self.log_masses, axis=1) * (1 if self.model.has_evidence else np.nan)
+        return np.column_stack([penalties, sigma_eps, df, evidence])
 
 
 def scalars_of(posterior: ExactPosterior, prob: float) -> list[float]:
     """`SCALARS` for one response."""
-    rows = posterior.scale_rows(0.5 + prob * np.array([0, -0.5, 0.5]))
-    sigma_eps, _, _, penalty, df = rows
+    sigma_eps, _, _, penalty, df = posterior.scale_rows(median_and_ends(prob))
     return [*penalty[2:], sigma_eps[0], df[0], posterior.log_evidence()]
 
 
@@ -221,36 +252,3 @@ def _criteria(posterior: ExactPosterior) -> list[float]:
     loo, waic = posterior.pointwise("loo"), posterior.pointwise("waic")
     se = float(sum_error(loo.elpd))
     return [loo.elpd.sum(), se, loo.p_eff.sum(), waic.elpd.sum(), waic.p_eff.sum()]
-
-
-def _covariance_roots(
-    weights: np.ndarray, values: np.ndarray, mean: np.ndarray, importance: np.ndarray
-) -> Iterator[tuple[np.ndarray | slice, np.ndarray]]:
-    """The covariance of `values` (J, r) under each row of `weights`, by pivoted Cholesky steps.
-
-    Each step yields the rows that have not converged and a vector for each, whose outer products
-    add up to the covariance. The values are smooth in u, so a few steps leave `importance` times
-    the remaining variances negligible.
-    """
-    left = weights @ values**2
-    left -= mean**2
-    left *= importance
-    floor = 1e-13 * np.vecdot(mean**2, importance) + _TOLERANCE
-    rows, done, columns = np.arange(len(weights)), [np.ones_like(weights)], values.T.copy()
-    for _ in range(min(values.shape)):
-        going = left.sum(axis=1) > floor
-        if not going.any():
-            return
-        if not going.all():
-            rows, weights, left, importance, floor, *done = (
-                each[going] for each in (rows, weights, left, importance, floor, *done)
-            )
-        function = columns[left.argmax(axis=1)]
-        for earlier in done + done:
-            function -= np.vecdot(function * weights, earlier)[:, None] * earlier
-        function /= np.sqrt(np.vecdot(function * weights, function) + 1e-300)[:, None]
-        done.append(function)
-        root = (function * weights) @ values
-        explained = root * root
-        left -= np.multiply(explained, importance, out=explained)
-        yield slice(None) if len(rows) == len(mean) else rows, root

@@ -23,58 +23,36 @@ LOG_2PI = math.log(2 * math.pi)
 
 
 class Terms(NamedTuple):
-    """What the likelihood needs of each of K penalties.
+    """The likelihood at K values of u: log p(y | σε, u) = log_volume − (m/2) log 2πσε² − Q/(2σε²).
 
-    log p(y | σε, a) = log_volume − (m/2) log 2πσε² − (rss0 + shrinkage)/(2σε²), under a flat
-    intercept. The data put that intercept at `intercept`, with variance σε²·`intercept_variance`.
+    `excess` is Q − rss0. The intercept's prior is taken as flat, and the data put it at
+    `intercept`, with variance σε²·`intercept_variance`.
     """
 
+    u: np.ndarray
     log_volume: np.ndarray
-    shrinkage: np.ndarray
-    intercept: np.ndarray
-    intercept_variance: np.ndarray
-
-
-@dataclass(frozen=True)
-class MarginalLikelihood:
-    """The marginal likelihood of some rows: m degrees of freedom, r of them penalised."""
-
-    m: float
-    r: int
-    rss0: float
-    terms: Callable[[np.ndarray], Terms]
-
-    @classmethod
-    def of(cls, spectrum: Spectrum, *, shrinks: bool) -> "MarginalLikelihood":
-        def terms(penalties: np.ndarray) -> Terms:
-            ones = np.ones(len(penalties))
-            half_log_det, shrinkage = (
-                spectrum.evidence_terms(penalties) if shrinks else (0 * ones, 0 * ones)
-            )
-            return Terms(
-                spectrum.log_volume + half_log_det,
-                shrinkage,
-                spectrum.intercept * ones,
-                spectrum.intercept_variance * ones,
-            )
-
-        r = spectrum.r * shrinks
-        return cls(spectrum.m - spectrum.r + r, r, spectrum.rss0, terms)
+    Q: np.ndarray
+    excess: np.ndarray
+    intercept: np.ndarray | float
+    intercept_variance: np.ndarray | float
 
 
 @dataclass(frozen=True, eq=False)
 class ScaleModel:
-    """A likelihood with priors on the scales. `spectrum`, that of all rows, sets R²'s scale."""
+    """`likelihood` is `spectrum`, with every direction unpenalised if the prior is flat.
 
-    likelihood: MarginalLikelihood
+    If the model is `conjugate`, `log_ratio_density` also takes a spectrum of k responses.
+    """
+
     spectrum: Spectrum
+    likelihood: Spectrum
     prior: Prior
     family: Gaussian
 
-    @classmethod
-    def of(cls, spectrum: Spectrum, prior: Prior, family: Gaussian) -> "ScaleModel":
-        shrinks = isinstance(prior, Ridge) and spectrum.r > 0
-        return cls(MarginalLikelihood.of(spectrum, shrinks=shrinks), spectrum, prior, family)
+    @staticmethod
+    def of(spectrum: Spectrum, prior: Prior, family: Gaussian) -> "ScaleModel":
+        likelihood = spectrum if isinstance(prior, Ridge) else spectrum.unpenalized()
+        return ScaleModel(spectrum, likelihood, prior, family)
 
     @cached_property
     def ridge(self) -> Ridge | None:
@@ -110,7 +88,12 @@ class ScaleModel:
     def conjugate(self) -> bool:
         """Whether 1/σε² given u has a Gamma distribution."""
         tied = self.ridge is None or self.ridge.sigma_w is None
-        return tied and self.family.sigma_eps == Jeffreys() and self.prior.intercept is None
+        return tied and isinstance(self.family.sigma_eps, Jeffreys) and self.prior.intercept is None
+
+    @property
+    def has_evidence(self) -> bool:
+        """False under an improper prior on w or σw, since no other model shares its constant."""
+        return getattr(self.ridge.sigma_w, "proper", True) if self.ridge else not self.spectrum.r
 
     @property
     def constant(self) -> float:
@@ -119,72 +102,77 @@ class ScaleModel:
         return 0.0 if fixed is None else -self.likelihood.rss0 * math.exp(-2 * fixed) / 2
 
     def terms(self, u: np.ndarray) -> Terms:
-        return self.likelihood.terms(np.exp(2 * u))
+        own = self.likelihood
+        half_log_det, excess = own.evidence_terms(np.exp(2 * u))
+        log_volume, Q = own.log_volume + half_log_det, np.asarray(own.rss0)[..., None] + excess
+        return Terms(u, log_volume, Q, excess, own.intercept, own.intercept_variance)
 
-    def log_joint(self, u: np.ndarray, terms: Terms, t: np.ndarray) -> np.ndarray:
-        """Log density of y and whichever of u (K,) and t (K, L) are free, less `constant`."""
-        Q = terms.shrinkage + (self.likelihood.rss0 if self.fixed_eps is None else 0.0)
-        m = self.likelihood.m
+    def log_joint(self, terms: Terms, t: np.ndarray) -> np.ndarray:
+        """Log density of y and whichever of u and t are free, less `constant`. t is (K, ...)."""
+        Q, t = terms.Q if self.fixed_eps is None else terms.excess, t.T
         with np.errstate(over="ignore"):
             precision = np.exp(-2 * t)
-            value = (terms.log_volume + self._log_prior_ratio(u) - m * LOG_2PI / 2)[:, None]
-            value = value - m * t - Q[:, None] / 2 * precision
+            value = self._free_of_noise(terms) - self.likelihood.m * t - Q / 2 * precision
             if isinstance(noise := self.family.sigma_eps, ScaleDistribution):
                 value += noise.log_density(t)
             if self.ridge and isinstance(self.ridge.sigma_w, ScaleDistribution):
-                value += self.ridge.sigma_w.log_density(t - u[:, None])
-        if (intercept := self.prior.intercept) is not None:
-            spread = intercept.sigma**2 + terms.intercept_variance[:, None] / precision
-            gap = (terms.intercept - intercept.mu)[:, None]
-            value -= (LOG_2PI + np.log(spread) + gap**2 / spread) / 2
-        return value
+                value += self.ridge.sigma_w.log_density(t - terms.u)
+        if (prior := self.prior.intercept) is not None:
+            variance = prior.sigma**2 + terms.intercept_variance / precision
+            value -= (LOG_2PI + np.log(variance) + (terms.intercept - prior.mu) ** 2 / variance) / 2
+        return value.T
 
-    def _log_prior_ratio(self, u: np.ndarray) -> np.ndarray | float:
-        r2 = self.ridge and self.ridge.r2_prior
-        return r2.log_density(u - math.log(self.spectrum.total_variance) / 2) if r2 else 0.0
+    def _free_of_noise(self, terms: Terms) -> np.ndarray:
+        """The part of `log_joint` that depends on u alone."""
+        value = terms.log_volume - self.likelihood.m * LOG_2PI / 2
+        if r2 := self.ridge and self.ridge.r2_prior:
+            value += r2.log_density(terms.u - math.log(self.spectrum.total_variance) / 2)
+        return value
 
     def noise_at(self, u: np.ndarray) -> np.ndarray:
         """t, where u determines it."""
         return u + self.fixed_w if self.fixed_eps is None else np.full(len(u), self.fixed_eps)
 
-    def noise_grid(self, u: np.ndarray, terms: Terms, tilt: float = 0.0) -> Grid:
+    def noise_grid(self, terms: Terms, tilt: float = 0.0) -> Grid:
         """For each u, the joint density over t, times σε^tilt."""
-        Q = self.likelihood.rss0 + terms.shrinkage
-        middle = (np.log(np.where(Q > 0, Q, 1) / max(self.likelihood.m, 1)) / 2).clip(-100, 100)
+        m = self.likelihood.m
+        middle = (np.log(np.where(terms.Q > 0, terms.Q, 1) / max(m, 1)) / 2).clip(-100, 100)
         # Only a Normal intercept that conflicts with the data can give t a second mode.
-        curvature = 2.0 * self.likelihood.m * (self.prior.intercept is not None)
+        curvature = 0.0 if self.prior.intercept is None else 2.0 * m
         return integrate(
-            lambda t: self.log_joint(u, terms, t) + tilt * t, middle - 10, middle + 22, curvature
+            lambda t: self.log_joint(terms, t) + tilt * t, middle - 10, middle + 22, curvature
         )
 
-    def log_ratio_density(self, u: np.ndarray, tilt: float = 0.0) -> np.ndarray:
+    def log_ratio_density(self, terms: Terms, tilt: float = 0.0) -> np.ndarray:
         """Log density of y and u, less `constant`: t is integrated out, against σε^tilt."""
-        terms = self.terms(u)
         if self.determined:
-            t = self.noise_at(u)
-            return self.log_joint(u, terms, t[:, None])[:, 0] + tilt * t
+            t = self.noise_at(terms.u)
+            return self.log_joint(terms, t) + tilt * t
         if not self.conjugate:
-            return self.noise_grid(u, terms, tilt).log_integral
-        m, Q = self.likelihood.m, self.likelihood.rss0 + terms.shrinkage
-        k = (m - tilt) / 2
-        scale_free = gammaln(k) - math.log(2) - m * LOG_2PI / 2
-        return terms.log_volume + self._log_prior_ratio(u) + scale_free - k * np.log(Q / 2)
+            return self.noise_grid(terms, tilt).log_integral
+        k = (self.likelihood.m - tilt) / 2
+        return self._free_of_noise(terms) + gammaln(k) - math.log(2) - k * np.log(terms.Q / 2)
+
+    @property
+    def curvature(self) -> float:
+        """A bound on the second derivative of the log density of u."""
+        return 2.0 * self.likelihood.r + 8
 
     def ratio_grid(self, tilt_eps: float = 0.0, tilt_ratio: float = 0.0) -> Grid:
         """The density over a free u, times σε^tilt_eps · λ^tilt_ratio."""
         low, high = np.array(penalty_range(self.spectrum))[:, None] / 2
 
         def log_density(u: np.ndarray) -> np.ndarray:
-            return self.log_ratio_density(u[0], tilt_eps) + tilt_ratio * u
+            return self.log_ratio_density(self.terms(u[0]), tilt_eps) + tilt_ratio * u
 
-        return integrate(log_density, low - 20, high + 20, 2.0 * self.likelihood.r + 8)
+        return integrate(log_density, low - 20, high + 20, self.curvature)
 
     def log_integral(self, tilt_eps: float = 0.0, tilt_ratio: float = 0.0) -> float:
         """log ∫ p(y, scales) · σε^tilt_eps · λ^tilt_ratio, less `constant`."""
-        if self.fixed_ratio is None:
-            return float(self.ratio_grid(tilt_eps, tilt_ratio).log_integral[0])
-        tilt = tilt_ratio * self.fixed_ratio if tilt_ratio else 0.0
-        return float(self.log_ratio_density(np.array([self.fixed_ratio]), tilt_eps)[0]) + tilt
+        if (u := self.fixed_ratio) is None:
+            return self.ratio_grid(tilt_eps, tilt_ratio).log_integral.item()
+        tilt = tilt_ratio * u if tilt_ratio else 0.0
+        return self.log_ratio_density(self.terms(np.array([u])), tilt_eps).item() + tilt
 
     def finite(self, growth: Callable[[int, int], float] = lambda dt, dw: 0) -> bool:
         """Whether a function has a finite posterior mean; by default, whether the posterior exists.
@@ -197,12 +185,11 @@ class ScaleModel:
     @cached_property
     def _slopes(self) -> dict[tuple[int, int], float]:
         def fall(distribution: object, direction: int) -> float:
-            decay = getattr(distribution, "decay", (0.0, 0.0))
-            return decay[direction > 0] if direction else 0.0
+            return getattr(distribution, "decay", (0.0, 0.0))[direction > 0] if direction else 0.0
 
         m, r, slopes = self.likelihood.m, self.likelihood.r, {}
         residual = self.likelihood.rss0 > 0
-        signal = residual or self.terms(np.zeros(1)).shrinkage[0] > 0
+        signal = residual or self.terms(np.zeros(1)).excess[0] > 0
         for dt, dw in ((1, 0), (-1, 0), (0, 1), (0, -1), (1, 1), (-1, -1)):
             moves = (self.fixed_eps, dt), (self.fixed_w, dw), (self.fixed_ratio, dt - dw)
             blocked = any(step and held is not None for held, step in moves)

@@ -2,11 +2,11 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from bayesreg.engines.exact.marginal import MarginalLikelihood, ScaleModel, Terms
+from bayesreg.engines.exact.marginal import ScaleModel, Terms
 from bayesreg.engines.exact.row_rule import RowRule
 from bayesreg.engines.exact.scales import ScalePosterior
 from bayesreg.errors import listing
@@ -53,46 +53,48 @@ def criteria_notes(
 
 def refitted_loo(decomposition: Decomposition, scales: ScalePosterior, row: int) -> float:
     """log p(y) − log p(y₋ᵢ), the second by its own quadrature. NaN if that is improper."""
-    model = scales.model
-    likelihood = _without(decomposition, row, shrinks=model.ridge is not None)
-    if likelihood is None or not (left_out := replace(model, likelihood=likelihood)).finite():
+    model, rows = scales.model, slice(row, row + 1)
+    (U,), root = decomposition.U(rows), decomposition.root_weights[row]
+    d0 = decomposition.one_minus_h(rows, U[None])[0]
+    if decomposition.design.n == 1 or (d0 == 0 and np.linalg.norm(U[: model.likelihood.r]) < 1e-9):
+        return math.nan
+    # The others' likelihood cannot depend on this row's y. Putting their least-squares
+    # prediction in its place removes every cancellation that an outlier would cause.
+    y = decomposition.response.copy()
+    y[row] = y[row - 1]
+    spectrum = decomposition.project(y)
+    if d0 > 0:
+        y[row] -= (y[row] - spectrum.intercept - U @ spectrum.coordinates / root) / d0
+        spectrum = decomposition.project(y)
+    whole = ScaleModel.of(spectrum, model.prior, model.family)
+    m, s = whole.likelihood.m - 1, whole.likelihood.s[int(d0 == 0) :]
+    others = replace(whole.likelihood, m=m, s=s, rss0=spectrum.rss0 if len(s) < m else 0.0)
+    left_out = _WithoutRow(model.spectrum, others, model.prior, model.family, whole, U, root, d0)
+    if not left_out.finite():
         return math.nan
     return scales.log_integral - left_out.log_integral() + (model.constant - left_out.constant)
 
 
-def _without(decomposition: Decomposition, row: int, *, shrinks: bool) -> MarginalLikelihood | None:
-    """The likelihood of the other rows, or None if they leave an unpenalised coefficient free.
+@dataclass(frozen=True, eq=False)
+class _WithoutRow(ScaleModel):
+    """`whole` less a row, given by its part of U, its root weight and its d₀.
 
-    It cannot depend on this row's y. Putting the others' least-squares prediction in its place
-    removes every cancellation that an outlier would cause.
+    Of `likelihood`, only m, r and rss0 are those of the other rows.
     """
-    rows = slice(row, row + 1)
-    (U,), root = decomposition.U(rows), decomposition.root_weights[row]
-    one_minus_h, r = decomposition.one_minus_h(rows, U[None])[0], len(decomposition.s)
-    if decomposition.design.n == 1 or (
-        one_minus_h == 0 and (not shrinks or np.linalg.norm(U[:r]) < 1e-9)
-    ):
-        return None
-    y = decomposition.response.copy()
-    y[row] = y[row - 1]
-    spectrum = decomposition.project(y)
-    if one_minus_h > 0:
-        y[row] -= (y[row] - spectrum.intercept - U @ spectrum.coordinates / root) / one_minus_h
-        spectrum = decomposition.project(y)
-    full = MarginalLikelihood.of(spectrum, shrinks=shrinks)
-    share = spectrum.intercept_variance * root
 
-    def terms(penalties: np.ndarray) -> Terms:
-        g = spectrum.complement(penalties) * shrinks
-        d = one_minus_h + g @ U**2
-        moved = g @ (U * spectrum.coordinates) / d
-        rest = (g * (spectrum.coordinates - moved[:, None] * U) ** 2).sum(axis=1)
-        return Terms(
-            full.terms(penalties).log_volume - np.log(d) / 2 - math.log(root),
-            one_minus_h * moved**2 + rest,
-            spectrum.intercept - share * moved,
-            spectrum.intercept_variance + share**2 / d,
-        )
+    whole: ScaleModel
+    U: np.ndarray
+    root: float
+    d0: float
 
-    rank = full.r - (one_minus_h == 0)
-    return MarginalLikelihood(full.m - 1, rank, spectrum.rss0 if rank < full.m - 1 else 0.0, terms)
+    def terms(self, u: np.ndarray) -> Terms:
+        spectrum, U = self.whole.likelihood, self.U
+        g, z = spectrum.complement(np.exp(2 * u)), spectrum.coordinates
+        d = self.d0 + g @ U**2
+        residual = g @ (U * z) / d
+        excess = self.d0 * residual**2 + (g * (z - residual[:, None] * U) ** 2).sum(axis=1)
+        log_volume = self.whole.terms(u).log_volume - np.log(d) / 2 - math.log(self.root)
+        share = spectrum.intercept_variance * self.root
+        intercept = spectrum.intercept - share * residual
+        variance = spectrum.intercept_variance + share**2 / d
+        return Terms(u, log_volume, self.likelihood.rss0 + excess, excess, intercept, variance)

@@ -13,17 +13,15 @@ from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows, row_blocks
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Engine
-from bayesreg.engines.exact.draws import draw
 from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import LOG_2PI, ScaleModel
 from bayesreg.engines.exact.mixture import Mixture
 from bayesreg.engines.exact.pointwise import loo_and_waic
-from bayesreg.engines.exact.quadrature import Marginal
-from bayesreg.engines.exact.scales import ScalePosterior
+from bayesreg.engines.exact.scales import Marginal, ScalePosterior
+from bayesreg.errors import InputError
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.linear.decomposition import Decomposition, decompose
-from bayesreg.linear.directions import Functionals
+from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
 from bayesreg.posterior import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
 from bayesreg.priors import Prior
 from bayesreg.threads import thread_map
@@ -32,6 +30,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 SCALE_ROWS = ("sigma_eps", "sigma_w", "sigma_ratio", "penalty", "df")
+MOST_DRAWN = 200_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,51 +64,44 @@ class ExactPosterior:
     @cached_property
     def scales(self) -> ScalePosterior:
         """Raises `InputError` if the posterior is improper."""
-        _ = self._cautions
+        check_posterior(self.decomposition, self.model)
         return ScalePosterior(self.model)
 
     @cached_property
-    def _cautions(self) -> list[str]:
-        return check_posterior(self.decomposition, self.model)
-
-    @cached_property
     def mixture(self) -> Mixture:
-        return Mixture(self.scales, self.scales.nodes)
+        return Mixture(self.scales, self.model.spectrum, self.prior.intercept)
 
     @cached_property
     def notes(self) -> tuple[str, ...]:
-        if len(modes := self.scales.separate_modes()) < 2:
-            return tuple(self._cautions)
-        return (
-            *self._cautions,
-            f"The posterior of λ = σε/σw has {len(modes)} modes, near "
-            f"{' and '.join(f'{mode:.3g}' for mode in modes)}. All are integrated, but no one "
-            "penalty stands for them: read intervals, not means. Nearly equal columns cause this.",
-        )
+        notes = check_posterior(self.decomposition, self.model)
+        if len(modes := self.scales.separate_modes()) > 1:
+            notes.append(
+                f"The posterior of λ = σε/σw has {len(modes)} modes, near "
+                f"{' and '.join(f'{mode:.3g}' for mode in modes)}. All are integrated, but no one "
+                "penalty stands for them: read intervals, not means. Nearly equal columns cause "
+                "this."
+            )
+        return tuple(notes)
 
     def summary(self, prob: float) -> pd.DataFrame:
-        levels = np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
-        parts = []
-        for terms in self.decomposition.coefficient_blocks():
-            mean = self.mixture.mean(terms)
-            sd, *quantiles = self.mixture.describe(terms, None, levels)
-            parts.append(np.column_stack([*self._existing(terms, mean, sd), *(mean + quantiles)]))
-        table = np.concatenate([*parts, self.scale_rows(levels)])
+        probabilities, blocks = median_and_ends(prob), self.decomposition.coefficient_blocks()
+        parts = [self._describe(f, None, probabilities).T for f in blocks]
+        table = np.concatenate([*parts, self.scale_rows(probabilities)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
         return pd.DataFrame(table, index, list(SUMMARY_COLUMNS), copy=False)
 
-    def moments(
-        self, f: Functionals, noise: np.ndarray | None = None
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def moments(self, f: Functionals, noise: np.ndarray | None = None) -> np.ndarray:
         """Means and SDs, without the cost of quantiles. `noise` adds σε²·noise to each variance."""
-        return self._existing(f, self.mixture.mean(f), self.mixture.sd(f, noise), noise is not None)
+        return self._describe(f, noise, np.zeros(0))
 
-    def _existing(
-        self, f: Functionals, mean: np.ndarray, sd: np.ndarray, noisy: bool = False
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """NaN for a mean that does not exist, and infinity for an SD."""
-        first, second = (self._has_moment(f, power, noisy) for power in (1, 2))
-        return np.where(first, mean, np.nan), np.where(second, sd, np.inf)
+    def _describe(
+        self, f: Functionals, noise: np.ndarray | None, probabilities: np.ndarray
+    ) -> np.ndarray:
+        """Rows: means (NaN where there is none), SDs (infinite there) and quantiles."""
+        mean, table = self.mixture.mean(f), self.mixture.describe(f, noise, probabilities)
+        first, second = (self._has_moment(f, power, noise is not None) for power in (1, 2))
+        sd = np.where(second, table[0], np.inf)
+        return np.vstack([np.where(first, mean, np.nan), sd, mean + table[1:]])
 
     def _has_moment(self, f: Functionals, power: int, noisy: bool) -> np.ndarray | bool:
         """Whether the moment exists. A function's SD grows like σε, σw or the smaller of them."""
@@ -121,21 +113,20 @@ class ExactPosterior:
         shrunk = finite(lambda dt, dw: power * min(dt, dw)) | ~f.scores.any(axis=1)
         return shrunk & (of_eps | ~unshrunk) & (of_w | (f.null == 0))
 
-    def scale_rows(self, levels: np.ndarray) -> np.ndarray:
-        """The summary's `SCALE_ROWS`. `levels` are those of the median and the interval's ends."""
+    def scale_rows(self, probabilities: np.ndarray) -> np.ndarray:
+        """The summary's `SCALE_ROWS`, at the probabilities of the median and the two ends."""
         scales, spectrum, ratio = self.scales, self.model.spectrum, self.scales.log_ratio
 
         def row(marginal: Marginal, quantiles: np.ndarray, power: int, *of: int) -> list[float]:
             mean, square = (scales.moment(marginal, k * power, *of) for k in (1, 2))
             sd = math.sqrt(max(square - mean * mean, 0)) if square < math.inf else math.inf
-            return [mean, sd * (len(marginal.nodes) > 1), *np.exp(power * quantiles)]
+            return [mean, sd if len(marginal.nodes) > 1 else 0.0, *np.exp(power * quantiles)]
 
-        eps, w = scales.log_scales
+        (eps, w), u = scales.log_scales, ratio.quantile(probabilities)
         rows = np.full((len(SCALE_ROWS), len(SUMMARY_COLUMNS)), np.nan)
-        rows[0] = row(eps, eps.quantile(levels), 1, 1, 0)
-        u = ratio.quantile(levels)
+        rows[0] = row(eps, eps.quantile(probabilities), 1, 1, 0)
         if self.model.ridge:
-            rows[1] = row(w, w.quantile(levels), 1, 1, -1)
+            rows[1] = row(w, w.quantile(probabilities), 1, 1, -1)
             rows[2:4] = row(ratio, u, 1, 0, 1), row(ratio, u, 2, 0, 1)
         elif spectrum.r:
             rows[2:4] = 0
@@ -168,20 +159,14 @@ class ExactPosterior:
         return ""
 
     def plug_in(self) -> PlugIn:
-        closed, spectrum, note = self.closed_form, self.model.spectrum, self.plug_in_note
-        n_parameters = closed.n_parameters
-        if math.isnan(closed.log_likelihood):
-            return PlugIn(np.full(spectrum.n, np.nan), closed.df, n_parameters, note)
-        precision = self.decomposition.root_weights**2 / closed.likelihood_variance
-        squares = closed.residuals.to_numpy() ** 2 * precision
-        return PlugIn((np.log(precision) - LOG_2PI - squares) / 2, closed.df, n_parameters, note)
+        closed = self.closed_form
+        precision = self.decomposition.root_weights**2 / (closed.likelihood_variance or np.nan)
+        terms = (np.log(precision) - LOG_2PI - closed.residuals.to_numpy() ** 2 * precision) / 2
+        return PlugIn(terms, closed.df, closed.n_parameters, self.plug_in_note)
 
     def log_evidence(self) -> float:
-        """NaN under an improper prior on w or σw, since no other model shares its constant."""
-        ridge = self.model.ridge
-        if self.model.spectrum.r and (ridge is None or not getattr(ridge.sigma_w, "proper", True)):
-            return math.nan
-        return self.scales.log_integral + self.model.constant
+        model = self.model
+        return self.scales.log_integral + model.constant if model.has_evidence else math.nan
 
     def _by_rows(
         self, rows: Rows, width: int, function: Callable[..., np.ndarray], *columns: np.ndarray
@@ -198,40 +183,64 @@ class ExactPosterior:
         return np.hstack(list(thread_map(work, blocks, worthwhile=len(blocks) > 1)))
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
-        levels = np.array([1 - prob, 1 + prob]) / 2
+        ends = np.array([1 - prob, 1 + prob]) / 2
 
         def describe(f: Functionals, noise: np.ndarray, offset: np.ndarray) -> np.ndarray:
-            mean = self.mixture.mean(f) + offset
-            of_mean, of_y = (self.mixture.describe(f, each, levels) for each in (None, noise))
-            return np.vstack([mean, mean + of_mean[1:], of_y[0], mean + of_y[1:]])
+            center = self.mixture.mean(f) + offset
+            of_mean, of_y = (self.mixture.describe(f, each, ends) for each in (None, noise))
+            mean = np.where(self._has_moment(f, 1, noisy=True), center, np.nan)
+            sd = np.where(self._has_moment(f, 2, noisy=True), of_y[0], np.inf)
+            return np.vstack([mean, center + of_mean[1:], sd, center + of_y[1:]])
 
         table = self._by_rows(rows, len(PREDICTION_COLUMNS), describe, _offset(rows))
-        columns = dict(zip(PREDICTION_COLUMNS, table, strict=True))
-        if not self.model.finite(lambda dt, dw: dt):
-            columns["mean"][:] = np.nan
-        if not self.model.finite(lambda dt, dw: 2 * dt):
-            columns["sd"][:] = np.inf
-        return columns
+        return dict(zip(PREDICTION_COLUMNS, table, strict=True))
 
     def predictive_mean(self, rows: Rows) -> np.ndarray:
-        mean = self._by_rows(rows, 1, lambda f, noise: self.mixture.mean(f)) + _offset(rows)
-        return np.where(self.model.finite(lambda dt, dw: dt), mean, np.nan)
+        def mean(f: Functionals, noise: np.ndarray) -> np.ndarray:
+            return np.where(self._has_moment(f, 1, noisy=True), self.mixture.mean(f), np.nan)
+
+        return self._by_rows(rows, 1, mean) + _offset(rows)
 
     def log_predictive(self, rows: Rows) -> np.ndarray:
-        width = 4 * len(self.mixture.nodes.weights)
-        return self._by_rows(rows, width, self.mixture.log_density, rows.response - _offset(rows))
+        width = 4 * len(self.scales.nodes.weights)
+        return self._by_rows(rows, width, self.mixture.log_density, rows.target)
 
     def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
-        width = 4 * len(self.mixture.nodes.weights)
+        width = 4 * len(self.scales.nodes.weights)
         return self._by_rows(rows, width, self.mixture.cdf, values - _offset(rows))
 
     @cached_property
     def _draws(self) -> dict[str, np.ndarray]:
-        if self.saved_draws:
-            return self.saved_draws
-        shape = self.engine.chains, self.engine.draws
-        rng = np.random.default_rng(self.seed)
-        draws = draw(self.decomposition, self.scales, math.prod(shape), rng)
+        """Independent draws of the scales and then the coefficients, each (chain, draw, ...)."""
+        design, spectrum = self.design, self.model.spectrum
+        shape, rng = (self.engine.chains, self.engine.draws), np.random.default_rng(self.seed)
+        if (count := math.prod(shape)) * design.p > MOST_DRAWN:
+            raise InputError(
+                f"{count:,} draws of {design.p:,} weights are more than the limit of {MOST_DRAWN:,}"
+                f" numbers. Fit with engine=Exact(draws={max(MOST_DRAWN // design.p // 4, 1)}). "
+                "Summaries, criteria and predictions need no draws."
+            )
+        u, t = self.scales.draw(count, rng)
+        penalty, sigma_eps, sigma_w = np.exp(2 * u), np.exp(t), np.exp(t - u)
+        shrinkage = spectrum.shrinkage(penalty)
+        coordinates = rng.standard_normal(shrinkage.shape)
+        coordinates *= np.sqrt(shrinkage) * sigma_eps[:, None]
+        coordinates += shrinkage * spectrum.coordinates
+        if self.decomposition.deficient:
+            from_prior = rng.standard_normal((design.p, count)) * sigma_w
+            w = self.decomposition.slopes_with_null_part(coordinates.T, from_prior)
+        else:
+            w = self.decomposition.slopes(coordinates.T)
+        shift, variance = self.mixture.intercept_given(sigma_eps**2)
+        intercept = spectrum.intercept + shift
+        intercept += sigma_eps * np.sqrt(variance) * rng.standard_normal(count)
+
+        coefficients = design.coefficients(intercept, w)
+        draws = {"w": coefficients[int(design.intercept) :].T, "w_std": w.T} if design.p else {}
+        if design.intercept:
+            draws |= {"intercept": coefficients[0], "intercept_std": intercept}
+        scales = sigma_eps, sigma_w, np.exp(u), penalty, spectrum.df(penalty)
+        draws.update(zip(SCALE_ROWS, scales if self.model.ridge else scales[:1], strict=False))
         return {name: value.reshape(shape + value.shape[1:]) for name, value in draws.items()}
 
     def draws(self) -> "xr.DataTree":
@@ -240,13 +249,17 @@ class ExactPosterior:
         dims = {"w": ("term",), "w_std": ("feature",)}
         variables = {
             name: (("chain", "draw", *dims.get(name, ())), value)
-            for name, value in self._draws.items()
+            for name, value in (self.saved_draws or self._draws).items()
         }
         coords = {"chain": np.arange(self.engine.chains), "draw": np.arange(self.engine.draws)}
         if self.design.p:
             names = np.array(self.design.features, dtype=object)
             coords |= {"term": names, "feature": names}
         return xr.DataTree.from_dict({"posterior": xr.Dataset(variables, coords)})
+
+
+def median_and_ends(prob: float) -> np.ndarray:
+    return np.array([0.5, (1 - prob) / 2, (1 + prob) / 2])
 
 
 def _offset(rows: Rows) -> np.ndarray:

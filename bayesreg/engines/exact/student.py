@@ -6,8 +6,10 @@ from functools import lru_cache
 import numpy as np
 from scipy.special import poch, stdtr, stdtrit
 
+# The CDF is tabulated to this distance from 0, at this step.
+_REACH, _STEP = 16, 1 / 256
 
-@lru_cache(maxsize=64)
+
 def log_peak(dof: float) -> float:
     """Log density at 0. `poch` keeps the digits that a difference of log-gammas loses."""
     if math.isinf(dof):
@@ -22,63 +24,38 @@ def log_density(squares: np.ndarray, dof: float) -> np.ndarray:
     return value
 
 
-# The CDF is tabulated to this distance from 0, at this many points to the unit.
-_REACH, _PER_UNIT = 16, 256
-
-
-def _density_series(t: np.ndarray, dof: float, count: int) -> list[np.ndarray]:
-    """The first `count` Taylor coefficients of f(t + τ)/f(t), where f is the density.
-
-    They follow from (1 + t²/dof)·f′ = −(1 + 1/dof)·t·f.
-    """
-    h = 1 / dof
-    spread = 1 + h * t * t
-    terms = [0 * t, 1 + 0 * t]
-    for j in range(count - 1):
-        combined = (1 + h + 2 * h * j) * t * terms[-1] + (1 + h * j) * terms[-2]
-        terms.append(combined / (-(j + 1) * spread))
-    return terms[1:]
+def _log_density_slope(t: np.ndarray, dof: float) -> np.ndarray:
+    return -(1 + 1 / dof) * t / (1 + t * t / dof)
 
 
 @lru_cache(maxsize=8)
 def _table(dof: float) -> np.ndarray:
-    """Rows: the CDF's Taylor coefficients of order 0 to 3 at each point, per cell of the table."""
-    h = 1 / _PER_UNIT
-    t = np.arange(-_REACH * _PER_UNIT, _REACH * _PER_UNIT + 1) * h
-    f = h * np.exp(log_density(t * t, dof))
-    _, first, second, third = (f * h**j * each for j, each in enumerate(_density_series(t, dof, 4)))
+    """Rows: the CDF's Taylor coefficients of order 0 to 3 at each point."""
+    t = np.arange(-_REACH, _REACH + _STEP, _STEP)
+    f = np.exp(log_density(t * t, dof))
+    first = f * _log_density_slope(t, dof)
+    second = np.gradient(first, _STEP)
     # The trapezoid rule, with Euler and Maclaurin's end corrections.
-    cdf = np.cumsum(f) - f / 2 - first / 12 + third / 120
-    return np.array([cdf - cdf[0] + stdtr(dof, t[0]), f, first / 2, second / 3])
+    cdf = _STEP * (np.cumsum(f) - f / 2 - _STEP * first / 12 + _STEP**2 * np.gradient(second) / 720)
+    return np.array([cdf - cdf[0] + stdtr(dof, t[0]), f, first / 2, second / 6])
 
 
 def _cdf_and_slopes(t: np.ndarray, dof: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The CDF, to 1e-12, and roughly its first two derivatives, far faster than `stdtr`."""
-    x = t * _PER_UNIT
-    beyond = max(t.max(), -t.min()) > _REACH
-    if beyond:
-        x = x.clip(-_REACH * _PER_UNIT, _REACH * _PER_UNIT)
-    nearest = np.rint(x)
-    x -= nearest
-    nearest += _REACH * _PER_UNIT
-    cell = nearest.astype(np.intp)
-    cdf, first, second, third = (row.take(cell, mode="clip") for row in _table(dof))
-    third *= x
-    third += second
-    second += third
-    third *= x
-    third += first
-    third *= x
-    cdf += third
-    x *= second
-    first += x
-    first *= _PER_UNIT
-    second *= _PER_UNIT**2
-    if beyond and _table(dof)[0, 0] > 1e-15:
-        far = np.abs(t) > _REACH
-        cdf[far], first[far] = stdtr(dof, t[far]), np.exp(log_density(t[far] ** 2, dof))
-        second[far] = first[far] * _density_series(t[far], dof, 2)[1]
-    return cdf, first, second
+    table, x = _table(dof), t.clip(-_REACH, _REACH)
+    nearest = np.rint(x * (1 / _STEP))
+    x -= nearest * _STEP
+    cell = (nearest + _REACH / _STEP).astype(np.intp)
+    cdf, density, quadratic, cubic = (row.take(cell, mode="clip") for row in table)
+    cubic *= x
+    quadratic += cubic
+    cdf += (quadratic * x + density) * x
+    bend = quadratic * 2 + cubic
+    density += bend * x
+    if table[0, 0] > 1e-15 and (far := np.abs(t) > _REACH).any():
+        cdf[far], density[far] = stdtr(dof, t[far]), np.exp(log_density(t[far] ** 2, dof))
+        bend[far] = density[far] * _log_density_slope(t[far], dof)
+    return cdf, density, bend
 
 
 def cdf(t: np.ndarray, dof: float) -> np.ndarray:
@@ -89,72 +66,49 @@ def cdf(t: np.ndarray, dof: float) -> np.ndarray:
 
 
 def mixture_quantiles(
-    weights: np.ndarray, loc: np.ndarray, variance: np.ndarray, dof: float, levels: np.ndarray
+    weights: np.ndarray, loc: np.ndarray, variance: np.ndarray, dof: float, probs: np.ndarray
 ) -> np.ndarray:
-    """(levels, N) quantiles of N mixtures, to about 1e-8 of a scale.
+    """(len(probs), N) quantiles of N mixtures, to about 1e-8 of a scale.
 
-    `loc` and `variance`, the squared scale, are (K, N).
+    `loc` and `variance`, the squared scale, are (K, N). Each quantile is the root of
+    Σ weights·CDF(x·slope − offset) = tail, by Halley's method with bisection as a safeguard.
     """
     # Small probabilities keep their digits and those near 1 do not, so these are mirrored.
-    signs, tails = np.where(levels > 0.5, -1.0, 1.0), np.minimum(levels, 1 - levels)
-    bases, n = stdtrit(dof, tails), loc.shape[1]
-    if len(weights) == 1:
-        return loc + (signs * bases)[:, None] * np.sqrt(variance)
-    if not (matters := weights > 1e-10 * tails.min()).all():
+    signs, tail = np.where(probs > 0.5, -1.0, 1.0), np.minimum(probs, 1 - probs)
+    standard, n = stdtrit(dof, tail), loc.shape[1]
+    if len(weights) == 1 or not len(probs):
+        return loc[0] + (signs * standard)[:, None] * np.sqrt(variance[0])
+    if not (matters := weights > 1e-10 * tail.min()).all():
         weights, loc, variance = weights[matters], loc[matters], variance[matters]
     slope = 1 / np.sqrt(variance)
     offset = ((loc * slope)[:, None] * signs[:, None]).reshape(len(weights), -1)
-    slope = np.tile(slope, len(levels))
-    found = _solve(weights, offset, slope, dof, tails.repeat(n), bases.repeat(n))
-    return signs[:, None] * found.reshape(-1, n)
+    slope, tail, standard = np.tile(slope, len(probs)), tail.repeat(n), standard.repeat(n)
 
-
-def _solve(
-    weights: np.ndarray,
-    offset: np.ndarray,
-    slope: np.ndarray,
-    dof: float,
-    probability: np.ndarray,
-    base: np.ndarray,
-) -> np.ndarray:
-    """The roots of Σ weights·CDF(x·slope − offset) = probability = CDF(base).
-
-    Halley's method, with bisection where it leaves the bracket.
-    """
+    # Start from the second order in each component's distance from its own quantile.
     mean_slope = weights @ slope
-    x = (weights @ offset + base) / mean_slope
-    # Each component is `gap` from its own quantile. Start from the second order in that.
-    gap = x * slope - offset - base
-    curvature = _density_series(base, dof, 2)[1]
-    x -= (curvature / 2 * (weights @ (gap * gap))).clip(-0.1, 0.1) / mean_slope
-    result, active = np.empty_like(x), np.arange(len(x))
-    low = high = None
-    tolerance = 3e-3 / (3 + np.minimum(-base, 6) ** 2 / 4)
+    x = (weights @ offset + standard) / mean_slope
+    spread = weights @ (x * slope - offset - standard) ** 2
+    x -= (_log_density_slope(standard, dof) / 2 * spread).clip(-0.1, 0.1) / mean_slope
+    roots, active = np.empty_like(x), np.arange(len(x))
+    low, high = np.full(len(x), -np.inf), np.full(len(x), np.inf)
     for _ in range(200):
-        t = x * slope
-        t -= offset
-        below, density, bend = _cdf_and_slopes(t, dof)
-        excess = weights @ below - probability[active]
+        below, density, bend = _cdf_and_slopes(x * slope - offset, dof)
         density *= slope
-        first = weights @ density + 1e-300
-        density *= slope
-        bend *= slope
-        bend *= slope
+        excess, first = weights @ below - tail, weights @ density + 1e-300
+        tolerance = 3e-3 / (3 + np.minimum(-standard, 6) ** 2 / 4) * first
         with np.errstate(over="ignore", invalid="ignore"):
-            newton = excess / first
-            step = newton / (1 - newton * (weights @ bend) / (2 * first)).clip(0.5, 2)
-            (going,) = np.nonzero(~(np.abs(step) * (weights @ density) < tolerance[active] * first))
-        result[active] = x - step
+            step = excess / first
+            step /= (1 - step * (weights @ (bend * slope * slope)) / (2 * first)).clip(0.5, 2)
+            (going,) = np.nonzero(~(np.abs(step) * (weights @ (density * slope)) < tolerance))
+        roots[active] = x - step
         if not len(going):
             break
-        active, x, step, under = active[going], x[going], step[going], excess[going] < 0
-        offset, slope = offset[:, going], slope[:, going]
-        if low is None or high is None:
-            own = (offset + base[active]) / slope
-            low, high = own.min(axis=0), own.max(axis=0)
-        else:
-            low, high = low[going], high[going]
-        low, high = np.where(under, x, low), np.where(under, high, x)
+        active, x, step, excess = active[going], x[going], step[going], excess[going]
+        offset, slope, low, high = offset[:, going], slope[:, going], low[going], high[going]
+        tail, standard = tail[going], standard[going]
+        own = (offset + standard) / slope  # the components' quantiles bracket the mixture's
+        low = np.where(excess < 0, x, np.maximum(low, own.min(axis=0)))
+        high = np.where(excess < 0, np.minimum(high, own.max(axis=0)), x)
         x = x - step
-        result[active] = x = np.where((low < x) & (x < high), x, (low + high) / 2)
-    return result
+        roots[active] = x = np.where((low < x) & (x < high), x, (low + high) / 2)
+    return signs[:, None] * roots.reshape(-1, n)

@@ -212,3 +212,13 @@ def test_shrunk_columns_that_the_unpenalised_ones_span_are_refused():
     x, noise = np.random.default_rng(0).normal(size=(2, 30))
     with pytest.raises(br.InputError, match="already span d"):
         br.fit("y ~ x + d", {"x": x, "d": 2 * x, "y": x + noise}, unpenalized=["x"])
+
+
+def test_a_prediction_in_the_null_space_lacks_the_moments_that_sigma_w_lacks():
+    X, y = simulate(20, 1)
+    fit = br.fit(arrays(X[:, [0, 0]], y), prior=P.Ridge(sigma_w=P.HalfCauchy(1)))
+    # The density of σw falls as σw⁻³, and only the prior bounds the difference of the two copies.
+    assert np.isinf(fit.summary().loc[["x0", "sigma_w"], "sd"]).all()
+    predicted = fit.predict(np.array([[1.0, 0.0], [1.0, 1.0]]))
+    assert list(np.isinf(predicted["sd"])) == [True, False]
+    assert np.isfinite(predicted.drop(columns="sd")).all(axis=None)
