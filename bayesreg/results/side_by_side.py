@@ -13,16 +13,14 @@ from bayesreg.design.design import Design
 from bayesreg.display import Part, number
 from bayesreg.errors import InputError
 from bayesreg.priors import Flat
+from bayesreg.results import unshrunk
 from bayesreg.results.inputs import cluster_codes, clusters_named
-from bayesreg.results.unshrunk import Unshrunk, population_coefficients
+from bayesreg.results.unshrunk import POSTERIOR, UNSHRUNK, Unshrunk
 
 if TYPE_CHECKING:
     from bayesreg.results.fit import Fit
 
-POSTERIOR = ["posterior_mean", "posterior_lower", "posterior_upper"]
-UNSHRUNK = ["estimate", "se", "lower", "upper"]
 _INTERVAL = ["estimate", "lower", "upper"]
-UNDETERMINED = "the data alone do not determine it"
 # A term with more columns than this gets one line.
 MOST_LINES = 6
 
@@ -142,7 +140,7 @@ def _smooths(design: Design, free: Unshrunk) -> Iterator[np.ndarray]:
 
 
 def _estimates(free: Unshrunk, functionals: np.ndarray) -> np.ndarray:
-    return functionals @ population_coefficients(free.model.design, free.variables, 1)[0]
+    return functionals @ unshrunk.population_coefficients(free.model.design, free.variables, 1)[0]
 
 
 def _one_by_one(
@@ -188,8 +186,9 @@ def _clear_ones(clear: tuple[str, ...], tested: int, prob: float, cluster: Any) 
 def _untested(fit: "Fit", which: str, summary: pd.DataFrame, cluster: Any) -> str:
     """Why some lines have no p-value."""
     free = fit.unshrunk
+    reason = free if isinstance(free, str) else unshrunk.UNDETERMINED
     if isinstance(free, Unshrunk) and cluster is not None:
-        return f"There is no test of {which}: {UNDETERMINED}, or too few clusters differ in it."
+        return f"There is no test of {which}: {reason}, or too few clusters differ in it."
     # The df that the prior removes bound the share by which any direction is shrunk.
     removed = len(fit.design.coef_names) - summary["lower"].get("df", 0)
     if fit.design.streamed and (removed < 0.05 or isinstance(fit.prior, Flat)):
@@ -197,5 +196,4 @@ def _untested(fit: "Fit", which: str, summary: pd.DataFrame, cluster: Any) -> st
             "The prior hardly moves these estimates. A streamed fit has no robust intervals: its "
             "own take the rows to be independent, and their variance to be as modelled."
         )
-    reason = free if isinstance(free, str) else UNDETERMINED
     return f"What is said of {which} rests on the prior: {reason}."

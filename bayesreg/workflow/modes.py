@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.optimize import brentq
 
-from bayesreg.design.design import Design
+from bayesreg.design.design import Design, as_design
 from bayesreg.display import number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
@@ -20,7 +20,7 @@ from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.model.model import Model, describe_model
 from bayesreg.priors import Prior, Ridge
-from bayesreg.workflow.fitting import as_design, fittable
+from bayesreg.workflow.fitting import fittable
 
 
 def find_map(
