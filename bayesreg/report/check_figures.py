@@ -1,5 +1,7 @@
-"""Whether the model suits the data, by figures that suit its family; and whether LOO holds."""
+"""Figures that check a fit: against the data, against its prior, and by its draws."""
 
+from dataclasses import replace
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -8,17 +10,23 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from bayesreg.engines import NUTS, Exact, Laplace
+from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.engines.psis import reliable_k
 from bayesreg.families import Binomial
 from bayesreg.report import style
-from bayesreg.report.findings import Findings, Source
+from bayesreg.report.findings import SYMBOLS, Findings, Source
 from bayesreg.report.style import BLUE, GREY, INK, RED, SKY, NothingToDraw, figure, label, styled
 from bayesreg.results.fit import Fit
 from bayesreg.results.held_out import HeldOut, replicates
 from bayesreg.results.inputs import some_rows
+from bayesreg.results.prior_draws import prior_draws
+from bayesreg.workflow.monte_carlo import draws_by_name
 
 _DOTS: Any = {"marker": "o", "ls": "", "ms": 3, "mew": 0, "alpha": 0.6, "color": BLUE}
 _DIAGONAL: Any = {"slope": 1, "color": GREY, "ls": "--", "lw": 1}
+_MOST_PRIOR_CELLS = 5_000_000
+_MOST_RANKED, _MOST_POINTS = 250, 1000
 
 
 def _held_out(result: Source, fewest: int) -> tuple[Fit, HeldOut, np.ndarray]:
@@ -211,3 +219,134 @@ def _with_largest(values: np.ndarray) -> np.ndarray:
     """Few enough positions to draw: a sample, and those of the largest values."""
     count = min(len(values), 20)
     return np.union1d(some_rows(len(values), 1000), np.argpartition(-values, count - 1)[:count])
+
+
+@styled()
+def plot_prior_posterior(result: Source) -> Figure:
+    """The prior and the posterior of the learned scales and the clearest coefficient."""
+    findings = Findings.of(result)
+    fit, names = findings.fit, [*findings.learned[:5], *findings.strength.index[:1]]
+    count = int(np.clip(_MOST_PRIOR_CELLS // (fit.design.p + 1), 100, 4000))
+    if (prior := prior_draws(fit, count)) is None:
+        raise NothingToDraw("The prior is improper, or in a model file that was not loaded.")
+    if isinstance(fit.posterior, ExactPosterior):
+        fit = replace(fit, posterior=replace(fit.posterior, engine=Exact(count, 1)))
+    before, after = draws_by_name(replace(fit, posterior=prior)), draws_by_name(fit)
+    names = [it for it in dict.fromkeys(names) if it in before and it in after]
+    if not (names := [it for it in names if 0 < np.ptp(after[it]) < np.inf]):
+        raise NothingToDraw("This fit has no learned scale and no coefficient.")
+    columns = len(names) if len(names) < 5 else 3
+    rows = -(-len(names) // columns)
+    made, panels = figure(rows, columns, height=0.4 + 1.6 * rows, squeeze=False)
+    for axes, name in zip(panels.flat, names, strict=False):
+        logs = name in findings.learned and before[name].min() > 0
+        for draws, color, title in (before, GREY, "prior"), (after, BLUE, "posterior"):
+            values = np.log(draws[name].ravel()) if logs else draws[name].ravel()
+            low, high = np.quantile(values, [0.01, 0.99] if draws is before else [0.001, 0.999])
+            inside = values[(low <= values) & (values <= high)]
+            x, density, _ = array_stats.kde(inside, grid_len=128)
+            look = {"color": color, "alpha": 0.4, "lw": 0.8, "label": title}
+            axes.fill_between(np.exp(x) if logs else x, density / density.max(), **look)
+        axes.set(title=label(SYMBOLS.get(name, name), 30), yticks=[], ylim=(0, 1.05))
+        axes.spines["left"].set_visible(False)
+        axes.locator_params(axis="x", nbins=4)
+        if logs:
+            style.log_axis(axes)
+    for axes in panels.flat[len(names) :]:
+        axes.remove()
+    made.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    made.caption = (
+        "Prior against posterior, each scaled to the same height. Where they look alike, the data "
+        "say little. Any improper prior has a stand-in on the scale of the response."
+    )
+    return made
+
+
+def _watched(findings: Findings, count: int) -> dict[str, np.ndarray]:
+    """The draws of the parameter that mixes worst, a coefficient, the scales, and others."""
+    draws, terms = draws_by_name(findings.sampled), findings.strength.index
+    worst = getattr(getattr(findings.sampled.posterior, "diagnostics", None), "min_ess_at", "")
+    wanted = dict.fromkeys((worst, *terms[:1], *findings.learned, *terms[:count], "Intercept"))
+    names = [name for name in wanted if name in draws and np.ptp(draws[name])]
+    return {label(SYMBOLS.get(name, name), 28): draws[name] for name in names[:count]}
+
+
+def _chains_of(findings: Findings) -> Any:
+    if not isinstance(findings.sampled.engine, NUTS):
+        raise NothingToDraw("Only NUTS has chains, so fit with engine=NUTS() for this plot.")
+    return findings.sampled.posterior
+
+
+@styled()
+def plot_chains(result: Source) -> Figure:
+    """Trace and rank plots of three parameters of a NUTS fit, the one that mixes worst first."""
+    findings = Findings.of(result)
+    posterior, draws = _chains_of(findings), _watched(findings, 3)
+    found, (chains, count) = posterior.diagnostics, posterior.shape
+    if not draws or chains < 2:
+        raise NothingToDraw("This plot needs two chains or more, and a scalar parameter.")
+    made, (traces, ranks) = figure(2, len(draws), height=3.9, squeeze=False)
+    # The rank plot's test takes the draws to be independent.
+    step = int(np.clip(found.draws / max(found.min_ess, 1) + 1, 1, max(count // 20, 1)))
+    step = max(step, count // _MOST_RANKED)
+    for trace, rank, name in zip(traces, ranks, draws, strict=True):
+        trace.plot(draws[name].T, lw=0.4, alpha=0.7, rasterized=True)
+        trace.set(title=name, xlabel="draw")
+        _ranks(rank, draws[name][:, ::step])
+    made.caption = (
+        "A colour for each chain. Above: traces, which should overlap with no drift. Below: ranks "
+        "of thinned draws. Chains that agree stay near the middle, with p seldom under 0.01."
+    )
+    return made
+
+
+def _ranks(axes: Axes, draws: np.ndarray) -> None:
+    ranks, count = array_stats.compute_ranks(draws, axis=(0, 1), relative=True), draws.shape[1]
+    p_value, by_chain, by_rank = array_stats.mchain_uniformity_test(ranks)
+    x = np.arange(1, count + 1) / (count + 1)
+    excess = np.mean(ranks <= x[:, None, None], axis=2) - x[:, None]
+    style.excess_over_uniform(axes, x, excess, (by_chain > 0) & (by_rank[:, None] > 0), p_value)
+    axes.set(xlabel="fractional rank", xticks=[0, 0.5, 1], yticks=[])
+
+
+@styled()
+def plot_energy(result: Source) -> Figure:
+    """The energies that NUTS visited, against the changes in energy that it could make."""
+    energy = _chains_of(Findings.of(result)).stats.get("energy")
+    if energy is None or not np.isfinite(energy).all():
+        raise NothingToDraw("The sampler kept no energies.")
+    made, axes = figure(height=2.0)
+    for name, values in ("marginal", energy - energy.mean()), ("transition", np.diff(energy)):
+        x, density, _ = array_stats.kde(values.ravel(), grid_len=128)
+        axes.fill_between(x, density, alpha=0.4, lw=0, label=name)
+    axes.set(title="Energy", xlabel="energy less its mean", yticks=[], ylim=(0, None))
+    axes.legend()
+    made.caption = (
+        "Transitions much narrower than the marginal mean that NUTS may miss the tails. The least "
+        f"BFMI of a chain is {array_stats.bfmi(energy).min():.2f}, and under 0.3 is a concern."
+    )
+    return made
+
+
+@styled()
+def plot_pairs(result: Source) -> Figure:
+    """The joint posterior of each pair among four parameters, with any divergences in red."""
+    findings = Findings.of(result)
+    draws = {name: values.ravel() for name, values in _watched(findings, 4).items()}
+    if not (pairs := [*combinations(draws, 2)]):
+        raise NothingToDraw("This plot needs two scalar parameters.")
+    rows, step = (len(pairs) + 2) // 3, len(draws[pairs[0][0]]) // _MOST_POINTS or 1
+    made, panels = figure(rows, len(pairs) // rows, height=2.3 * rows, squeeze=False)
+    stats = getattr(findings.sampled.posterior, "stats", {})
+    diverged = np.flatnonzero(stats.get("diverging", False))
+    for axes, (x, y) in zip(panels.flat, pairs, strict=True):
+        axes.plot(draws[x][::step], draws[y][::step], "o", ms=2, mew=0, alpha=0.4, rasterized=True)
+        axes.plot(draws[x][diverged], draws[y][diverged], "o", c=RED, ms=3, rasterized=True)
+        axes.set(xlabel=x, ylabel=y)
+        axes.locator_params(nbins=4)
+    made.caption = "Pairs of parameters. A ridge or a funnel means that the data tie two together."
+    if isinstance(findings.sampled.engine, Laplace):
+        made.caption += " Stripes come from this engine's evenly spread scales, and are harmless."
+    if len(diverged):
+        made.caption += " Divergent draws are red: where they gather, NUTS is unreliable."
+    return made

@@ -10,12 +10,12 @@ from matplotlib import rc_context
 
 from bayesreg.engines import NUTS, Laplace
 from bayesreg.errors import InputError
-from bayesreg.report import check_figures, estimate_figures, sampler_figures
+from bayesreg.report import check_figures, estimate_figures
+from bayesreg.report.check_figures import plot_prior_posterior
+from bayesreg.report.estimate_figures import plot_curve, plot_group_effects, plot_shrinkage
 from bayesreg.report.findings import RATIO, SYMBOLS, Findings, circumstances, subject_of
 from bayesreg.report.page import Banner, Block, Cards, Page, Picture, Section, Table
-from bayesreg.report.shrinkage_figures import plot_prior_posterior, plot_shrinkage
 from bayesreg.report.style import NothingToDraw, label, styled
-from bayesreg.report.term_figures import plot_curve, plot_group_effects
 from bayesreg.results.agreement import HEADINGS
 from bayesreg.results.curves import curved_inputs
 from bayesreg.results.effects import shown_effect
@@ -56,7 +56,7 @@ def fit_page(findings: Findings) -> Page:
         Section("Coefficients", _coefficients(findings)),
         Section("Groups", _groups(findings)),
         Section("Shrinkage", _shrinkage(findings)),
-        Section("The prior", [*_drawn(findings, plot_prior_posterior), *_sensitivity(findings)]),
+        Section("The prior", _drawn(findings, plot_prior_posterior) + _sensitivity(findings)),
         Section("Criteria", _criteria(findings)),
         Section("Model checks", _model_checks(findings)),
         Section("The computation", _computation(findings)),
@@ -184,6 +184,6 @@ def _computation(findings: Findings) -> list[Block]:
     sampled = [fit for fit in fits if type(fit.engine) in _DRAWS]
     if not sampled:
         return ["This posterior is exact, so it has no chains to trace or rank."]
-    plots = sampler_figures.plot_chains, sampler_figures.plot_energy, sampler_figures.plot_pairs
+    plots = check_figures.plot_chains, check_figures.plot_energy, check_figures.plot_pairs
     found = [f"{_DRAWS[type(fit.engine)]} {fit.posterior.diagnostics!r}." for fit in sampled]
     return [*found, *_drawn(findings, *plots)]
