@@ -21,8 +21,8 @@ from .report.check_figures import plot_pairs as plot_pairs
 from .report.check_figures import plot_predictive as plot_predictive
 from .report.check_figures import plot_prior_posterior as plot_prior_posterior
 from .report.check_figures import plot_residuals as plot_residuals
-from .report.comparison_figures import plot_comparison as plot_comparison
-from .report.comparison_figures import plot_comparison_rows as plot_comparison_rows
+from .report.comparison_page import plot_comparison as plot_comparison
+from .report.comparison_page import plot_comparison_rows as plot_comparison_rows
 from .report.estimate_figures import plot_all_coefficients as plot_all_coefficients
 from .report.estimate_figures import plot_coefficients as plot_coefficients
 from .report.estimate_figures import plot_criteria as plot_criteria
@@ -32,11 +32,11 @@ from .report.estimate_figures import plot_shrinkage as plot_shrinkage
 from .report.sweep_page import plot_sweep as plot_sweep
 from .report.writing import write_report as write_report
 from .results.agreement import Crosscheck as Crosscheck
-from .results.comparison import Comparison as Comparison
 from .results.fit import Fit as Fit
 from .results.loading import load as load
 from .selection.choosing import nested_cv as nested_cv
 from .selection.choosing import select_model as select_model
+from .selection.comparing import Comparison as Comparison
 from .selection.comparing import compare as compare
 from .selection.searching import forward_select as forward_select
 from .selection.splits import ForwardInTime as ForwardInTime

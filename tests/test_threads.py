@@ -11,7 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import bayesreg as br
-from bayesreg.engines.exact.row_rule import RowRule
+from bayesreg.engines.exact.pointwise import RowRule
 from bayesreg.threads import serial_blas, thread_map
 
 

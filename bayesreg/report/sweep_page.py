@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from bayesreg.report import style
 from bayesreg.report.page import Banner, Page, Picture, Section, Table
 from bayesreg.report.style import figure, label, require, styled
-from bayesreg.results.sweeps import ERRORS, Sweep, setting
+from bayesreg.selection.sweeping import ERRORS, Sweep, setting
 
 # One look for one idea, in whichever panel it appears: a name, a colour and a marker.
 _LOOKS = {

@@ -13,10 +13,10 @@ from bayesreg.report.findings import Findings
 from bayesreg.report.fit_page import fit_page
 from bayesreg.report.sweep_page import sweep_page
 from bayesreg.results.agreement import Crosscheck
-from bayesreg.results.comparison import Comparison
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
-from bayesreg.results.sweeps import Sweep
+from bayesreg.selection.comparing import Comparison
+from bayesreg.selection.sweeping import Sweep
 
 
 def write_report(

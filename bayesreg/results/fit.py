@@ -19,10 +19,9 @@ from bayesreg.posterior import PlugIn, Pointwise, Posterior
 from bayesreg.priors import Prior
 from bayesreg.results import curves, effects, prediction
 from bayesreg.results.checks import run_checks
-from bayesreg.results.criteria import KINDS, criteria_table, plug_in_terms
+from bayesreg.results.criteria import KINDS, Totals, criteria_table, plug_in_terms
 from bayesreg.results.held_out import held_out_rows
 from bayesreg.results.shrinkage import group_effects_table, shrinkage_table
-from bayesreg.results.streamed import Totals
 from bayesreg.results.unshrunk import Unshrunk, unshrunk_estimate
 
 if TYPE_CHECKING:

@@ -20,9 +20,9 @@ from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.posterior import Posterior
 from bayesreg.priors import Prior
 from bayesreg.results.checks import checks_table
+from bayesreg.results.criteria import Total, Totals
 from bayesreg.results.migration import from_format_1
 from bayesreg.results.netcdf import Group, format_of, opened, read_numbers, write_groups
-from bayesreg.results.streamed import Total, Totals
 
 _GROUP = "bayesreg"
 

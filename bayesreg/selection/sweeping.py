@@ -3,6 +3,7 @@
 import numbers
 import re
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 
 from bayesreg.design.columns import show
 from bayesreg.design.design import Design, as_design
+from bayesreg.display import Displayed, Part
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly
 from bayesreg.families import Gaussian
@@ -20,14 +22,76 @@ from bayesreg.progress import tracked
 from bayesreg.results.alignment import align, comparable_evidence
 from bayesreg.results.fit import Fit
 from bayesreg.results.prediction import checked_prob
-from bayesreg.results.sweeps import COLUMNS, Sweep
-from bayesreg.results.verdicts import criterion_notes, merged_notes, paired_sums
+from bayesreg.results.verdicts import criterion_notes, highest, merged_notes, paired_sums
 from bayesreg.selection.candidates import Candidate, checked_rules, on_shared_rows
 from bayesreg.selection.splits import as_splitter
 from bayesreg.selection.validating import CrossValidator
 from bayesreg.workflow.fitting import fit
 
+ERRORS = ("loo_mse", "gcv", "cp", "vc_bound", "cv_mse")
+DENSITIES = ("elpd_aic", "elpd_aicc", "elpd_waic", "elpd_loo", "elpd_cv")
+_ERROR_COLUMNS = ("df", "penalty", "train_mse", *ERRORS)
+_DENSITY_COLUMNS = ("elpd_train", *DENSITIES, "dse", "bic", "log_evidence")
+COLUMNS = (*_ERROR_COLUMNS, *_DENSITY_COLUMNS)
 _BLANK = re.compile(r"\{(\w*)\}")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Sweep(Displayed):
+    """Made by `sweep`. `table` is indexed by the values of `parameter`; NaN means undefined.
+
+    df, penalty: those of the ridge estimate, which the squared errors, AIC and BIC describe.
+        A sampled model has no `penalty`, and of the squared errors only `train_mse` and `cv_mse`.
+    train_mse, loo_mse, gcv, cp, vc_bound, cv_mse: squared errors, lower being better.
+    elpd_train, elpd_aic, elpd_aicc, elpd_waic, elpd_loo, elpd_cv: log densities, higher better.
+    dse: the paired error of `elpd_loo`'s difference from its best.
+    bic, log_evidence: as in `Comparison.evidence`.
+    """
+
+    parameter: str
+    table: pd.DataFrame
+    notes: tuple[str, ...] = ()
+
+    @property
+    def winners(self) -> dict[str, Any]:
+        """The value that each criterion chooses, if it is defined anywhere."""
+        scores = self.table.filter([*ERRORS, *DENSITIES, "bic", "log_evidence"]).items()
+        return highest({str(k): -it if k in (*ERRORS, "bic") else it for k, it in scores})
+
+    @property
+    def errors(self) -> pd.DataFrame:
+        """The size of each model and its squared errors, without those that no model has."""
+        return self.table.filter(_ERROR_COLUMNS).dropna(axis=1, how="all")
+
+    @property
+    def densities(self) -> pd.DataFrame:
+        """The rest of `table`, likewise."""
+        return self.table.filter(_DENSITY_COLUMNS).dropna(axis=1, how="all")
+
+    @property
+    def verdict(self) -> str:
+        """Which value each criterion chooses."""
+        choices: dict[str, list[str]] = {}
+        for name, value in self.winners.items():
+            choices.setdefault(setting(value), []).append(name)
+        ranked = sorted(choices.items(), key=lambda choice: -len(choice[1]))
+        listed = "; ".join(f"{value} by {', '.join(names)}" for value, names in ranked)
+        return f"The best {self.parameter} is {listed or 'undefined'}."
+
+    def _parts(self) -> list[Part]:
+        return [
+            f"A sweep over {len(self.table)} models. {self.verdict}",
+            "Squared errors (lower is better):",
+            self.errors.rename(index=setting),
+            "Log predictive densities (higher is better), then BIC and the evidence:",
+            self.densities.round(2).rename(index=setting),
+            *self.notes,
+        ]
+
+
+def setting(value: Any) -> str:
+    """One of a sweep's values, for reading."""
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def vc_bound(

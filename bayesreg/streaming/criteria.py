@@ -18,13 +18,12 @@ from bayesreg.design.summaries.design import StreamedDesign
 from bayesreg.design.summaries.plans import hstack
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import add_up
-from bayesreg.engines.exact.pointwise import criteria_notes, has_waic, refitted_loo
-from bayesreg.engines.exact.row_rule import RowRule
+from bayesreg.engines.exact.pointwise import RowRule, criteria_notes, has_waic, refitted_loo
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
 from bayesreg.linear.pseudo_observations import PseudoObservations
 from bayesreg.posterior import DOUBTFUL, waic_caution
-from bayesreg.results.streamed import Total, Totals
+from bayesreg.results.criteria import Total, Totals
 from bayesreg.streaming.pieces import Stream
 
 # In the logarithms of a family's parameters, for differences of the log-likelihood.

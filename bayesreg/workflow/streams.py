@@ -19,8 +19,8 @@ from bayesreg.io.reading import checked_rows
 from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.model.model import describe_model
 from bayesreg.priors import Horseshoe, Lasso, Prior
+from bayesreg.results.criteria import Totals
 from bayesreg.results.fit import Fit
-from bayesreg.results.streamed import Totals
 from bayesreg.streaming.criteria import stream_criteria, sum_over
 from bayesreg.streaming.pieces import Stream
 from bayesreg.streaming.planning import make_plan
