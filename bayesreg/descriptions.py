@@ -12,7 +12,7 @@ from bayesreg.errors import InputError
 class Description:
     """A frozen dataclass that prints as the call that makes it and can be saved as data."""
 
-    kinds: ClassVar[dict[str, type["Description"]]] = {}
+    kinds: ClassVar[dict[str, type[Description]]] = {}
 
     def __init_subclass__(cls) -> None:
         Description.kinds[cls.__name__] = cls

@@ -32,7 +32,7 @@ class ScaleDistribution(Description):
     def proper(self) -> bool:
         return min(self.decay) > 0
 
-    def stand_in(self, typical: float) -> "ScaleDistribution":
+    def stand_in(self, typical: float) -> ScaleDistribution:
         """What to draw from: itself, or if it is improper a half-normal on the data's scale."""
         return self if self.proper else HalfNormal(typical)
 
@@ -168,7 +168,7 @@ class Beta(Description):
         constant = math.log(2) + math.lgamma(a + b) - math.lgamma(a) - math.lgamma(b)
         return constant + 2 * b * log_ratio - (a + b) * np.logaddexp(0, 2 * log_ratio)
 
-    def stand_in(self, typical: float) -> "Beta":
+    def stand_in(self, typical: float) -> Beta:
         return self
 
     def draw(self, size: Shape, rng: np.random.Generator) -> np.ndarray:

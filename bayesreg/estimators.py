@@ -65,10 +65,10 @@ class _Estimator(BaseEstimator):
         return design
 
 
-def _lazy(read: Callable[["_Outputs"], Any]) -> Any:
+def _lazy(read: Callable[[_Outputs], Any]) -> Any:
     """A fitted attribute that is computed only if it is asked for."""
 
-    def attribute(estimator: "BayesianRidgeRegressor") -> Any:
+    def attribute(estimator: BayesianRidgeRegressor) -> Any:
         check_is_fitted(estimator, "coef_")
         return read(estimator._outputs)
 

@@ -19,7 +19,7 @@ DOUBTFUL = 0.4
 
 
 def sum_error(terms: np.ndarray) -> np.ndarray:
-    """Standard error of a sum over the last axis, with the divisor n that ArviZ uses."""
+    """Standard error of a sum over the last axis, from the terms' variance with divisor n."""
     return np.sqrt(terms.shape[-1] * terms.var(axis=-1))
 
 
@@ -58,7 +58,7 @@ class Posterior(Protocol):
     """A posterior from any engine. Densities are those of the response as modelled."""
 
     @property
-    def family(self) -> "Family | None":
+    def family(self) -> Family | None:
         """None for a user's likelihood that follows no built-in family."""
 
     @property
@@ -83,19 +83,19 @@ class Posterior(Protocol):
     def log_evidence(self) -> float:
         """Log marginal likelihood, or NaN where there is none."""
 
-    def predict(self, rows: "Rows", prob: float) -> dict[str, np.ndarray]:
+    def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
         """`PREDICTION_COLUMNS`, with one entry for each row of `rows.basis`."""
 
-    def predictive_mean(self, rows: "Rows") -> np.ndarray:
+    def predictive_mean(self, rows: Rows) -> np.ndarray:
         """The column "mean" of `predict`, without the cost of quantiles."""
 
-    def log_predictive(self, rows: "Rows") -> np.ndarray:
+    def log_predictive(self, rows: Rows) -> np.ndarray:
         """Log posterior predictive density of `rows.y`."""
 
-    def predictive_cdf(self, rows: "Rows", values: np.ndarray) -> np.ndarray:
+    def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
         """Posterior predictive probability that each row's response is at most its value."""
 
-    def draws(self) -> "xr.DataTree":
+    def draws(self) -> xr.DataTree:
         """Groups `posterior` and, from a sampler, `sample_stats`.
 
         `w` (over "term") and `intercept` are in the user's units; `w_std` (over "feature") and

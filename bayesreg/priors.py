@@ -100,7 +100,7 @@ class Prior(Description):
         """The block of the design's shrinkable columns. `spread` is a rough SD of the predictor."""
         raise NotImplementedError
 
-    def as_ridge(self) -> "Prior":
+    def as_ridge(self) -> Prior:
         """The `Ridge` or `Flat` prior whose posterior exists just when this one's does."""
         return self
 
@@ -224,7 +224,7 @@ class GroupedRidge(ScaledPrior):
             return
         try:
             groups = tuple((str(name), _members(it)) for name, it in dict(self.groups).items())
-        except (TypeError, ValueError):
+        except TypeError, ValueError:
             raise InputError(
                 f"GroupedRidge(groups={self.groups!r}): give each group a name and its terms, as "
                 'in {"blood": ["s1", "s2"], "site": "site"}.'

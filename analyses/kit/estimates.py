@@ -17,7 +17,7 @@ class Estimate:
     error: xr.DataArray
     dof: float = np.inf
 
-    def sel(self, **labels: Any) -> "Estimate":
+    def sel(self, **labels: Any) -> Estimate:
         return Estimate(self.value.sel(labels), self.error.sel(labels), self.dof)
 
     def frame(self) -> pd.DataFrame:

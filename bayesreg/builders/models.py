@@ -183,7 +183,7 @@ def linear_predictor(
         values = {"sigma_eps": pt.as_tensor(sigma_eps).mean()}
     if not name and context.name_for("X_std") in context.named_vars:
         name = f"predictor{1 + sum(it.name.endswith('X_std') for it in context.data_vars)}"
-    center = np.append(predictor.level, np.zeros(predictor.size)) * predictor.intercept
+    center = np.append(predictor.center, np.zeros(predictor.size)) * predictor.intercept
     form = Separate(center, predictor.matrix(design.rows).squares / predictor.spread**2, constant)
     with pm.Model(name) if name else nullcontext():
         scales = (each for block in predictor.places for each in block.hyperparameters)

@@ -169,7 +169,7 @@ def fit(
     _present(fitted, output, effects)
 
 
-def _present(fit: "br.Fit", output: outputs.IntervalOutput, effects: options.Effects) -> None:
+def _present(fit: br.Fit, output: outputs.IntervalOutput, effects: options.Effects) -> None:
     from bayesreg.cli.summaries import fit_output
 
     with working("Leaving out each row"):

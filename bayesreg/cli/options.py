@@ -92,7 +92,7 @@ class Reading(Group, panel="Reading the table"):
             return self.given() | {"sheet": int(self.sheet)}
         return self.given()
 
-    def table(self, source: str) -> "pd.DataFrame":
+    def table(self, source: str) -> pd.DataFrame:
         with working("Reading the table"):
             return br.read_table(source, **self.keywords())
 
@@ -118,7 +118,7 @@ class Shaping(Group, panel="Design"):
         return keywords
 
 
-def _typed(values: list[str], column: "pd.Series | None", flag: str) -> list[Any]:
+def _typed(values: list[str], column: pd.Series | None, flag: str) -> list[Any]:
     """Numbers, if the column holds them."""
     if column is None or column.dtype.kind not in "iuf":
         return values
@@ -139,10 +139,10 @@ class Effects(Group, panel="Effects"):
         if not self.effect and (settings := self.given("effect", "cluster")):
             raise InputError(f"--{min(settings)} is a setting of an effect. Add --effect COLUMN.")
 
-    def tables(self, fit: "br.Fit", prob: float) -> dict[str, "pd.DataFrame"]:
-        from bayesreg.results.inputs import checked_input, column_at, rows_at_hand
+    def tables(self, fit: br.Fit, prob: float) -> dict[str, pd.DataFrame]:
+        from bayesreg.results.inputs import checked_input, column_at
 
-        found, design = {}, rows_at_hand(fit)
+        found, design = {}, fit.design.sample
         for name in self.effect or ():
             at = self.at and _typed(self.at, column_at(design, checked_input(design, name)), "--at")
             found[name] = fit.effect(name, at=at, prob=prob, **self.given("effect", "at"))
@@ -293,7 +293,7 @@ class Folding(Group, panel="Cross-validation"):
 class Loading(Group, panel="Model"):
     model: Path | None = option(MODEL_HELP, "FILE")
 
-    def fit(self, path: Path) -> "br.Fit":
+    def fit(self, path: Path) -> br.Fit:
         with working("Loading the fit"):
             return br.load(path, model=self.model)
 

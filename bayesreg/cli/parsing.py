@@ -39,7 +39,7 @@ def _parse(text: str | None, base: type[Description], flag: str, example: str) -
         return _value(ast.parse(name + bracket + rest, mode="eval").body)
     except InputError as error:
         raise InputError(f"In {flag}: {error}") from None
-    except (SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, TypeError, OverflowError, RecursionError, MemoryError:
         raise InputError(
             f"Cannot read {flag} {text[:200]!r}. Write it with numbers and distributions, as in "
             f'{flag} "{example}".'

@@ -20,7 +20,6 @@ from bayesreg.cli.terminal import plain, show, tell
 from bayesreg.design.columns import pick
 from bayesreg.errors import quietly, warn
 from bayesreg.files import replacing
-from bayesreg.results.inputs import rows_at_hand
 from bayesreg.results.prediction import total_scores
 
 _ROWS_BETWEEN_REPORTS = 1_000_000
@@ -38,7 +37,7 @@ def write_predictions(
     if not output.original_scale and response.transform not in ("identity", "unknown"):
         tell(f"These are values of {response.name}. For {response.column}, add --original-scale.")
     # Columns that are only copied stay as written, so that 007 does not become 7.
-    table = rows_at_hand(fit).table
+    table = fit.design.sample.table
     used = {*(() if table is None else table), *fit.design.encoder.columns, *columns.values()}
     text = [*set(keep) - used - {response.column, *(reading.numeric or ())}, *(reading.text or ())]
     keywords: dict[str, Any] = reading.keywords() | {"text": text}

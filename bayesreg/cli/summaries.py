@@ -34,7 +34,7 @@ def fit_output(
 
 
 def crosscheck_output(
-    result: "br.Crosscheck", engine: Any, *, as_json: bool
+    result: br.Crosscheck, engine: Any, *, as_json: bool
 ) -> Document | list[Part]:
     findings = Findings(result.fit)
     if not as_json:
@@ -60,7 +60,7 @@ def comparison_parts(comparison: Any, validation: Any) -> list[Part]:
     return [with_flags(it) if isinstance(it, str) and it in notes else it for it in parts]
 
 
-def comparison_document(comparison: "br.Comparison", validation: Any) -> Document:
+def comparison_document(comparison: br.Comparison, validation: Any) -> Document:
     rows = comparison.influential_rows()
     folds = validation and _attributes(validation, "scheme", "seed", "verdict", "table", "notes")
     return {
@@ -78,12 +78,7 @@ def _answers(findings: Findings) -> list[str]:
 
 
 def _failures(findings: Findings) -> list[str]:
-    """The failed checks, but for dependence within the clusters that the estimates allow for."""
-    return [
-        f"Check failed. {with_flags(message)}"
-        for name, message in findings.failures.items()
-        if not (name == "dependence" and findings.cluster and repr(findings.cluster) in message)
-    ]
+    return [f"Check failed. {with_flags(message)}" for message in findings.unremedied]
 
 
 def _attributes(result: Any, *names: str) -> Document:

@@ -34,7 +34,7 @@ class ArrayEncoder:
     def features(self) -> tuple[str, ...]:
         return self.columns if self.kept is None else tuple(self.columns[j] for j in self.kept)
 
-    def select(self, features: Sequence[int]) -> "ArrayEncoder":
+    def select(self, features: Sequence[int]) -> ArrayEncoder:
         """The encoder of the features at these positions."""
         kept = self.kept or range(len(self.columns))
         return replace(self, kept=tuple(kept[j] for j in features))
@@ -96,7 +96,7 @@ def as_matrix(data: Any, what: str, *, one_row: bool = False) -> Matrix:
 
 
 def missing_cells(matrix: Matrix, names: Sequence[str], index: pd.Index) -> dict[str, np.ndarray]:
-    """As `Columns.gaps`, for a float matrix. An infinite entry is refused."""
+    """As `Columns.missing`, for a float matrix. An infinite entry is refused."""
     if all_finite(matrix if isinstance(matrix, np.ndarray) else matrix.data):
         return {}
     if isinstance(matrix, np.ndarray):

@@ -80,7 +80,7 @@ def _read_formulas(
     columns, notes = read(), []
     counts = row_values(given.get("counts"), "counts", table, table.index)
     for k, formula in enumerate(formulas):
-        reasons = left_out(columns, formula.swept.difference(declared), counts)
+        reasons = left_out(columns, formula.implied.difference(declared), counts)
         formulas[k], found = leave_out(formula, reasons)
         notes += found
     return formulas, read() if notes else columns, notes
@@ -88,7 +88,7 @@ def _read_formulas(
 
 def complete_rows(text: str, table: pd.DataFrame, noise: Any = None, **given: Any) -> np.ndarray:
     """A mask of the rows that have no missing value in any column that the formula reads."""
-    return complete_mask(_read_formulas(text, table, given, noise)[1].gaps(), len(table))
+    return complete_mask(_read_formulas(text, table, given, noise)[1].missing(), len(table))
 
 
 def formula_fields(
@@ -104,7 +104,7 @@ def formula_fields(
         if given["weights"] is not None:
             raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
         given = {**given, "weights": count_trials(formula.trials, columns)}
-    sample = sift_rows(table.index, columns.gaps(), table, columns.table.shape[1], **given)
+    sample = sift_rows(table.index, columns.missing(), table, columns.table.shape[1], **given)
     shared, columns = _row_fields(sample, table.index), columns.take(sample.positions)
     response, y = learn_response(formula.response, columns)
     shared.update(y=y, response=replace(response, trials=formula.trials), table=columns.table)
@@ -188,7 +188,7 @@ def array_fields(X: Any, y: Any, given: Given, *, intercept: bool) -> Fields:
     elif isinstance(y, pd.Series | pd.DataFrame):
         index = y.index
     missing = arrays.missing_cells(basis, encoder.columns, index)
-    for name, mask in responses.gaps().items():
+    for name, mask in responses.missing().items():
         missing[name] = mask | missing.get(name, False)
     sample = sift_rows(index, missing, table, basis.size // max(len(index), 1), **given)
     made, rows = _row_fields(sample, index), sample.positions

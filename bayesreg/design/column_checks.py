@@ -75,11 +75,13 @@ def _numbers_rows(name: str, values: pd.Series) -> bool:
     return name != "NO" and np.mean(steps == 1) > 0.5
 
 
-def left_out(columns: Columns, swept: frozenset[str], counts: np.ndarray | None) -> dict[str, str]:
+def left_out(
+    columns: Columns, implied: frozenset[str], counts: np.ndarray | None
+) -> dict[str, str]:
     """The columns that `.` should pass over, each with the reason."""
     reasons = {}
-    named = named_like_identifiers(swept.intersection(columns.numeric))
-    for name in sorted([*swept.intersection(columns.others), *named]):
+    named = named_like_identifiers(implied.intersection(columns.numeric))
+    for name in sorted([*implied.intersection(columns.others), *named]):
         values = columns.table[name]
         if _holds_dates(values):
             reasons[name] = f"holds dates or times (write days({quote(name)}) for a trend)"

@@ -120,7 +120,7 @@ class Columns:
     def __getitem__(self, name: str) -> np.ndarray | pd.Series:
         return self._values[:, self.numeric[name]] if name in self.numeric else self.table[name]
 
-    def take(self, rows: np.ndarray | None) -> "Columns":
+    def take(self, rows: np.ndarray | None) -> Columns:
         """The rows at these positions, or all for None."""
         return self if rows is None else Columns(self.table.take(rows))
 
@@ -134,7 +134,7 @@ class Columns:
             return self._values[:, first : first + len(positions)]
         return self._values[:, positions]
 
-    def gaps(self) -> dict[str, np.ndarray]:
+    def missing(self) -> dict[str, np.ndarray]:
         """For each column that has missing cells, which they are. Blank text is missing."""
         found = {}
         if not all_finite(self._values):

@@ -78,13 +78,13 @@ class Design:
     size: float | None = None
     penalized_terms: tuple[Term, ...] = ()
     term_rows: Mapping[str, TermRows] = field(default_factory=dict)
-    noise: "Design | None" = None
+    noise: Design | None = None
     prefix: str = ""
-    same_columns: InitVar["Design | None"] = None
+    same_columns: InitVar[Design | None] = None
     cache: dict[str, Any] = field(default_factory=dict, init=False)
     streamed: ClassVar[bool] = False
 
-    def __post_init__(self, same_columns: "Design | None") -> None:
+    def __post_init__(self, same_columns: Design | None) -> None:
         if same_columns:
             object.__setattr__(self, "moments", same_columns.moments)
             object.__setattr__(self, "scaling", same_columns.scaling)
@@ -104,7 +104,7 @@ class Design:
         unpenalized: Any = (),
         levels: Mapping[str, Sequence[Any]] | None = None,
         noise: str | None = None,
-    ) -> "Design":
+    ) -> Design:
         """A design such as "log(y) ~ x * group" on a pandas or Polars table, or a dict of columns.
 
         standardize: whether priors and penalties act on columns scaled to SD 1.
@@ -135,7 +135,7 @@ class Design:
         counts: Any = None,
         offset: Any = None,
         unpenalized: Any = (),
-    ) -> "Design":
+    ) -> Design:
         """A design from a dense or sparse matrix, or a table of numbers. See `from_formula`.
 
         A matrix's columns are called x0, x1, ...; `unpenalized` takes names or positions.
@@ -145,7 +145,7 @@ class Design:
         return cls._announce(made | {"standardize": bool(standardize)}, unpenalized)
 
     @classmethod
-    def _announce(cls, made: assembly.Fields, unpenalized: Any) -> "Design":
+    def _announce(cls, made: assembly.Fields, unpenalized: Any) -> Design:
         assembly.check_names(made)
         penalized = assembly.penalized_mask(unpenalized, made["terms"], len(made["features"]))
         made["notes"] += assembly.constant_note(made)
@@ -305,7 +305,7 @@ class Design:
         """Whether each row's columns are the same whichever other rows there are."""
         return self.encoder.fixed and self.is_plain
 
-    def subset(self, rows: Any) -> "Design":
+    def subset(self, rows: Any) -> Design:
         """The design of these row positions (or mask, or slice), learned from them alone.
 
         It keeps this design's levels and response, and warns of nothing.
@@ -326,7 +326,7 @@ class Design:
         made["notes"] = assembly.constant_note(made)
         return Design(**made)
 
-    def held_out(self, trained: "Design", rows: Any) -> Rows:
+    def held_out(self, trained: Design, rows: Any) -> Rows:
         """These rows with their response, encoded as `trained`, a subset of this design, would."""
         own = self.rows[rows := np.arange(self.n)[rows]]
         if trained.encoder is self.encoder or self.formula is None:
@@ -334,7 +334,7 @@ class Design:
         encoded = trained.encode(Columns(self.table.take(rows)))  # type: ignore[union-attr]
         return replace(encoded, y=own.y, weights=own.weights, offset=own.offset)
 
-    def select(self, terms: Iterable[str]) -> "Design":
+    def select(self, terms: Iterable[str]) -> Design:
         """The design of the same rows with only these terms, in this design's order."""
         wanted = set(assembly.find_terms(terms, dict.fromkeys(self.term_names)))
         made = self._fields(aliased=())
@@ -353,17 +353,17 @@ class Design:
         made["penalized"] = assembly.penalized_mask(free, made["terms"], len(made["features"]))
         return Design(**made)
 
-    def recoded(self, *, standardize: bool) -> "Design":
+    def recoded(self, *, standardize: bool) -> Design:
         """The design of the same formula and rows, standardised or not."""
         return Design(**self._relearned(self._fields(standardize=standardize), self.term_names))
 
-    def with_response(self, y: Any) -> "Design":
+    def with_response(self, y: Any) -> Design:
         """The same columns, and what has been computed from them, with another response."""
         if self.response.trials is not None:
             raise InputError("A cbind(...) response comes with its trials. Make a new design.")
         columns = response_columns(y, self.index)
         self.require_same_order(y, "y")
-        if missing := columns.gaps():
+        if missing := columns.missing():
             raise InputError(f"The response has missing values in {quoted(missing)}. Fill them.")
         response, y = learn_responses(columns)
         return replace(self, y=y, response=response, same_columns=self)
@@ -378,7 +378,7 @@ class Design:
         return write_state(self)
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "Design":
+    def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> Design:
         """The inverse of `to_state`. It runs no code from its input, and checks that it fits."""
         made = read_state(state, arrays)
         if state["noise"] is not None:

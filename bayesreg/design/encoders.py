@@ -23,7 +23,7 @@ from bayesreg.design.columns import (
 from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Column, Factor
 from bayesreg.design.formulas import Product, columns_in
-from bayesreg.design.layout import Block, Layout
+from bayesreg.design.layout import Layout, TermColumns
 from bayesreg.design.limits import check_size
 from bayesreg.design.rows import Matrix, row_blocks
 from bayesreg.design.scaling import Origins, from_origins, move_far_columns
@@ -73,7 +73,7 @@ class FormulaEncoder:
 
     def learn(
         self, columns: Columns, weights: np.ndarray | None, levels: GivenLevels
-    ) -> tuple["FormulaEncoder", Matrix]:
+    ) -> tuple[FormulaEncoder, Matrix]:
         """The encoder that these terms learn from complete rows, and a basis of its own."""
         encoder, values = FormulaEncoder(self.terms, self.intercept, self.standardize), {}
         for factor in dict.fromkeys(chain.from_iterable(self.terms)):
@@ -171,7 +171,7 @@ class FormulaEncoder:
                     np.multiply(product, block.weight, out=basis[rows, block.columns])
         return basis
 
-    def dense(self, block: Block, factor: Factor, value: np.ndarray) -> np.ndarray:
+    def dense(self, block: TermColumns, factor: Factor, value: np.ndarray) -> np.ndarray:
         """The columns that a factor brings to the products of a block."""
         if factor in block.codings:
             return block.coding(factor).toarray().take(value, axis=0)
@@ -182,12 +182,12 @@ class FormulaEncoder:
     def _sparse_basis(self, plain: np.ndarray, positions: list[int], values: _Values) -> Matrix:
         from scipy import sparse
 
-        def part(block: Block, factor: Factor) -> Matrix:
+        def part(block: TermColumns, factor: Factor) -> Matrix:
             if factor in block.codings:
                 return block.coding(factor)[values[factor]]
             return sparse.csr_array(self.dense(block, factor, values[factor]))
 
-        def product(block: Block) -> Matrix:
+        def product(block: TermColumns) -> Matrix:
             parts = (part(block, factor) for factor in block.factors)
             return reduce(_sparse_row_products, parts) * block.weight
 

@@ -27,7 +27,7 @@ class Factor(NamedTuple):
     meaning: str = ""
 
     @property
-    def tree(self) -> "Node":
+    def tree(self) -> Node:
         return parse_expression(self.source)[1] if self.computed else Column(self.name)
 
     @property
@@ -55,8 +55,8 @@ class Call:
     """`text` names the call in messages, and keys what it learns."""
 
     function: str
-    args: tuple["Node", ...]
-    keywords: tuple[tuple[str, "Node"], ...] = ()
+    args: tuple[Node, ...]
+    keywords: tuple[tuple[str, Node], ...] = ()
     text: str = ""
 
 
@@ -109,18 +109,18 @@ def parse_expression(text: str) -> tuple[str, Node]:
     """The expression in a standard spelling, and its tree."""
     if len(text) > _LONGEST:
         raise InputError(f"{show(text)} is longer than {_LONGEST:,} characters. Shorten it.")
-    reader = _Reader()
+    reader = _Parser()
     try:
         parsed = ast.parse(_LEXEME.sub(reader.disguise, text).strip(), mode="eval").body
         return reader.spell(parsed), reader.convert(parsed)
-    except (SyntaxError, ValueError, OverflowError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, OverflowError, RecursionError, MemoryError:
         raise InputError(
             f"Cannot read {show(text)} in the formula. It may hold columns, numbers, arithmetic "
             "and functions such as log(x). Put a name with spaces or signs in `backticks`."
         ) from None
 
 
-class _Reader:
+class _Parser:
     """Hides names and strings from Python's parser, which would reject or normalise some."""
 
     def __init__(self) -> None:

@@ -26,7 +26,7 @@ _BAR = r"\|\|?"
 
 @dataclass(frozen=True)
 class Formula:
-    """`terms` come in order of degree. `swept` holds the columns that only `.` brought in.
+    """`terms` come in order of degree. `implied` holds the columns that only `.` brought in.
 
     penalized: the text of each smooth and group term, with the columns that it reads.
     trials: for a response `cbind(successes, failures)`, their sum.
@@ -37,7 +37,7 @@ class Formula:
     terms: tuple[Product, ...]
     intercept: bool
     offsets: tuple[Factor, ...]
-    swept: frozenset[str]
+    implied: frozenset[str]
     penalized: Mapping[str, Sequence[str]]
     trials: Factor | None
 
@@ -122,8 +122,8 @@ def _read(
                 f"{show(name)}. Remove it from the right of the formula."
             )
     _check_terms(terms, intercept)
-    swept = frozenset(algebra.dot if dotted else ()) - {factor.name for factor in algebra.named}
-    return Formula(text, response, terms, intercept, offsets, swept, penalized, trials)
+    implied = frozenset(algebra.dot if dotted else ()) - {factor.name for factor in algebra.named}
+    return Formula(text, response, terms, intercept, offsets, implied, penalized, trials)
 
 
 def _read_response(left: str) -> tuple[Factor, Factor | None]:
@@ -193,7 +193,7 @@ def _split(text: str, signs: str) -> list[str]:
 def _split_groups(right: str) -> tuple[str, tuple[str, ...]]:
     """The right side without its group terms, and those."""
     rest, grouped = "", []
-    for sign, term in batched(["+", *_split(right, "[-+]")], 2):
+    for sign, term in batched(["+", *_split(right, "[-+]")], 2, strict=True):
         sides = _split(term[1:-1], _BAR)
         if sign == "+" and term.startswith("(") and term.endswith(")") and len(sides) == 3:
             grouped.append(f"({' '.join(sides)})")

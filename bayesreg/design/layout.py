@@ -53,7 +53,7 @@ def coding(kind: _Kind, levels: int) -> Matrix:
 
 
 @dataclass(frozen=True)
-class Block:
+class TermColumns:
     """The products of its factors' columns, the first factor varying fastest.
 
     term: the term that it belongs to, as the formula has it.
@@ -132,7 +132,7 @@ class Layout:
         self.levels, self.labels = levels, labels
         self.intercept, self.standardize = intercept, standardize
         self.plain: dict[str, int] = {}
-        self.blocks: list[Block] = []
+        self.blocks: list[TermColumns] = []
         self.terms: dict[str, slice] = {}
         self.shared: list[slice] = []
         self.width = 0
@@ -171,7 +171,7 @@ class Layout:
             codings: dict[Factor, _Kind] = {f: "full" if f in full else contrasts for f in present}
             absent = prod(self._size(f) + 1 for f in categorical if f not in present)
             weight = absent**-0.5 if recoded else 1.0
-            block = Block(term, self.width, widths, codings, centred, scaled, weight, recoded)
+            block = TermColumns(term, self.width, widths, codings, centred, scaled, weight, recoded)
             self.blocks.append(block)
             for dropped in _subsets([f for f in ordered if f in full]):
                 effect = frozenset(widths).difference(dropped)
@@ -204,7 +204,7 @@ class Layout:
             names[block.columns] = [":".join(part[k] for k in order) for part in parts]
         return tuple(names)
 
-    def _names(self, factor: Factor, block: Block) -> list[str]:
+    def _names(self, factor: Factor, block: TermColumns) -> list[str]:
         name = factor.name
         if block.codings.get(factor) == "full":
             return [f"{name}[{level}]" for level in self.levels[name]]
@@ -246,7 +246,7 @@ class Layout:
         result = sparse.csr_array(matrix(reported).T @ matrix(effects))
         return result.toarray() if self.width <= 500 else result
 
-    def _expand(self, block: Block, parts: list[_Expansion], weight: float) -> _Entries:
+    def _expand(self, block: TermColumns, parts: list[_Expansion], weight: float) -> _Entries:
         """Multiply out the product over factors of (own part + constant part)."""
         entries: _Entries = []
         for effect in _subsets(block.factors):
@@ -265,13 +265,13 @@ class Layout:
         return entries
 
 
-def _map_entries(block: Block) -> int:
+def _map_entries(block: TermColumns) -> int:
     """A bound on the block's entries in `to_coef`."""
     sizes = zip(block.widths.items(), block.depths, strict=True)
     return prod(2 * width * (depth if f in block.codings else 1) for (f, width), depth in sizes)
 
 
-def _as_effects(block: Block, factor: Factor, moments: Mapping[str, Sequence]) -> _Expansion:
+def _as_effects(block: TermColumns, factor: Factor, moments: Mapping[str, Sequence]) -> _Expansion:
     if factor in block.codings:
         matrix = block.coding(factor).tolil()
         rows = zip(matrix.rows, matrix.data, strict=True)
@@ -285,7 +285,7 @@ def _as_effects(block: Block, factor: Factor, moments: Mapping[str, Sequence]) -
     return own, [(0, j, -center / scales[j]) for j, center in enumerate(centers)]
 
 
-def _as_reported(block: Block, factor: Factor) -> _Expansion:
+def _as_reported(block: TermColumns, factor: Factor) -> _Expansion:
     """Transposed: a factor's dummies or numbers, and the constant, in its reported columns."""
     width = block.widths[factor]
     if block.codings.get(factor) == "full":

@@ -14,7 +14,7 @@ from bayesreg.design.columns import Columns, as_table, is_frame, pick, quoted, s
 from bayesreg.design.formulas import columns_in
 from bayesreg.design.response import count_trials
 from bayesreg.design.rows import Rows, row_blocks
-from bayesreg.design.samples import complete_mask, describe_gaps, require_same_order, row_values
+from bayesreg.design.samples import complete_mask, describe_missing, require_same_order, row_values
 from bayesreg.design.scaling import from_origins
 from bayesreg.errors import InputError, warn
 from bayesreg.io.formats import TableFormat
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 
 
 def encode_in_chunks(
-    design: "Design",
+    design: Design,
     new: Any,
     *,
     labelled: bool = False,
@@ -38,7 +38,7 @@ def encode_in_chunks(
     index = pd.RangeIndex(matrix.shape[0]) if table is None else table.index
     weights, offset, missing = _weights_and_offset(design, table, index, weights, offset, labelled)
     responses = _responses(design, table, y, index) if labelled else None
-    missing = responses.gaps() | missing if responses else missing
+    missing = responses.missing() | missing if responses else missing
     used = _columns_in_use(design, table, groups) if matrix is None else None
 
     seen: ranges.Ranges = {}
@@ -49,7 +49,7 @@ def encode_in_chunks(
             basis = design.encoder.in_use(matrix[rows])  # type: ignore[union-attr]
             here = arrays.missing_cells(basis, design.features, index[rows])
         else:
-            here = (columns := Columns(used.iloc[rows])).gaps()
+            here = (columns := Columns(used.iloc[rows])).missing()
         here |= {name: mask[rows] for name, mask in missing.items() if mask[rows].any()}
         totals.update({name: int(mask.sum()) for name, mask in here.items()})
         complete = complete_mask(here, rows.stop - rows.start)
@@ -72,7 +72,7 @@ def encode_in_chunks(
             if incomplete:
                 warn(
                     f"{incomplete:,} of {len(index):,} new rows have missing values "
-                    f"({describe_gaps(totals)}), so their results are NaN. Fill the gaps to get "
+                    f"({describe_missing(totals)}), so their results are NaN. Fill the gaps to get "
                     "results for them."
                 )
         yield replace(
@@ -86,7 +86,7 @@ def encode_in_chunks(
         )
 
 
-def _read(design: "Design", new: Any) -> tuple[Any, Any]:
+def _read(design: Design, new: Any) -> tuple[Any, Any]:
     """A table, or a matrix, or both if the table's columns are matched by position."""
     encoder, names = design.encoder, design.inputs()
     if isinstance(new, str | PathLike):
@@ -112,7 +112,7 @@ def _read(design: "Design", new: Any) -> tuple[Any, Any]:
     raise InputError(f"Pass the new rows as a table or dict with the columns {quoted(names)}.")
 
 
-def _columns_in_use(design: "Design", table: pd.DataFrame, groups: bool) -> pd.DataFrame:
+def _columns_in_use(design: Design, table: pd.DataFrame, groups: bool) -> pd.DataFrame:
     needed = [*design.inputs(groups=False), *columns_in([design.sources.offset_terms])]
     of_groups = set(design.inputs(groups=groups)).difference(needed)
     if lacking := of_groups.difference(table.columns.tolist()):
@@ -128,7 +128,7 @@ def _columns_in_use(design: "Design", table: pd.DataFrame, groups: bool) -> pd.D
 
 
 def _weights_and_offset(
-    design: "Design", table: Any, index: pd.Index, weights: Any, offset: Any, labelled: bool
+    design: Design, table: Any, index: pd.Index, weights: Any, offset: Any, labelled: bool
 ) -> tuple[np.ndarray | None, np.ndarray | None, dict[str, np.ndarray]]:
     """Those of the new rows, and the rows in which trials or the offset are missing."""
     sources, trials, missing = design.sources, design.response.trials, {}
@@ -152,7 +152,7 @@ def _weights_and_offset(
     return weights, offset, missing
 
 
-def _responses(design: "Design", table: Any, y: Any, index: pd.Index) -> Columns:
+def _responses(design: Design, table: Any, y: Any, index: pd.Index) -> Columns:
     """The columns from which the new rows' response is made."""
     names = design.response.names or design.response.factor.columns
     if y is None:

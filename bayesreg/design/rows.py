@@ -17,7 +17,7 @@ class TermRows:
     values: np.ndarray
     codes: np.ndarray | None = None
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "TermRows":
+    def __getitem__(self, rows: slice | np.ndarray) -> TermRows:
         return TermRows(self.values[rows], None if self.codes is None else self.codes[rows])
 
 
@@ -38,13 +38,13 @@ class Rows:
     weights: np.ndarray | None = None
     offset: np.ndarray | None = None
     terms: Mapping[str, TermRows] = field(default_factory=dict)
-    noise: "Rows | None" = None
+    noise: Rows | None = None
     table: pd.DataFrame | None = None
 
     def __len__(self) -> int:
         return self.basis.shape[0]
 
-    def __getitem__(self, which: slice | np.ndarray) -> "Rows":
+    def __getitem__(self, which: slice | np.ndarray) -> Rows:
         """Some of the complete rows, without `table`."""
         parts: Any = self.y, self.weights, self.offset, self.noise
         y, weights, offset, noise = (None if it is None else it[which] for it in parts)

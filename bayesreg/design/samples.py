@@ -36,7 +36,7 @@ class Sources:
     learned: dict[str, State] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, weights: Any, offset: Any, terms: tuple[Factor, ...] = ()) -> "Sources":
+    def of(cls, weights: Any, offset: Any, terms: tuple[Factor, ...] = ()) -> Sources:
         names = [given if isinstance(given, str) else None for given in (weights, offset)]
         return cls(names[0], names[1], offset is not None, terms)
 
@@ -95,16 +95,18 @@ def row_values(
     return values
 
 
-def describe_gaps(gaps: Mapping[str, int], spellings: Mapping[str, list[str]] | None = None) -> str:
+def describe_missing(
+    counts: Mapping[str, int], spellings: Mapping[str, list[str]] | None = None
+) -> str:
     written = {name: f" written {quoted(cells)}" for name, cells in (spellings or {}).items()}
-    worst = sorted(gaps.items(), key=lambda item: -item[1])
+    worst = sorted(counts.items(), key=lambda item: -item[1])
     return listing(
         (f"{count:,} in {show(name)}{written.get(name, '')}" for name, count in worst), 5
     )
 
 
 @dataclass(frozen=True)
-class Losses:
+class DroppedRows:
     """Of so many `rows`, those left out as `incomplete` or `unweighted`.
 
     gaps, spellings: by column, the number of missing values, and how the file wrote them.
@@ -116,8 +118,8 @@ class Losses:
     gaps: Mapping[str, int] = field(default_factory=dict)
     spellings: Mapping[str, list[str]] = field(default_factory=dict)
 
-    def __add__(self, other: "Losses") -> "Losses":
-        return Losses(
+    def __add__(self, other: DroppedRows) -> DroppedRows:
+        return DroppedRows(
             self.rows + other.rows,
             self.incomplete + other.incomplete,
             self.unweighted + other.unweighted,
@@ -130,7 +132,7 @@ class Losses:
         if self.incomplete:
             notes.append(
                 f"Dropped {self.incomplete:,} of {self.rows:,} rows with missing values "
-                f"({describe_gaps(self.gaps, self.spellings)}). To keep them, fill the gaps or "
+                f"({describe_missing(self.gaps, self.spellings)}). To keep them, fill the gaps or "
                 "leave those columns out."
             )
         if self.unweighted:
@@ -146,7 +148,7 @@ class Losses:
         if self.incomplete == self.rows:
             return InputError(
                 f"All {self.rows:,} rows have missing values "
-                f"({describe_gaps(self.gaps, self.spellings)}). Leave out the emptiest columns."
+                f"({describe_missing(self.gaps, self.spellings)}). Leave out the emptiest columns."
             )
         return InputError("Every row has a weight or count of 0. Make some of them positive.")
 
@@ -159,7 +161,7 @@ class Sample:
     weights: np.ndarray | None
     offset: np.ndarray | None
     dropped: pd.Index
-    losses: Losses
+    losses: DroppedRows
 
     def __len__(self) -> int:
         return self.losses.rows if self.positions is None else len(self.positions)
@@ -189,7 +191,7 @@ def sift_rows(
     incomplete, dropped = (n - int(np.count_nonzero(mask)) for mask in (complete, usable))
     by_column = {name: int(mask.sum()) for name, mask in missing.items()}
     spellings = TableFormat.of(table).missing if missing else {}
-    losses = Losses(n, incomplete, dropped - incomplete, by_column, spellings)
+    losses = DroppedRows(n, incomplete, dropped - incomplete, by_column, spellings)
     if not dropped and counts is None:
         return Sample(None, weights, offset, NO_ROWS, losses)
     positions = np.flatnonzero(usable)

@@ -42,7 +42,7 @@ class Scaling:
         """The means of the scaled columns."""
         return self.center * self.factor
 
-    def __getitem__(self, columns: slice | np.ndarray) -> "Scaling":
+    def __getitem__(self, columns: slice | np.ndarray) -> Scaling:
         center, error = self.center[columns], self.center_error[columns]
         return Scaling(center, error, self.factor[columns], self.far)
 

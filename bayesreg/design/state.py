@@ -34,7 +34,7 @@ _KINDS: dict[str, type[Term]] = {"Smooth": Smooth, "Groups": Groups}
 _PLAIN = ("formula", "intercept", "standardize", "notes", "aliased", "size")
 
 
-def write_state(design: "Design") -> tuple[dict[str, Any], Arrays]:
+def write_state(design: Design) -> tuple[dict[str, Any], Arrays]:
     per_row = {name: getattr(design, name) for name in ("y", "weights", "offset", "positions")}
     arrays = {name: values for name, values in per_row.items() if values is not None}
     arrays.update(original=design.response.original, penalized=design.penalized.astype(np.uint8))

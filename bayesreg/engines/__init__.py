@@ -32,10 +32,10 @@ class Engine(Description):
                 f"The limit is {MOST_DRAWS:,} draws over all chains. Lower draws= or chains=."
             )
 
-    def supports(self, model: "Model") -> bool:
+    def supports(self, model: Model) -> bool:
         return True
 
-    def fit(self, model: "Model", seed: int, progress: bool = False) -> Any:
+    def fit(self, model: Model, seed: int, progress: bool = False) -> Any:
         """The `Posterior`. An engine that fails its own check of accuracy raises `Inaccurate`."""
         raise NotImplementedError
 
@@ -57,10 +57,10 @@ class Engine(Description):
 class Exact(Engine):
     """Quadrature over the scales. Its independent draws are made only for `Fit.idata`."""
 
-    def supports(self, model: "Model") -> bool:
+    def supports(self, model: Model) -> bool:
         return model.family.quadratic and model.prior.spectral and model.is_plain
 
-    def fit(self, model: "Model", seed: int, progress: bool = False) -> "ExactPosterior":
+    def fit(self, model: Model, seed: int, progress: bool = False) -> ExactPosterior:
         from bayesreg.engines.exact.posterior import ExactPosterior
 
         family: Any = model.family
@@ -80,12 +80,12 @@ class Laplace(Engine):
         super().__post_init__()
         self._require_count("refits", minimum=0)
 
-    def supports(self, model: "Model") -> bool:
+    def supports(self, model: Model) -> bool:
         gaussian = all(block.gaussian and block.few_scales for block in model.blocks)
         narrow = model.mean.n_dense <= max(500, model.design.n)
         return gaussian and narrow and model.n_scales <= MOST_SCALES
 
-    def fit(self, model: "Model", seed: int, progress: bool = False) -> "SampledPosterior":
+    def fit(self, model: Model, seed: int, progress: bool = False) -> SampledPosterior:
         from bayesreg.engines.laplace.laplace import laplace_posterior
 
         return laplace_posterior(model, self, seed, progress)
@@ -120,7 +120,7 @@ class NUTS(Engine):
                     f"NUTS(target_accept={self.target_accept:g}): give a number below 1, like 0.95."
                 )
 
-    def fit(self, model: "Model", seed: int, progress: bool = False) -> "SampledPosterior":
+    def fit(self, model: Model, seed: int, progress: bool = False) -> SampledPosterior:
         from bayesreg.engines.nuts.built_in import nuts_posterior
 
         return nuts_posterior(model, self, seed, progress)

@@ -57,7 +57,7 @@ class Simulated:
         return self.replicates
 
 
-class Response(Protocol):
+class OwnLikelihood(Protocol):
     """The likelihood of a user's model that is none of the built-in families."""
 
     def blocks(self, rows: Rows) -> Blocks: ...

@@ -23,7 +23,7 @@ from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut, harmonic_me
 from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
-from bayesreg.engines.responses import Blocks, Response, describe, linear_blocks
+from bayesreg.engines.responses import Blocks, OwnLikelihood, describe, linear_blocks
 from bayesreg.errors import InputError
 from bayesreg.families import Family
 from bayesreg.model.model import Model, describe_model
@@ -68,7 +68,7 @@ class SampledPosterior:
 
     design: Design
     prior: Prior | None
-    response: Family | Response | None
+    response: Family | OwnLikelihood | None
     variables: dict[str, np.ndarray]
     stats: dict[str, np.ndarray]
     dims: dict[str, list[str]] = field(default_factory=dict)
@@ -80,7 +80,7 @@ class SampledPosterior:
     accuracy: Accuracy | None = None
 
     @classmethod
-    def of(cls, model: Model, flat: Arrays, chains: int, **others: Any) -> "SampledPosterior":
+    def of(cls, model: Model, flat: Arrays, chains: int, **others: Any) -> SampledPosterior:
         """From joined draws of a built-in model's variables."""
         variables = {k: it.reshape(chains, -1, *it.shape[1:]) for k, it in flat.items()}
         dims, coords = model.axes
@@ -318,7 +318,7 @@ class SampledPosterior:
     def predictive_cdf(self, rows: Rows, values: np.ndarray) -> np.ndarray:
         return self._by_block(rows, lambda at, some: at.cdf(values[some, None]).mean(axis=1))
 
-    def draws(self) -> "xr.DataTree":
+    def draws(self) -> xr.DataTree:
         import xarray as xr
 
         design, shape = self.design, self.shape
@@ -368,7 +368,7 @@ class SampledPosterior:
     @classmethod
     def from_state(
         cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
-    ) -> "SampledPosterior":
+    ) -> SampledPosterior:
         stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
         known: dict[str, Any]
         if design.streamed:

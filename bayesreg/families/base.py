@@ -49,7 +49,7 @@ class Family(Description):
         """Whether it has a σε, in the units of y."""
         return "sigma_eps" in self.parameters
 
-    def at(self, eta: Any, values: Mapping[str, Any], weights: Any = None) -> "Given":
+    def at(self, eta: Any, values: Mapping[str, Any], weights: Any = None) -> Given:
         """The distribution of y. `values` holds the parameters that are not fixed."""
         own = {name: values.get(name, fixed) for name, fixed in self.parameters.items()}
         return Given(self, eta, own, 1.0 if weights is None else weights)
@@ -83,38 +83,38 @@ class Family(Description):
         """Roughly what one row says of η, as a precision over 1/σε²."""
         return float(y.mean() ** 2 / max(y.var(), y.mean() * self.discrete, 1e-300))
 
-    def mean(self, at: "Given") -> np.ndarray:
+    def mean(self, at: Given) -> np.ndarray:
         return self.inverse_link(at.eta)
 
-    def variance(self, at: "Given") -> np.ndarray:
+    def variance(self, at: Given) -> np.ndarray:
         raise NotImplementedError
 
-    def log_density(self, at: "Given", y: np.ndarray) -> np.ndarray:
+    def log_density(self, at: Given, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def cdf(self, at: "Given", y: np.ndarray) -> np.ndarray:
+    def cdf(self, at: Given, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
 
-    def quantile(self, at: "Given", probability: np.ndarray) -> np.ndarray:
+    def quantile(self, at: Given, probability: np.ndarray) -> np.ndarray:
         """Only a continuous family needs it."""
         raise NotImplementedError
 
-    def simulate(self, at: "Given", rng: np.random.Generator) -> np.ndarray:
+    def simulate(self, at: Given, rng: np.random.Generator) -> np.ndarray:
         raise NotImplementedError
 
-    def score(self, at: "Given", y: np.ndarray) -> np.ndarray:
+    def score(self, at: Given, y: np.ndarray) -> np.ndarray:
         """The derivative of the log density by η."""
         raise NotImplementedError
 
-    def information(self, at: "Given") -> np.ndarray:
+    def information(self, at: Given) -> np.ndarray:
         """The variance of the score."""
         raise NotImplementedError
 
-    def curvature(self, at: "Given", y: np.ndarray) -> np.ndarray:
+    def curvature(self, at: Given, y: np.ndarray) -> np.ndarray:
         """Minus the derivative of the score, or a positive stand-in where that can be negative."""
         return self.information(at)
 
-    def observe(self, pm: Any, at: "Given", name: str, **where: Any) -> Any:
+    def observe(self, pm: Any, at: Given, name: str, **where: Any) -> Any:
         """The variable in PyMC, which is passed in so that nothing here imports it."""
         raise NotImplementedError
 

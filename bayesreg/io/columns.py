@@ -60,7 +60,7 @@ class Cells:
         values = (column[position].as_py() for column in self.table.columns)
         return ["" if value is None else str(value).strip(numerals.PADDING) for value in values]
 
-    def without_rows(self, positions: Iterable[int]) -> "Cells":
+    def without_rows(self, positions: Iterable[int]) -> Cells:
         keep = np.ones(len(self.table), dtype=bool)
         keep[list(positions)] = False
         return self if keep.all() else replace(self, table=self.table.filter(keep))

@@ -132,7 +132,7 @@ class _TextFile:
 
     def _python_batches(self) -> Iterator[pa.RecordBatch]:
         records = _records(self._lines_from(self.start), self.separator, self.quote, self.start)
-        for rows in batched(self._even_rows(records), 5000):
+        for rows in batched(self._even_rows(records), 5000, strict=False):
             columns = [pa.array(column, pa.string()) for column in zip(*rows, strict=True)]
             yield pa.RecordBatch.from_arrays(columns, self.names)
 

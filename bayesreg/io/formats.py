@@ -35,14 +35,14 @@ class TableFormat:
     missing: dict[str, list[str]] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, table: pd.DataFrame | None) -> "TableFormat":
+    def of(cls, table: pd.DataFrame | None) -> TableFormat:
         """Empty for a table that `read_table` did not read."""
         return cls(**json.loads("{}" if table is None else table.attrs.get(ATTRIBUTE, "{}")))
 
     def to_attrs(self) -> dict[str, str]:
         return {ATTRIBUTE: json.dumps(asdict(self))}
 
-    def require_alike(self, new: "TableFormat", columns: Iterable[str]) -> None:
+    def require_alike(self, new: TableFormat, columns: Iterable[str]) -> None:
         """Refuse new rows whose file was read to mean something else than the training file."""
         if not self.separator or not new.separator:
             return

@@ -42,7 +42,7 @@ class Row(NamedTuple):
     def filled(self) -> int:
         return len(self.cells) - self.cells.count("")
 
-    def trimmed(self) -> "Row":
+    def trimmed(self) -> Row:
         return Row(self.number, [cell.strip(PADDING) for cell in self.cells])
 
     def at(self, columns: Sequence[int]) -> list[str]:
@@ -235,7 +235,7 @@ def _is_closing_note(cells: Cells, position: int) -> bool:
     return is_note(row) and not any(is_note([label]) for label in labels)
 
 
-class Totals:
+class TotalRows:
     """Follows the sums of a file's first numeric columns from run to run."""
 
     def __init__(self, converter: Converter) -> None:

@@ -31,7 +31,7 @@ class Options:
     lowercase: Sequence[str] = ()
 
     @classmethod
-    def from_keywords(cls, keywords: dict[str, Any]) -> "Options":
+    def from_keywords(cls, keywords: dict[str, Any]) -> Options:
         """As the constructor, but a keyword of some other library gets the list of ours."""
         known = [field.name for field in fields(cls)]
         if name := min(keywords.keys() - known, default=None):
@@ -61,7 +61,7 @@ class Options:
         if both := set(self.numeric) & {*self.text, *self.lowercase}:
             raise InputError(f"Column {min(both)!r} is to be both numbers and text. Choose one.")
 
-    def after(self, earlier: dict[str, Any]) -> "Options":
+    def after(self, earlier: dict[str, Any]) -> Options:
         """These options, and where they are silent those with which a fit's table was read."""
         merged = {name: getattr(self, name) or value for name, value in earlier.items()}
         merged["decimal"] = self.decimal  # an earlier one yields to what the new cells prove

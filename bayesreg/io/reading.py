@@ -14,7 +14,7 @@ from bayesreg.io.columns import Cells, Converter, is_numeric
 from bayesreg.io.delimited import read_delimited
 from bayesreg.io.folders import Member, members
 from bayesreg.io.formats import TableFormat
-from bayesreg.io.layout import Totals, without_blanks_and_notes
+from bayesreg.io.layout import TotalRows, without_blanks_and_notes
 from bayesreg.io.numerals import trimmed, within_float
 from bayesreg.io.options import Options, as_texts
 from bayesreg.io.parquet import read_parquet
@@ -147,7 +147,7 @@ def _tables(
     groups: Sequence[int] | None,
 ) -> Iterator[pa.Table]:
     """Cut the source into cells, leave out the rows that are not data, and convert the rest."""
-    options, totals, names = converter.options, Totals(converter), list[str]()
+    options, totals, names = converter.options, TotalRows(converter), list[str]()
     converter.source, named = source.name, [*wanted, *converter.given.named_columns]
     if source.is_parquet:
         runs = read_parquet(source, options, named if wanted else (), rows, groups)

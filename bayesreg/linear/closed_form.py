@@ -26,7 +26,7 @@ MOST_HAT_ROWS = 20_000
 
 def ridge(
     design: Design, *, penalty: float | str = "loo", sigma_eps: float | None = None
-) -> "RidgeFit":
+) -> RidgeFit:
     """`bayesreg.ridge` for plain columns."""
     decomposition = _checked(design, sigma_eps)
     rule = penalty.lower() if isinstance(penalty, str) else None
@@ -42,7 +42,7 @@ def ridge(
 
 def ridge_path(
     design: Design, penalties: Any = None, *, sigma_eps: float | None = None
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Coefficients and scores over "penalty". By default, 50 penalties that span the spectrum."""
     import xarray as xr
 

@@ -41,7 +41,7 @@ def convert_penalty(design: Design, **given: float) -> pd.Series:
 def checked_penalties(values: object, name: str) -> np.ndarray:
     try:
         array = np.atleast_1d(np.asarray(values, dtype=float))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         array = np.array([np.nan])
     if array.ndim != 1 or not len(array) or not np.all(array >= 0):
         raise InputError(f"{name} got {values!r}, but takes only numbers that are 0 or more.")

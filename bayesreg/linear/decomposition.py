@@ -39,7 +39,7 @@ def require_linear(design: Design, route: str) -> None:
     design.require_plain(route)
 
 
-def decompose(design: Design) -> "Decomposition":
+def decompose(design: Design) -> Decomposition:
     """The decomposition of the plain columns. The costly parts are kept with the design."""
     if "factors" not in design.cache:
         design.cache["factors"] = factorize(design)
@@ -86,7 +86,7 @@ class Functionals:
     def __len__(self) -> int:
         return len(self.intercept)
 
-    def __getitem__(self, which: slice | np.ndarray) -> "Functionals":
+    def __getitem__(self, which: slice | np.ndarray) -> Functionals:
         return Functionals(self.intercept[which], self.scores[which], self.null[which])
 
     @cached_property

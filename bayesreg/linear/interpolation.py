@@ -24,7 +24,7 @@ def crossing(values: np.ndarray, slopes: np.ndarray, targets: np.ndarray) -> np.
     k, count = values.shape
     targets = np.broadcast_to(targets, (k, targets.shape[-1]))
     rising = np.maximum.accumulate(values, axis=1)
-    after = np.array(list(map(np.searchsorted, rising, targets))).clip(1, count - 1)
+    after = np.array([*map(np.searchsorted, rising, targets, strict=True)]).clip(1, count - 1)
     near = np.arange(k)[:, None, None], (after[..., None] + np.arange(-4, 4)).clip(0, count - 1)
     known = np.concatenate([values[near] - targets[..., None], slopes[near]], axis=-1)
     x = _rising_root(known.reshape(-1, 16) @ _FROM_SLOPES, np.zeros(after.size), 0.5)

@@ -42,7 +42,7 @@ class PseudoObservations(Decomposition):
     @classmethod
     def of(
         cls, whole: StreamedDesign, qr: RFactor | None, real: np.ndarray, origin: float
-    ) -> "PseudoObservations":
+    ) -> PseudoObservations:
         """The `real` rows as they are, then pseudo-observations for those in `qr`.
 
         A real row holds the basis, the response and the weight. `origin` is taken from the

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 
 def expected_errors(
     design: Design, truth: Any, *, sigma_eps: float, penalties: Any, new: Any = None
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """Errors averaged over the training noise, over "penalty". `design.y` is not used.
 
     truth: (n,) the true mean f of each row. It need not lie in the span of the columns.
@@ -65,7 +65,7 @@ def realised_errors(
     sigma_eps: float,
     penalties: Any,
     new: Any = None,
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """The errors of the fit to each of K training sets, over "penalty" and "replicate".
 
     responses: (n, K) one training response in each column.
@@ -132,7 +132,7 @@ def _columns(values: Any, name: str, rows: int, replicates: int | None) -> np.nd
     """(rows, K) finite numbers, where K is 1 or `replicates`, or any if that is None."""
     try:
         array = np.asarray(values, dtype=float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"{name} is not an array of numbers. Give its value at each row."
         ) from None
@@ -147,7 +147,7 @@ def _columns(values: Any, name: str, rows: int, replicates: int | None) -> np.nd
     return columns
 
 
-def _dataset(columns: dict[str, np.ndarray], penalties: np.ndarray) -> "xr.Dataset":
+def _dataset(columns: dict[str, np.ndarray], penalties: np.ndarray) -> xr.Dataset:
     import xarray as xr
 
     dims = ("penalty", "replicate")

@@ -52,14 +52,14 @@ class Spectrum:
         """c = Σ s²/m: the variance of the signal, per unit of σw²."""
         return float(self.s @ self.s) / self.m if self.r else 0.0
 
-    def take(self, which: int | np.ndarray) -> "Spectrum":
+    def take(self, which: int | np.ndarray) -> Spectrum:
         """One of k responses, or some."""
         rss0, intercept = self.rss0[which], self.intercept[which]
         if not np.ndim(which):
             rss0, intercept = float(rss0), float(intercept)
         return replace(self, coordinates=self.coordinates[which], rss0=rss0, intercept=intercept)
 
-    def unpenalized(self) -> "Spectrum":
+    def unpenalized(self) -> Spectrum:
         """As a flat prior sees it: every direction counts among the unpenalised ones."""
         return replace(self, m=self.m - self.r, s=self.s[:0])
 

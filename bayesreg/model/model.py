@@ -34,7 +34,7 @@ class Observations:
     def __len__(self) -> int:
         return len(self.y)
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "Observations":
+    def __getitem__(self, rows: slice | np.ndarray) -> Observations:
         weights = None if self.weights is None else self.weights[rows]
         matrices = tuple(matrix[rows] for matrix in self.matrices)
         return Observations(matrices, self.y[rows], weights, self.offset[rows])
@@ -173,7 +173,7 @@ class Model:
         return np.split(theta, [self.mean.size][: len(self.predictors) - 1], axis=-1)
 
     def unpack(self, theta: np.ndarray) -> dict[str, np.ndarray]:
-        parts = map(Predictor.unpack, self.predictors, self.split(theta))
+        parts = map(Predictor.unpack, self.predictors, self.split(theta), strict=True)
         return {name: it for part in parts for name, it in part.items()}
 
     def middle(self, draws: Values) -> tuple[np.ndarray, dict[str, np.ndarray]]:
@@ -194,10 +194,10 @@ class Model:
         data, rows = self.observe(self.design.rows), self.left_out
         return data if rows is None else data[np.delete(np.arange(len(data)), rows)]
 
-    def without(self, rows: Any) -> "Model":
+    def without(self, rows: Any) -> Model:
         return replace(self, left_out=np.atleast_1d(rows))
 
-    def total[S, T](self, function: Callable[["Model", Observations, S], T], shared: S) -> T:
+    def total[S, T](self, function: Callable[[Model, Observations, S], T], shared: S) -> T:
         """The sum of function(self, rows, shared) over all the training rows, in one pass."""
         if self.stream is None:
             return function(self, self.data, shared)

@@ -20,7 +20,7 @@ class ModelMatrix:
     dense: np.ndarray
     sparse: Any = None
 
-    def __getitem__(self, rows: slice | np.ndarray) -> "ModelMatrix":
+    def __getitem__(self, rows: slice | np.ndarray) -> ModelMatrix:
         return ModelMatrix(self.dense[rows], None if self.sparse is None else self.sparse[rows])
 
     def __matmul__(self, theta: np.ndarray) -> np.ndarray:
@@ -47,7 +47,7 @@ class Predictor:
     """The coefficients θ are those that are not shrunk, then those of `blocks`, then of `groups`.
 
     The first are the intercept, the `free` columns, and each smooth's straight lines. `free` and
-    `shrunk` are positions in `Design.X`; a constant column is in neither. `level` and `spread` are
+    `shrunk` are positions in `Design.X`; a constant column is in neither. `center` and `spread` are
     a rough mean and SD of the predictor.
     """
 
@@ -55,7 +55,7 @@ class Predictor:
     prior: Prior
     spread: float
     intercept: bool
-    level: float = 0.0
+    center: float = 0.0
 
     @cached_property
     def shrunk(self) -> np.ndarray:
@@ -88,7 +88,7 @@ class Predictor:
         """Where each block's coefficients are in θ."""
         blocks = (*self.blocks, *self.groups)
         ends = np.cumsum([self.n_flat, *(block.size for block in blocks)]).tolist()
-        return dict(zip(blocks, map(slice, ends, ends[1:]), strict=True))
+        return dict(zip(blocks, map(slice, ends[:-1], ends[1:], strict=True), strict=True))
 
     @cached_property
     def n_dense(self) -> int:
@@ -134,7 +134,7 @@ class Predictor:
             sd[first : first + len(self.free)] /= np.sqrt(squares)
         if first:
             own = self.prior.intercept
-            center[0], sd[0] = (own.mu, own.sigma) if own else (self.level, self.spread)
+            center[0], sd[0] = (own.mu, own.sigma) if own else (self.center, self.spread)
         return center, sd
 
     def unpack(self, theta: np.ndarray) -> dict[str, np.ndarray]:

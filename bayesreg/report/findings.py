@@ -87,7 +87,7 @@ class Findings:
     cluster: Any = None
 
     @classmethod
-    def of(cls, result: Source, prob: float = 0.95) -> "Findings":
+    def of(cls, result: Source, prob: float = 0.95) -> Findings:
         if isinstance(result, Crosscheck):
             return cls(result.fit, checked_prob(prob), result)
         if not isinstance(result, Fit | Findings):
@@ -179,6 +179,12 @@ class Findings:
         """The message of each failed check, by its name."""
         checks = self.fit.checks()
         return checks["message"][~checks["passed"]]
+
+    @property
+    def unremedied(self) -> pd.Series:
+        """`failures`, but for dependence within the clusters that the estimates allow for."""
+        remedied = repr(self.cluster) in self.failures.get("dependence", "")
+        return self.failures.drop("dependence") if remedied else self.failures
 
     @property
     def interval(self) -> str:

@@ -36,7 +36,7 @@ def fit_page(findings: Findings) -> Page:
     fit, check = findings.fit, findings.crosscheck
     opening: list[Block] = [
         Banner(message, f"The check of {name} failed.", "bad")
-        for name, message in findings.failures.items()
+        for name, message in findings.unremedied.items()
     ]
     agreement: list[Block] = []
     if check is not None:

@@ -40,7 +40,7 @@ class Table:
     def rows(self) -> list[list[str]]:
         formats = [self.formats.get(name) for name in self.frame.columns]
         return [
-            [*map(_cell, _levels(label)), *map(_cell, values, formats)]
+            [*map(_cell, _levels(label)), *map(_cell, values, formats, strict=True)]
             for label, *values in self.frame.itertuples(name=None)
         ]
 

@@ -38,7 +38,7 @@ class _Test(NamedTuple):
 type _Tests = list[_Test] | str
 
 
-def run_checks(fit: "Fit") -> pd.DataFrame:
+def run_checks(fit: Fit) -> pd.DataFrame:
     residuals, rows = _residuals(fit), {}
     for name, (check, passed) in _CHECKS.items():
         found = residuals if isinstance(residuals, str) else check(residuals)
@@ -57,7 +57,7 @@ def checks_table(rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
     return pd.DataFrame(cells, columns=["check", "passed", "p_value", "message"]).set_index("check")
 
 
-def _residuals(fit: "Fit") -> Residuals | str:
+def _residuals(fit: Fit) -> Residuals | str:
     if not can_simulate(fit):
         return "the likelihood is in the model file, so load the fit with model="
     try:

@@ -37,7 +37,7 @@ class Totals:
     plug_in: Total | None = None
 
     @classmethod
-    def skipped(cls, *, exact: bool) -> "Totals":
+    def skipped(cls, *, exact: bool) -> Totals:
         names = "LOO and WAIC" if exact else "The criteria"
         remedy = "fit_stream(fit.design.summary, data)"
         none = Total(note=f"{names} need a second pass over the rows: {remedy}.")

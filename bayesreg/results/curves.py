@@ -25,7 +25,7 @@ _MOST_BINS, _FEWEST_IN_BIN = 30, 15
 
 
 def curve(
-    fit: "Fit",
+    fit: Fit,
     column: str | int,
     *,
     by: str | None = None,
@@ -113,7 +113,7 @@ def curved_inputs(design: Design) -> dict[str, str | None]:
 
 
 def partial_residuals(
-    fit: "Fit", curves: pd.DataFrame, column: str, by: str | None
+    fit: Fit, curves: pd.DataFrame, column: str, by: str | None
 ) -> Iterator[tuple[Any, pd.DataFrame, Any, np.ndarray]]:
     """Each value of `by`, its part of `curve`'s table, and the x and y of some rows.
 

@@ -34,7 +34,7 @@ type _Pair = tuple[Any, Any] | None
 
 
 def effect(
-    fit: "Fit",
+    fit: Fit,
     column: str | int,
     *,
     at: Any = None,
@@ -102,7 +102,7 @@ class _Measure:
     ratio: whether the averages before and after are divided, and not subtracted.
     """
 
-    def __init__(self, fit: "Fit", column: str, scale: str) -> None:
+    def __init__(self, fit: Fit, column: str, scale: str) -> None:
         family, response = fit.posterior.family, fit.design.response
         if scale not in ("response", "link", "ratio"):
             raise InputError(f'scale={scale!r}: give "response", "link" or "ratio".')
@@ -286,7 +286,7 @@ def _pairs(design: Design, column: str, at: Any) -> list[_Pair]:
         if len(levels := [*inputs.levels_of(design, values)]) < 2:
             raise InputError(f"{show(column)} is the same in every row, so it shows no effect.")
     else:
-        terms, smooths = getattr(design.encoder, "terms", ()), design.smooths
+        terms, smooths = design.encoder.terms, design.smooths
         factors = [it for term in terms for it in term if it.computed]
         factors += [as_factor(it) for term in smooths for it in (*term.inputs, term.by) if it]
         if stepped := [it.name for it in factors if _has_step(it.tree, column, values.dtype.kind)]:

@@ -178,7 +178,7 @@ class Fit(Displayed):
         return unshrunk_estimate(self.design, self.prior, self.posterior.family)
 
     @cached_property
-    def idata(self) -> "xr.DataTree":
+    def idata(self) -> xr.DataTree:
         """Every group that ArviZ reads. All but the draws themselves are computed when read."""
         from bayesreg.results.inference_data import inference_data
 
@@ -203,15 +203,15 @@ class Fit(Displayed):
         from bayesreg.results.inference_data import elpd_data
 
         terms, response = self.criterion(kind), self.design.response
-        jacobian = response.log_jacobian(response.original)
+        jacobian, observed = response.log_jacobian(response.original), self.design.y
         if jacobian is not None and not self.posterior.discrete:
             if not np.isfinite(jacobian).all():
                 raise InputError(
                     f"The Jacobian of {response.name} is not finite in every row, so its score "
                     "does not compare with others. Shift the response, as in sqrt(y + 1)."
                 )
-            terms = replace(terms, elpd=terms.elpd + jacobian)
-        return elpd_data(terms, kind, self.design.index)
+            terms, observed = replace(terms, elpd=terms.elpd + jacobian), response.original
+        return elpd_data(terms, kind, self.design.index, observed)
 
     def save(self, path: str | PathLike[str], *, groups: str = "posterior") -> None:
         """Write one netCDF file, training data included, that `load` and ArviZ can open.

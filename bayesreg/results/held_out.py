@@ -47,7 +47,7 @@ class HeldOut:
     fitted: np.ndarray
     zero: np.ndarray
 
-    def __getitem__(self, which: np.ndarray) -> "HeldOut":
+    def __getitem__(self, which: np.ndarray) -> HeldOut:
         arrays = (getattr(self, it.name)[which] for it in fields(self)[2:])
         return HeldOut(self.method, self.optimistic, *arrays)
 
@@ -61,13 +61,13 @@ class HeldOut:
         return np.abs(self.pit - 0.5) <= prob / 2
 
 
-def can_simulate(fit: "Fit") -> bool:
+def can_simulate(fit: Fit) -> bool:
     """False for a fit that was loaded without the model file that holds its likelihood."""
     posterior: Any = fit.posterior
     return posterior.family is not None or posterior.response is not None
 
 
-def held_out_rows(fit: "Fit") -> HeldOut:
+def held_out_rows(fit: Fit) -> HeldOut:
     """Each training row as the other rows predict it."""
     posterior: Any = fit.posterior
     exact, y, optimistic = posterior.exact, fit.design.sample.y, False
@@ -107,7 +107,7 @@ def _closed_form(posterior: ExactPosterior) -> list[np.ndarray]:
     return [design.y - errors, sd, pit, leverage, design.y - residuals, np.zeros(design.n)]
 
 
-def _from_sample(fit: "Fit") -> list[np.ndarray]:
+def _from_sample(fit: Fit) -> list[np.ndarray]:
     """Each row is taken to have the mean leverage."""
     rows, posterior = fit.design.sample.rows, fit.posterior
     y, predicted = rows.response, posterior.predict(rows, 0.95)
@@ -120,7 +120,7 @@ def _from_sample(fit: "Fit") -> list[np.ndarray]:
     return [y - (y - fitted) / (1 - leverage), predicted["sd"], pit, leverage, fitted, zero]
 
 
-def _from_cavities(posterior: "SampledPosterior") -> list[np.ndarray]:
+def _from_cavities(posterior: SampledPosterior) -> list[np.ndarray]:
     from bayesreg.engines.laplace.leave_out import LeaveOut
 
     best, rng, parts = posterior.approximation, np.random.default_rng(_SEED), []
@@ -137,7 +137,7 @@ def _from_cavities(posterior: "SampledPosterior") -> list[np.ndarray]:
     return [*np.hstack(parts)]
 
 
-def _from_draws(fit: "Fit") -> list[np.ndarray]:
+def _from_draws(fit: Fit) -> list[np.ndarray]:
     """With each row's importance weights cut at √draws times their mean. The last array is elpd."""
     rows, rng, parts = fit.design.rows, np.random.default_rng(_SEED), []
     for block, at in distributions(fit, rows, affordable_draws(len(rows))):
@@ -171,7 +171,7 @@ def _mixture(
         return [mean, np.sqrt(variance), pit, between / variance, means.mean(axis=1), zero]
 
 
-def replicates(fit: "Fit", count: int) -> tuple[np.ndarray, np.ndarray]:
+def replicates(fit: Fit, count: int) -> tuple[np.ndarray, np.ndarray]:
     """Some rows' responses, and simulations of them under about `count` draws: (draws, rows)."""
     rows, rng = fit.design.sample.rows, np.random.default_rng(_SEED)
     some = some_rows(len(rows))

@@ -38,7 +38,7 @@ class _Deferred(BackendArray):
     def __reduce__(self) -> tuple[Any, ...]:
         return indexing.NumpyIndexingAdapter, (self._read(()),)
 
-    def __deepcopy__(self, memo: object) -> "_Deferred":
+    def __deepcopy__(self, memo: object) -> _Deferred:
         return self
 
     def _read(self, key: tuple[Any, ...]) -> np.ndarray:
@@ -154,7 +154,7 @@ def _constant_data(design: Design) -> xr.Dataset:
     else:
         basis = design.basis[:, :_MOST_COLUMNS]
         dense = basis if isinstance(basis, np.ndarray) else basis.toarray()
-        origins = dict(getattr(design.encoder, "origins", ()))
+        origins = dict(design.encoder.origins)
         pairs = zip(design.features, dense.T, strict=False)
         columns = {name: pd.Series(values + origins.get(name, 0)) for name, values in pairs}
     given = {"weights": design.weights, "offset": design.offset}
@@ -174,8 +174,8 @@ def _column(column: pd.Series) -> xr.Variable:
     return _deferred({"obs": len(column)}, lambda: column.astype(str).to_numpy(object), object)
 
 
-def elpd_data(terms: Pointwise, kind: str, index: pd.Index) -> Any:
-    """A criterion in the form that `az.compare` takes."""
+def elpd_data(terms: Pointwise, kind: str, index: pd.Index, observed: np.ndarray) -> Any:
+    """A criterion in the form that `az.compare` takes, which checks that the `observed` agree."""
     import arviz as az
 
     return (az.ELPDDataLOO if kind == "loo" else az.ELPDData)(
@@ -188,4 +188,5 @@ def elpd_data(terms: Pointwise, kind: str, index: pd.Index) -> Any:
         warning=bool(terms.note),
         good_k=None,
         elpd_i=xr.DataArray(terms.elpd, {"obs": row_labels(index)}, "obs"),
+        observed=xr.DataArray(observed, dims="obs"),
     )

@@ -1,7 +1,7 @@
 """The user's own columns at a fit's rows, whether they came by a formula or as arrays."""
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,14 +12,6 @@ from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.expressions import quote
 from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError
-
-if TYPE_CHECKING:
-    from bayesreg.results.fit import Fit
-
-
-def rows_at_hand(fit: "Fit") -> Design:
-    """The design, or the sample of rows that a streamed fit keeps."""
-    return fit.design.sample
 
 
 def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
@@ -113,7 +105,7 @@ def clusters_named(cluster: Any) -> str:
 
 def is_coded(design: Design, name: str) -> bool:
     """Whether the model takes a column's values for labels, even if they are numbers."""
-    coded = [*getattr(design.encoder, "levels", ()), *(it.by for it in design.smooths if it.levels)]
+    coded = [*design.encoder.levels, *(it.by for it in design.smooths if it.levels)]
     return any(_codes(str(factor), name) for factor in coded)
 
 
@@ -131,7 +123,7 @@ def is_category(design: Design, values: pd.Series) -> bool:
 def levels_of(design: Design, values: pd.Series) -> pd.Series:
     """The distinct values, in the order of the model's levels if it has them."""
     distinct = values.drop_duplicates().sort_values(ignore_index=True)
-    for name, levels in getattr(design.encoder, "levels", {}).items():
+    for name, levels in design.encoder.levels.items():
         if _codes(name, str(values.name)):
             rank = {str(level): k for k, level in enumerate(levels)}
             order = [rank.get(str(it).removesuffix(".0"), len(rank)) for it in distinct]

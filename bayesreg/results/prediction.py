@@ -30,7 +30,7 @@ def checked_prob(prob: float) -> float:
 
 
 def predict(
-    fit: "Fit",
+    fit: Fit,
     new: Any,
     *,
     prob: float = 0.95,
@@ -90,7 +90,7 @@ def _median(posterior: Posterior, rows: Rows) -> np.ndarray:
 
 
 def predict_draws(
-    fit: "Fit",
+    fit: Fit,
     new: Any,
     *,
     draws: int = 1000,
@@ -121,7 +121,7 @@ def predict_draws(
 
 
 def score_rows(
-    fit: "Fit",
+    fit: Fit,
     test: Any,
     *,
     prob: float = 0.95,
@@ -146,7 +146,7 @@ def score_rows(
     return _by_row(chunks, ("log_density", "error", "covered"), compute)
 
 
-def score(fit: "Fit", test: Any, **options: Any) -> pd.Series:
+def score(fit: Fit, test: Any, **options: Any) -> pd.Series:
     """The totals of `score_rows`: n, elpd, se, mean_log_density, mse, rmse, mae, coverage."""
     return total_scores(score_rows(fit, test, **options))
 
@@ -186,7 +186,7 @@ def _by_row(
     return pd.DataFrame(table.T, indexes[0].append(indexes[1:]), list(columns), copy=False)
 
 
-def fitted(fit: "Fit") -> pd.Series:
+def fitted(fit: Fit) -> pd.Series:
     """The posterior mean of each training row's expected response."""
     rows, family = _training_rows(fit), fit.posterior.family
     if fit.posterior.exact is fit.posterior:
@@ -199,7 +199,7 @@ def fitted(fit: "Fit") -> pd.Series:
     return pd.Series(mean, fit.design.index, name="fitted")
 
 
-def r2(fit: "Fit") -> pd.Series:
+def r2(fit: Fit) -> pd.Series:
     """`bayesian` and `loo` R².
 
     The first is the posterior mean of var(μ)/(var(μ) + var(y − μ)). The second is
@@ -224,7 +224,7 @@ def r2(fit: "Fit") -> pd.Series:
     return pd.Series({"bayesian": bayesian, "loo": loo}, name="r2")
 
 
-def _training_rows(fit: "Fit") -> Rows:
+def _training_rows(fit: Fit) -> Rows:
     if fit.design.streamed:
         raise InputError(
             "A streamed fit does not keep its rows. Use predict or score on a table or a file."
@@ -237,7 +237,7 @@ def affordable_draws(rows: int) -> int:
     return max(1_000_000 // rows, 200)
 
 
-def thinned(fit: "Fit", count: int) -> dict[str, np.ndarray]:
+def thinned(fit: Fit, count: int) -> dict[str, np.ndarray]:
     """The variables under about `count` of the draws, or all, along the first axis."""
     posterior: Any = fit.posterior
     total = fit.engine.draws * fit.engine.chains
@@ -251,7 +251,7 @@ def mean_draw(draws: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
     return {name: values.mean(axis=0, keepdims=True) for name, values in draws.items()}
 
 
-def distributions(fit: "Fit", rows: Rows, count: int) -> Blocks:
+def distributions(fit: Fit, rows: Rows, count: int) -> Blocks:
     """Blocks of rows, with the response's distribution under at least about `count` draws."""
     posterior: Any = fit.posterior
     if posterior.family is None:

@@ -30,7 +30,7 @@ class Residuals:
     predictions: the fitted or the left-out means, if either is nearly free of the rows' own noise.
     """
 
-    def __init__(self, fit: "Fit") -> None:
+    def __init__(self, fit: Fit) -> None:
         rows = fit.held_out
         # Enough to see any departure that matters, and few enough to cost less than the fit.
         if len(rows.y) > (most := min(max(len(rows.y) // 20, 2000), 5000)):

@@ -15,7 +15,6 @@ from bayesreg.model.model import describe_model
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.results.fit import Fit
-from bayesreg.results.inputs import rows_at_hand
 
 NO_PREDICTORS = "the model with no predictors"
 
@@ -52,7 +51,7 @@ def log_losses(fit: Fit) -> tuple[float, float, float]:
 
     A streamed fit takes the rate from the sample of rows that it keeps.
     """
-    rows = rows_at_hand(fit).rows
+    rows = fit.design.sample.rows
     y, trials = rows.response, np.ones(len(rows)) if rows.weights is None else rows.weights
     rate, orders = y.sum() / trials.sum(), -special.betaln(y + 1, trials - y + 1) - np.log1p(trials)
     elpd = fit.criteria().loc["loo", "elpd"] / fit.design.n

@@ -23,7 +23,7 @@ _QUANTITIES = ("sigma_w", "sigma_ratio", "df")
 _BUDGET, _FEWEST, _MOST = 1e8, 20, 1000
 
 
-def shrinkage_table(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
+def shrinkage_table(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
     """For each block, the median and interval of its σw, of λ = σε/σw, and of its df.
 
     Where a block's prior SDs differ, σw is their root mean square. The df leave out all that
@@ -47,7 +47,7 @@ def shrinkage_table(fit: "Fit", prob: float = 0.95) -> pd.DataFrame:
 
 
 @serial_blas()
-def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str, np.ndarray]:
+def _from_draws(posterior: SampledPosterior, levels: list[float]) -> dict[str, np.ndarray]:
     from bayesreg.engines.laplace.expansion import Anchor, Expansion
 
     model, draws, found = posterior.model, posterior.flat, {}
@@ -75,7 +75,7 @@ def _from_draws(posterior: "SampledPosterior", levels: list[float]) -> dict[str,
     return found
 
 
-def group_effects_table(fit: "Fit", group: str, prob: float = 0.95) -> pd.DataFrame:
+def group_effects_table(fit: Fit, group: str, prob: float = 0.95) -> pd.DataFrame:
     """By level and term, each level's departure from the population, in the user's units."""
     prob = checked_prob(prob)
     designs = filter(None, [fit.design, fit.design.noise])

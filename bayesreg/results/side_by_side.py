@@ -57,7 +57,7 @@ class SideBySide:
         shown = pd.DataFrame(cells, names, heads)
         return shown.loc[:, (shown != "").any()]
 
-    def as_ratios(self) -> "SideBySide":
+    def as_ratios(self) -> SideBySide:
         """For a log or logit link: the single coefficients but the intercept, exponentiated."""
         table = self.table[self.table["columns"] == 1].drop("Intercept", errors="ignore")
         ratios = np.exp(table[POSTERIOR + _INTERVAL].clip(upper=700))
@@ -78,7 +78,7 @@ def _p_in_words(p_value: float) -> str:
     return "" if np.isnan(p_value) else "<0.001" if p_value < 0.001 else f"{p_value:.3f}"
 
 
-def side_by_side(fit: "Fit", prob: float = 0.95, cluster: Any = None) -> SideBySide:
+def side_by_side(fit: Fit, prob: float = 0.95, cluster: Any = None) -> SideBySide:
     design, summary, free = fit.design, fit.summary(prob), fit.unshrunk
     if design.streamed and cluster is not None:
         raise InputError(
@@ -183,7 +183,7 @@ def _clear_ones(clear: tuple[str, ...], tested: int, prob: float, cluster: Any) 
     return f"With no shrinkage, {found} (at the {100 - 100 * prob:g}% level{allowing})."
 
 
-def _untested(fit: "Fit", which: str, summary: pd.DataFrame, cluster: Any) -> str:
+def _untested(fit: Fit, which: str, summary: pd.DataFrame, cluster: Any) -> str:
     """Why some lines have no p-value."""
     free = fit.unshrunk
     reason = free if isinstance(free, str) else unshrunk.UNDETERMINED

@@ -79,7 +79,7 @@ class Unshrunk:
 
     model: Model
     variables: dict[str, np.ndarray]
-    posterior: "Conditional"
+    posterior: Conditional
     scores: np.ndarray
     information: np.ndarray
     aliases: np.ndarray

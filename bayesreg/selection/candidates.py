@@ -12,7 +12,7 @@ import numpy as np
 from bayesreg.design.assembly import complete_rows
 from bayesreg.design.columns import Columns, as_table, is_frame, quoted, show
 from bayesreg.design.design import Design
-from bayesreg.design.samples import describe_gaps, row_values
+from bayesreg.design.samples import describe_missing, row_values
 from bayesreg.errors import InputError, warn
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit, ridge
@@ -271,10 +271,10 @@ def _with_designs(
             whole_table=table.copy(deep=False),
         )
     read = dict.fromkeys(column for name in formulas for column in made[name].table)
-    missing = {name: int(it.sum()) for name, it in Columns(table[list(read)]).gaps().items()}
+    missing = {name: int(it.sum()) for name, it in Columns(table[list(read)]).missing().items()}
     note = (
         f"All models use the same {keep.sum():,} rows: {(~keep).sum():,} of {len(keep):,} were "
-        f"dropped for missing values ({describe_gaps(missing)}). To keep them, fill the gaps or "
+        f"dropped for missing values ({describe_missing(missing)}). To keep them, fill the gaps or "
         "leave those columns out."
     )
     warn(note)

@@ -227,13 +227,14 @@ class Comparison(Displayed):
         """The models whose criterion is defined, in the form that `az.compare` takes."""
         from bayesreg.results.inference_data import elpd_data
 
-        found = {}
+        found, first = {}, next(iter(self.fits.values())).design
+        observed = first.response.original if self.alignment.rescaled else first.y
         for name, elpd in zip(self.fits, self._densities(kind), strict=True):
             own, order = self.fits[name].criterion(kind), self.alignment.orders[name]
             if np.isfinite(elpd).all():
                 pareto_k = None if own.pareto_k is None else own.pareto_k[order]
                 terms = replace(own, elpd=elpd, p_eff=own.p_eff[order], pareto_k=pareto_k)
-                found[name] = elpd_data(terms, kind, self.alignment.index)
+                found[name] = elpd_data(terms, kind, self.alignment.index, observed)
         return found
 
     def predict(

@@ -90,7 +90,7 @@ class Splitter:
     def _training(self, tested: np.ndarray) -> np.ndarray:
         return ~tested
 
-    def resized(self, k: int, share: Any = None) -> "Splitter":
+    def resized(self, k: int, share: Any = None) -> Splitter:
         """k folds, or one that tests a `share`, with the same groups or the same order in time."""
         return KFold(k, groups=self.groups) if k > 1 else HoldOut(share, groups=self.groups)
 

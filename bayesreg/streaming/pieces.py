@@ -157,7 +157,7 @@ class _Reader:
             footer = footer_of(source)
             share = max(self._size(width) / max(footer.num_rows, 1), 1 / _MOST_PIECES_OF_A_FILE)
             every = range(footer.num_row_groups)
-            for groups in batched(every, math.ceil(share * len(every)) or 1):
+            for groups in batched(every, math.ceil(share * len(every)) or 1, strict=False):
                 if count := sum(footer.row_group(k).num_rows for k in groups):
                     read = partial(self._row_groups, file, [*groups], converter.row, width)
                     yield _FilePart(str(file.path), read)

@@ -19,7 +19,7 @@ from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Factor, Node, columns_of
 from bayesreg.design.formulas import Formula, read_groups, term_name
 from bayesreg.design.response import learn_response
-from bayesreg.design.samples import Losses, Sources
+from bayesreg.design.samples import DroppedRows, Sources
 from bayesreg.design.summaries.plans import CHUNK_CELLS, Plan, complete_rows
 from bayesreg.design.summaries.summary import add_up, lowest, random_keys
 from bayesreg.design.terms.groups import Groups, label_rows
@@ -37,7 +37,7 @@ _MOST_SMOOTHED = 100_000
 _FEW_VALUES = 50
 
 # `complete_rows`, for a formula's columns.
-type _Complete = Callable[[pd.DataFrame], tuple[Losses, Iterable[Columns]]]
+type _Complete = Callable[[pd.DataFrame], tuple[DroppedRows, Iterable[Columns]]]
 
 
 def make_plan(
@@ -58,7 +58,7 @@ def make_plan(
             raise InputError(f"In chunks, {option} must be the name of a column. Add it as one.")
     reserved, levels = [name for name in given.values() if name], levels or {}
     if (top := _head(stream.map(_first_rows, []))) is None:
-        raise Losses().nothing_left()
+        raise DroppedRows().nothing_left()
     formula = assembly.formula_on(text, top, reserved)
     pick(top, levels.keys() - {factor.name for term in formula.terms for factor in term})
     formula, cautions = assembly.leave_out(formula, _left_out(stream, top, formula, levels))
@@ -144,7 +144,7 @@ def _is_enough(parts: list[pd.DataFrame]) -> bool:
     return sum(map(len, parts)) >= _HEAD_ROWS or sum(part.size for part in parts) >= CHUNK_CELLS
 
 
-def _dropped(complete: _Complete, chunk: pd.DataFrame) -> Losses:
+def _dropped(complete: _Complete, chunk: pd.DataFrame) -> DroppedRows:
     return complete(chunk)[0]
 
 
@@ -152,10 +152,10 @@ def _left_out(
     stream: Stream, top: pd.DataFrame, formula: Formula, declared: Iterable[str]
 ) -> dict[str, str]:
     """As `left_out`. A column that is empty so far, or may be a sorted key, is read to its end."""
-    swept = formula.swept.difference(declared)
-    reasons = left_out(Columns(pick(top, swept)), swept, None)
+    implied = formula.implied.difference(declared)
+    reasons = left_out(Columns(pick(top, implied)), implied, None)
     empty = {name for name in reasons if top[name].isna().all()}
-    doubtful = sorted(empty.union(named_like_identifiers(swept.difference(reasons))))
+    doubtful = sorted(empty.union(named_like_identifiers(implied.difference(reasons))))
     if not doubtful or not _is_enough([top]):
         return reasons
     for name, tally in zip(doubtful, stream.sum(partial(_tally, doubtful), doubtful), strict=True):
@@ -223,7 +223,7 @@ class _Survey:
     n: int = 0
     tables: tuple[pd.DataFrame, ...] = ()
 
-    def of(self, complete: _Complete, chunk: pd.DataFrame) -> "_Survey | None":
+    def of(self, complete: _Complete, chunk: pd.DataFrame) -> _Survey | None:
         def keyed(run: Columns) -> _Survey:
             table = run.table[self.columns].copy()
             keys = random_keys(table.index, pd.util.hash_pandas_object(table[:100]).to_numpy())
@@ -231,7 +231,7 @@ class _Survey:
 
         return add_up(map(keyed, complete(chunk)[1]))
 
-    def __add__(self, other: "_Survey") -> "_Survey":
+    def __add__(self, other: _Survey) -> _Survey:
         both = replace(self, n=self.n + other.n, tables=self.tables + other.tables)
         # To sample at every chunk would take time in proportion to the sample, not the chunk.
         if len(both.tables) > 256 or sum(map(len, both.tables)) > 1.5 * self.most:

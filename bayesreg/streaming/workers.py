@@ -55,7 +55,8 @@ class Workers:
         held = dask.delayed(_Parcel(function), pure=False)()
         tasks = [dask.delayed(operator.call, pure=False)(held, piece) for piece in pieces]
         while join and len(tasks) > 1:
-            tasks = [dask.delayed(join, pure=False)([*some]) for some in batched(tasks, 8)]
+            runs = batched(tasks, 8, strict=False)
+            tasks = [dask.delayed(join, pure=False)([*some]) for some in runs]
         if self.client is not None:
             with dask.config.set(_SEND_ANY_SIZE):
                 return (future.result() for future in self.client.compute(tasks))

@@ -37,7 +37,7 @@ def fit_many(
     prob: float = 0.95,
     scheduler: Any = None,
     **new_options: Any,
-) -> "xr.Dataset":
+) -> xr.Dataset:
     """What `fit` would give for each column of the design's y, over the dimension "response".
 
     Make the design with `Design.from_arrays(X, Y)`. A formula on a table has one response.

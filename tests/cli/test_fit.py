@@ -248,7 +248,9 @@ def test_cluster_reaches_the_printed_table_and_the_report(run, sleep):
 
 @pytest.mark.parametrize(("cluster", "printed"), [("Subject", False), ("Days", True)])
 def test_dependence_is_printed_unless_the_clusters_allow_for_it(run, sleep, cluster, printed):
-    out = run("fit", "sleep.csv", "-f", "Reaction ~ Days", "--cluster", cluster).out
+    out = run("fit", "sleep.csv", "-f", "Reaction ~ Days", "--cluster", cluster, "--out", "o").out
+    page = html.unescape(Path("o/report.html").read_text("utf-8"))
+    assert ("Rows with the same 'Subject'" in page.partition("<h2")[0]) == printed
     assert ("Check failed. Rows with the same 'Subject'" in out) == printed
     assert "--noise '~ s(Days)'" in out
 

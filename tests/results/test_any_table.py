@@ -63,7 +63,7 @@ def test_any_column_and_index(tmp_path_factory, column, term, levels, gap):
         if levels:
             index = pd.Index(levels[0], tupleize_cols=False, name=("a", 1))
             table.index = pd.MultiIndex.from_arrays(levels) if levels[1:] else index
-    except (ValueError, NotImplementedError, TypeError):
+    except ValueError, NotImplementedError, TypeError:
         return  # pandas has no such index
     try:
         fit = br.fit(f"y ~ x + {term}", table, engine=br.Exact(2, 1))

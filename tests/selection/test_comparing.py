@@ -287,3 +287,13 @@ def test_a_column_outside_the_formulas_keeps_its_rows_when_others_are_dropped(ta
         found = br.compare(formulas, table, seed=1, leave_out="site")
     expected = br.compare(formulas, complete, seed=1, leave_out=complete["site"])
     pd.testing.assert_frame_equal(found.table, expected.table)
+
+
+def test_arviz_can_tell_whether_scores_are_of_the_same_response(table):
+    import arviz as az
+
+    plain, logged = (br.fit(f"{y} ~ a", table, seed=1) for y in ("y", "log(y)"))
+    scores = {"draws": az.loo(plain.idata, pointwise=True), "logged": logged.elpd_data()}
+    assert len(az.compare(scores | br.compare(["log(y) ~ b", "y ~ b"], table).elpd_data())) == 4
+    with pytest.warns(UserWarning, match="same observed data"):
+        az.compare(scores | {"other": br.fit("a ~ b", table).elpd_data()})

@@ -28,11 +28,11 @@ from bayesreg.design.encoders import FormulaEncoder, is_mostly_zeros, numeric_co
 from bayesreg.design.evaluation import evaluate
 from bayesreg.design.expressions import Factor
 from bayesreg.design.formulas import Product, columns_in
-from bayesreg.design.layout import Block
+from bayesreg.design.layout import TermColumns
 from bayesreg.design.limits import MAX_STREAMED_COLUMNS
 from bayesreg.design.response import Response, count_trials
 from bayesreg.design.rows import Matrix, row_blocks
-from bayesreg.design.samples import Losses, Sources, row_values, sift_rows
+from bayesreg.design.samples import DroppedRows, Sources, row_values, sift_rows
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.terms.base import Term
 from bayesreg.errors import InputError
@@ -43,14 +43,14 @@ CHUNK_CELLS = 1 << 22
 
 def complete_rows(
     names: Sequence[str], given: dict[str, Any], chunk: pd.DataFrame
-) -> tuple[Losses, Iterable[Columns]]:
+) -> tuple[DroppedRows, Iterable[Columns]]:
     """What is dropped from a chunk, and runs of its other rows, each repeated by its count.
 
     `given` has the columns of the weights (or a response's trials), the counts and the offset.
     """
     columns = Columns(pick(chunk, names))
     trials = {k: count_trials(it, columns) for k, it in given.items() if isinstance(it, Factor)}
-    sample = sift_rows(chunk.index, columns.gaps(), chunk, 1, **given | trials)
+    sample = sift_rows(chunk.index, columns.missing(), chunk, 1, **given | trials)
     if sample.positions is None:
         return sample.losses, [columns]
     runs = row_blocks(len(sample), len(names), cells=CHUNK_CELLS, least=len(chunk))
@@ -135,7 +135,7 @@ class Plan:
             for subset in sorted(found, key=lambda subset: (len(subset), subset))
         )
 
-    def differences(self, other: "Plan") -> list[str]:
+    def differences(self, other: Plan) -> list[str]:
         """What keeps the summaries of two plans from being merged."""
 
         def facts(plan: Plan) -> dict[str, Any]:
@@ -208,7 +208,7 @@ class Frame:
         blocks = self.encoder.layout.blocks
         return {frozenset(f.name for f in it.factors): columns[it.columns] for it in blocks}
 
-    def joined(self, other: "Frame") -> "Frame":
+    def joined(self, other: Frame) -> Frame:
         """This frame, with the levels that only the other has."""
         levels = {}
         for name, own in self.levels.items():
@@ -216,7 +216,7 @@ class Frame:
             levels[name] = own + [it for it in other.levels[name] if str(it) not in known]
         return self if levels == self.levels else replace(self, levels=levels)
 
-    def carry(self, qr: RFactor, other: "Frame") -> RFactor:
+    def carry(self, qr: RFactor, other: Frame) -> RFactor:
         """The summary of the same rows in another frame, which has all of this one's levels."""
         if other is self:
             return qr
@@ -255,7 +255,11 @@ class Frame:
         return matrix
 
     def _factor_map(
-        self, encoder: FormulaEncoder, block: Block, factor: Factor, origins: dict[str, np.ndarray]
+        self,
+        encoder: FormulaEncoder,
+        block: TermColumns,
+        factor: Factor,
+        origins: dict[str, np.ndarray],
     ) -> np.ndarray:
         name = factor.name
         if name in self.levels:

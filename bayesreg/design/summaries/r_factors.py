@@ -25,7 +25,7 @@ class RFactor:
     factor: np.ndarray
 
     @classmethod
-    def of(cls, matrix: Matrix, weights: np.ndarray | None = None) -> "RFactor":
+    def of(cls, matrix: Matrix, weights: np.ndarray | None = None) -> RFactor:
         """A sparse matrix must have no column far from 0."""
         moments = column_moments(matrix, weights, intercept=True, products=True)
         assert moments.products is not None
@@ -49,7 +49,7 @@ class RFactor:
     def sds(self) -> np.ndarray:
         return self.lengths / self.weight**0.5
 
-    def __add__(self, other: "RFactor") -> "RFactor":
+    def __add__(self, other: RFactor) -> RFactor:
         """Of both sets of rows. The difference of their means enters as one more row."""
         weight = self.weight + other.weight
         shift = (other.center - self.center) + (other.center_error - self.center_error)
@@ -58,12 +58,12 @@ class RFactor:
         between = (self.weight * share) ** 0.5 * shift[None]
         return RFactor(weight, center, error, _triangle(self.factor, other.factor, between))
 
-    def shifted(self, constant: np.ndarray) -> "RFactor":
+    def shifted(self, constant: np.ndarray) -> RFactor:
         """Of the rows x + constant."""
         center, error = _two_sum(constant, self.center)
         return RFactor(self.weight, center, error + self.center_error, self.factor)
 
-    def mapped(self, matrix: np.ndarray) -> "RFactor":
+    def mapped(self, matrix: np.ndarray) -> RFactor:
         """Of the rows [1, x]·matrix. A column that cancels to rounding is exactly 0."""
         constant, linear = matrix[0], matrix[1:]
         factor = self.factor @ linear

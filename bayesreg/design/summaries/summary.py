@@ -12,7 +12,7 @@ from bayesreg.design import saved_tables
 from bayesreg.design import state as saving
 from bayesreg.design.columns import Columns
 from bayesreg.design.ranges import Ranges, column_ranges, joined
-from bayesreg.design.samples import Losses
+from bayesreg.design.samples import DroppedRows
 from bayesreg.design.summaries.plans import Frame, Plan, complete_rows, framed
 from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.untrusted import read_learned, read_numbers, read_products, require
@@ -64,7 +64,7 @@ class Sums:
     ranges: Ranges
 
     @classmethod
-    def of(cls, plan: Plan, columns: Columns) -> "Sums":
+    def of(cls, plan: Plan, columns: Columns) -> Sums:
         y, weights, offset = plan.observed(columns).values()
         frame, qr = framed(plan, columns, y if offset is None else y - offset, weights)
         log_weights = 0.0 if weights is None else float(np.log(weights).sum())
@@ -74,7 +74,7 @@ class Sums:
         sample, ranges = columns.table.take(chosen), column_ranges(columns)
         return cls(len(y), log_weights, frame, qr, extremes, sample, keys[chosen], ranges)
 
-    def __add__(self, other: "Sums") -> "Sums":
+    def __add__(self, other: Sums) -> Sums:
         frame, keys = self.frame.joined(other.frame), np.append(self.keys, other.keys)
         chosen = lowest(keys, SAMPLE_ROWS)
         return Sums(
@@ -98,11 +98,11 @@ class Summary(Displayed):
     """Made by `summarize`, and fitted by `fit_stream`. It holds a QR factor of the rows."""
 
     plan: Plan
-    losses: Losses = Losses()  # noqa: RUF009
+    losses: DroppedRows = DroppedRows()  # noqa: RUF009
     sums: Sums | None = None
 
     @classmethod
-    def of(cls, plan: Plan, chunk: pd.DataFrame) -> "Summary":
+    def of(cls, plan: Plan, chunk: pd.DataFrame) -> Summary:
         losses, runs = complete_rows(plan.columns, plan.given, chunk)
         return cls(plan, losses, add_up(Sums.of(plan, columns) for columns in runs))
 
@@ -111,7 +111,7 @@ class Summary(Displayed):
         """The rows in use."""
         return 0 if self.sums is None else self.sums.n
 
-    def merge(self, other: "Summary") -> "Summary":
+    def merge(self, other: Summary) -> Summary:
         """The summary of the rows of both. Rows that are in both count twice."""
         if not isinstance(other, Summary):
             raise InputError(
@@ -159,7 +159,7 @@ class Summary(Displayed):
         return state, arrays
 
     @classmethod
-    def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> "Summary":
+    def from_state(cls, state: Mapping[str, Any], arrays: dict[str, np.ndarray]) -> Summary:
         """The inverse of `to_state`. It raises one of Python's own errors if parts do not fit."""
 
         def array(name: str, *shape: int) -> np.ndarray:
@@ -187,4 +187,4 @@ class Summary(Displayed):
         keys = array("keys", len(index))
         ranges = {name: (float(low), float(high)) for name, (low, high) in state["ranges"].items()}
         sums = Sums(n, float(state["log_weights"]), frame, qr, extremes, sample, keys, ranges)
-        return cls(plan, Losses(**state["losses"]), sums)
+        return cls(plan, DroppedRows(**state["losses"]), sums)

@@ -35,7 +35,7 @@ class GroupBlock(Block):
     ρ with the later ones, as √((1 + ρ)/(1 − ρ)).
     """
 
-    term: "Groups"
+    term: Groups
 
     def sd(self, values: Values, hold: Hold = as_is) -> Any:
         """Of a level's d effects."""

@@ -153,7 +153,7 @@ class Smooth(Term):
             return self.splines[0](positions[:, 0], (vectors[0][:, self.kept] - center) * scale)
         result = np.empty((len(positions), len(self.kept)))
         for rows in row_blocks(len(result), len(self.kept)):
-            parts = map(Spline.__call__, self.splines, positions[rows].T, vectors)
+            parts = map(Spline.__call__, self.splines, positions[rows].T, vectors, strict=True)
             result[rows] = (reduce(row_products, parts)[:, self.kept] - center) * scale
         return result
 

@@ -5,17 +5,11 @@ import pandas as pd
 
 from bayesreg.engines.exact.marginal import ScaleModel
 from bayesreg.errors import InputError, listing
-from bayesreg.families import Family
 from bayesreg.linear.closed_form import aliased_terms
 from bayesreg.linear.decomposition import Decomposition
-from bayesreg.priors import Prior, Ridge
+from bayesreg.priors import Ridge
 
 _FIX_NOISE = "give σε with family=Gaussian(sigma_eps=...)"
-
-
-def has_exact_posterior(prior: Prior | None, family: Family | None) -> bool:
-    """For a design of plain columns."""
-    return prior is not None and family is not None and prior.spectral and family.quadratic
 
 
 def check_posterior(decomposition: Decomposition, model: ScaleModel) -> list[str]:

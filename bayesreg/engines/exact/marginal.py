@@ -50,7 +50,7 @@ class ScaleModel:
     family: Gaussian
 
     @staticmethod
-    def of(spectrum: Spectrum, prior: Prior, family: Gaussian) -> "ScaleModel":
+    def of(spectrum: Spectrum, prior: Prior, family: Gaussian) -> ScaleModel:
         likelihood = spectrum if isinstance(prior, Ridge) else spectrum.unpenalized()
         return ScaleModel(spectrum, likelihood, prior, family)
 

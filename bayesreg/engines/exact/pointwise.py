@@ -31,7 +31,7 @@ class RowRule:
     complement: np.ndarray
 
     @classmethod
-    def of(cls, scales: ScalePosterior) -> "RowRule":
+    def of(cls, scales: ScalePosterior) -> RowRule:
         model, spectrum = scales.model, scales.model.spectrum
         # With few rows, leaving one out can sharpen the posterior beyond the sparsest grid.
         u = scales.log_ratio.nodes if spectrum.n < 200 else scales.nodes.u

@@ -47,7 +47,7 @@ class ExactPosterior:
     discrete = False
 
     @property
-    def exact(self) -> "ExactPosterior":
+    def exact(self) -> ExactPosterior:
         return self
 
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
@@ -243,7 +243,7 @@ class ExactPosterior:
         draws.update(zip(SCALE_ROWS, scales if self.model.ridge else scales[:1], strict=False))
         return {name: value.reshape(shape + value.shape[1:]) for name, value in draws.items()}
 
-    def draws(self) -> "xr.DataTree":
+    def draws(self) -> xr.DataTree:
         import xarray as xr
 
         dims = {"w": ("term",), "w_std": ("feature",)}

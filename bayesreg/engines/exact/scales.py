@@ -22,7 +22,7 @@ class Marginal:
     weights: np.ndarray
 
     @staticmethod
-    def point(value: float) -> "Marginal":
+    def point(value: float) -> Marginal:
         return Marginal(np.array([value]), np.ones(1))
 
     def quantile(self, probabilities: np.ndarray) -> np.ndarray:

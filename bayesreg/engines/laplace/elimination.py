@@ -122,7 +122,7 @@ class Elimination:
         result[:, self.rest], result[:, as_slice(self.own)] = rest, own
         return result
 
-    def given(self, values: Values, precision: np.ndarray) -> "Conditional":
+    def given(self, values: Values, precision: np.ndarray) -> Conditional:
         """At J values of the scales. `precision`, of shape (J,), multiplies the log-likelihood."""
         return Conditional(self, values, precision)
 

@@ -96,7 +96,7 @@ class _Sums:
     grams: list[Gram]
     totals: np.ndarray
 
-    def __add__(self, other: "_Sums") -> "_Sums":
+    def __add__(self, other: _Sums) -> _Sums:
         grams = [a + b for a, b in zip(self.grams, other.grams, strict=True)]
         return _Sums(grams, self.totals + other.totals)
 
@@ -120,7 +120,8 @@ def _sums(model: Model, data: Observations, anchor: Anchor) -> _Sums:
         totals.append([misfit, *drops, *heights])
         parts.append([sites.scores, sites.curvatures])
     scores, curvatures = np.concatenate(parts, axis=-1)
-    return _Sums([*map(Gram.of, data.matrices, scores, curvatures)], np.sum(totals, axis=0))
+    grams = map(Gram.of, data.matrices, scores, curvatures, strict=True)
+    return _Sums([*grams], np.sum(totals, axis=0))
 
 
 class Expansion:
@@ -147,7 +148,7 @@ class Expansion:
         return arrays | {"theta": self.anchor.theta, "point": point, "totals": self._totals}
 
     @classmethod
-    def from_arrays(cls, model: Model, saved: dict[str, np.ndarray]) -> "Expansion":
+    def from_arrays(cls, model: Model, saved: dict[str, np.ndarray]) -> Expansion:
         entries, size = saved["sparse"], len(saved["mixed"])
         matrix = size and sparse.csr_array((entries[0], entries[1:].astype(int)), (size, size))
         gram = Gram(saved["slopes"], saved["dense"], saved["mixed"], matrix)
@@ -157,7 +158,7 @@ class Expansion:
     @cached_property
     def parts(self) -> list[Elimination]:
         origins = self.model.split(self.anchor.theta)
-        return [*map(Elimination, self.model.predictors, self.grams, origins)]
+        return [*map(Elimination, self.model.predictors, self.grams, origins, strict=True)]
 
     def precision(self, values: Values, count: int) -> np.ndarray:
         """(count,) a typical row's information at these scales, over that at the anchor."""
@@ -180,21 +181,22 @@ class Expansion:
         curvatures, axes = np.linalg.eigh(hessian)
         return total + moves @ gradient + (moves @ axes) ** 2 @ np.minimum(curvatures, 0) / 2
 
-    def given(self, values: Values, count: int = 1) -> "Approximation":
+    def given(self, values: Values, count: int = 1) -> Approximation:
         """At `count` values of the scales, along the first axis of those that vary."""
         precision = self.precision(values, count)
         pairs = zip(self.parts, (precision, np.ones(count)), strict=False)
         with np.errstate(all="ignore"):
             return Approximation(self, values, precision, [it.given(values, f) for it, f in pairs])
 
-    def at(self, logs: np.ndarray) -> "Approximation":
+    def at(self, logs: np.ndarray) -> Approximation:
         """At the logs of the learned scales: one point, or a point in each row."""
         return self.given(self.model.from_point(logs), math.prod(logs.shape[:-1]))
 
     def log_likelihood(self, theta: np.ndarray, values: Values) -> np.ndarray:
         """The approximation, at draws along the first axis."""
         precision = self.precision(values, len(theta))
-        mean, *noise = map(Gram.height, self.grams, self.model.split(theta - self.anchor.theta))
+        steps = self.model.split(theta - self.anchor.theta)
+        mean, *noise = map(Gram.height, self.grams, steps, strict=True)
         return self.base(values, precision) + precision * mean + sum(noise)
 
     def length(self, step: np.ndarray) -> float:

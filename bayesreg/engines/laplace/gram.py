@@ -23,7 +23,7 @@ class Gram:
     sparse: Any
 
     @classmethod
-    def of(cls, matrix: ModelMatrix, score: np.ndarray, curvature: np.ndarray) -> "Gram":
+    def of(cls, matrix: ModelMatrix, score: np.ndarray, curvature: np.ndarray) -> Gram:
         C, slopes = matrix.dense, matrix.transposed(score)
         k = C.shape[1]
         dense = np.zeros((k, k))
@@ -37,7 +37,7 @@ class Gram:
         weighted = (matrix.sparse * curvature[:, None]).T.tocsr()
         return cls(slopes, dense, weighted @ C, weighted @ matrix.sparse)
 
-    def __add__(self, other: "Gram") -> "Gram":
+    def __add__(self, other: Gram) -> Gram:
         blocks = self.dense + other.dense, self.mixed + other.mixed, self.sparse + other.sparse
         return Gram(self.slopes + other.slopes, *blocks)
 

@@ -120,7 +120,7 @@ class Proposal:
         density = _t_log_density(z, self.dof) - np.linalg.slogdet(self.root)[1]
         return self.center + z @ self.root.T, density
 
-    def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> "Proposal":
+    def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> Proposal:
         """To weighted points, as far as they are many enough to be trusted."""
         weights, log_mass = special.softmax(log_weights), special.logsumexp(log_weights)
         share = (size := _effective_size(weights)) / (size + 2 * len(self.mode) + 2)

@@ -37,7 +37,7 @@ class LeaveOut:
     @classmethod
     def within_budget(
         cls, expansion: Expansion, logs: np.ndarray, times: float = 1, rows: int = 0
-    ) -> "LeaveOut":
+    ) -> LeaveOut:
         """With as many of the draws as `times` the usual time allows, for all or so many rows."""
         (parts,), model = expansion.parts, expansion.model
         width = len(parts.rest) + len(parts.rotation)

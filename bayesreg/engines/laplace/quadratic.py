@@ -40,7 +40,7 @@ class Quadratic:
     @classmethod
     def at(
         cls, model: Model, theta: np.ndarray, values: Values, *, newton: bool = False
-    ) -> "Quadratic":
+    ) -> Quadratic:
         """With the log-likelihood's slope at θ, and its expected curvature.
 
         For `newton`'s method it has the observed curvature, and any prior of the intercept.

@@ -116,11 +116,11 @@ class Observed:
         few, some = _few(draws), np.arange(self.design.n)[:0:-1]
         try:
             terms, own = self.log_density(few, self.design.rows[some]), self.log_density(few)[some]
-        except (ValueError, AssertionError, IndexError, TypeError, NotImplementedError):
+        except ValueError, AssertionError, IndexError, TypeError, NotImplementedError:
             return False
         return terms.shape == own.shape and np.allclose(terms, own, rtol=1e-8)
 
-    def likelihood(self, draws: Arrays) -> "OwnLikelihood":
+    def likelihood(self, draws: Arrays) -> OwnLikelihood:
         return OwnLikelihood(self, draws, any_rows=self.is_pointwise and self.follows_rows(draws))
 
 
