@@ -95,7 +95,7 @@ def analyse(study: Study) -> None:
     new, exact = table.held_out(design, test), br.fit(design, seed=study.seed)
     logging.getLogger("pymc").setLevel(logging.WARNING)
     with pytensor.config.change_flags(**study.size({}, quick={"mode": "FAST_COMPILE"})):
-        idata, simulated = sample(study, design, new.table)
+        idata, simulated = sample(study, design, table.table.take(test))
     summary, loo = check_sampler(study, idata, exact), az.loo(idata)
     exact_loo = exact.pointwise("loo")
     study.equal(
