@@ -4,10 +4,10 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import lru_cache
-from threading import Lock
+from threading import Lock, current_thread
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
@@ -15,8 +15,11 @@ from threadpoolctl import ThreadpoolController
 # Beyond this, threads mostly wait for the interpreter, and each holds a piece of the data.
 MOST_THREADS = 4
 
+_WORKER = "bayesreg-worker"
+
 # BLAS's limit belongs to the process: the first of overlapping callers sets it, the last lifts it.
-_lock, _limit, _callers = Lock(), ExitStack(), list[None]()
+# `_callers` holds, once for each, the number of threads that BLAS had before.
+_lock, _limit, _callers = Lock(), ExitStack(), list[int]()
 
 
 @lru_cache(maxsize=1)
@@ -26,14 +29,21 @@ def _blas(modules: int) -> Any:
 
 
 @contextmanager
-def serial_blas() -> Iterator[None]:
-    """Hold BLAS to one thread, for small matrices or while other threads fill the cores."""
+def serial_blas() -> Iterator[int]:
+    """Hold BLAS to one thread, for small matrices or while other threads fill the cores.
+
+    It gives the number that ours may use instead, so that a user's limit on BLAS holds for them.
+    """
     with _lock:
-        if not _callers:
-            _limit.enter_context(_blas(len(sys.modules)).limit(limits=1))
-        _callers.append(None)
+        if _callers:
+            allowed = _callers[0]
+        else:
+            blas = _blas(len(sys.modules))
+            allowed = min([MOST_THREADS, *(it["num_threads"] for it in blas.info())])
+            _limit.enter_context(blas.limit(limits=1))
+        _callers.append(allowed)
     try:
-        yield
+        yield 1 if current_thread().name.startswith(_WORKER) else allowed
     finally:
         with _lock:
             _callers.pop()
@@ -41,21 +51,22 @@ def serial_blas() -> Iterator[None]:
                 _limit.close()
 
 
-def thread_count() -> int:
-    """Our threads stand in for BLAS's, so a limit that the user has put on those holds here."""
-    return min([MOST_THREADS, *(it["num_threads"] for it in _blas(len(sys.modules)).info())])
-
-
 def thread_map[S, T](
     function: Callable[[S], T], items: Iterable[S], *, worthwhile: bool = True
 ) -> Iterator[T]:
     """`map`, in threads if `worthwhile`, with few items under way at a time."""
-    if not worthwhile or (count := thread_count()) < 2:
-        yield from map(function, items)
-        return
-    with serial_blas(), ThreadPoolExecutor(count) as pool:
-        tasks = (pool.submit(copy_context().run, function, item) for item in items)
-        yield from in_order(tasks, count + 1)
+    with serial_blas() if worthwhile else nullcontext(1) as count:
+        if count < 2:
+            yield from map(function, items)
+            return
+        with worker_threads(count) as pool:
+            tasks = (pool.submit(copy_context().run, function, item) for item in items)
+            yield from in_order(tasks, count + 1)
+
+
+def worker_threads(count: int) -> ThreadPoolExecutor:
+    """A pool whose threads start no others."""
+    return ThreadPoolExecutor(count, _WORKER)
 
 
 def in_order(futures: Iterable[Any], most: int) -> Iterator[Any]:

@@ -31,6 +31,15 @@ def test_a_limit_on_blas_is_a_limit_on_these_threads():
         assert set(thread_map(lambda _: get_ident(), range(100))) == {get_ident()}
 
 
+def test_threads_stand_in_for_a_blas_that_we_hold_to_one_and_start_no_others():
+    def threads_used(_):
+        return get_ident(), *thread_map(lambda _: get_ident(), range(20))
+
+    with threadpool_limits(2), serial_blas():
+        found = [*thread_map(threads_used, range(20))]
+    assert all(len(set(each)) == 1 and get_ident() not in each for each in found)
+
+
 def test_an_error_in_a_thread_is_raised_and_blas_gets_its_threads_back():
     with threadpool_limits(2):
         before = blas_threads()

@@ -10,7 +10,7 @@ from itertools import batched, groupby
 from typing import Any
 
 from bayesreg.errors import InputError, warn
-from bayesreg.threads import in_order, serial_blas, thread_count, thread_map
+from bayesreg.threads import in_order, serial_blas, thread_map, worker_threads
 
 _CONNECT_SECONDS = 10
 # A piece is of bounded size, and sending it is the point.
@@ -60,9 +60,8 @@ class Workers:
         if self.client is not None:
             with dask.config.set(_SEND_ANY_SIZE):
                 return (future.result() for future in self.client.compute(tasks))
-        count = thread_count()
-        with serial_blas():
-            return dask.compute(*tasks, scheduler="threads", num_workers=count)
+        with serial_blas() as count, worker_threads(count) as pool:
+            return dask.compute(*tasks, scheduler=pool)
 
     def _held(self, contents: Any) -> Any:
         """A future of the contents, on some worker."""
