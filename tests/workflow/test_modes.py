@@ -120,3 +120,16 @@ def test_the_gaussian_approximation_finds_nearly_the_mode_of_the_exact_marginal(
 
     found = br.find_map(design, prior=priors.Ridge(sigma_w=law), family=family)
     assert (found.kind, found.sigma_w) == ("laplace", pytest.approx(peak(height, 1)[0], rel=0.01))
+
+
+@pytest.mark.parametrize("formula", ["y ~ a + b", "y ~ a + b + (1 | g)"])
+@pytest.mark.parametrize("family", [families.Gaussian(priors.HalfNormal(2)), families.Poisson()])
+def test_a_search_says_so_when_the_best_sigma_w_is_0(formula, family):
+    # y is orthogonal to both columns, so any σw above 0 lowers the marginal likelihood.
+    table = pd.DataFrame({"a": [1, 1, -1, -1], "b": [1, -1, 1, -1], "y": [1, 4, 4, 1]})
+    table = pd.concat([table.assign(g=g, y=table["y"] + g) for g in range(5)])
+    prior = priors.Ridge(sigma_w=priors.HalfFlat())
+    with pytest.warns(br.BayesregWarning, match="is highest on a boundary"):
+        found = br.find_map(formula, table, prior=prior, family=family)
+    assert found.on_boundary
+    assert found.scales["sigma_w"] < 1e-12

@@ -185,15 +185,19 @@ def _plain_estimate(model: Model, start: np.ndarray, values: Values) -> MapEstim
 
 def mode_estimate(model: Model) -> MapEstimate:
     """The mode of the coefficients, at the marginal mode of any scales that are learned."""
-    if not model.is_plain:
-        return estimate_at(Search(model).run())
-    theta, values = marginal_mode(model)[:2] if model.learned else model.first_guess()
+    if model.is_plain:
+        theta, values = marginal_mode(model)[:2] if model.learned else model.first_guess()
+        found, bounded = _plain_estimate(model, theta, values), model.unbounded_scales(values)
+    else:
+        search = Search(model)
+        best, blocks = search.at_boundaries(search.run())
+        found, bounded = estimate_at(best), [f"a scale of {name}" for name in blocks]
     notes = tuple(
         f"The density of {name} is highest on a boundary, at 0 or infinity. "
         "Fix it, or give it a proper prior."
-        for name in model.unbounded_scales(values)
+        for name in bounded
     )
-    return replace(_plain_estimate(model, theta, values), on_boundary=bool(notes), notes=notes)
+    return replace(found, on_boundary=bool(notes), notes=notes)
 
 
 def penalized(model: Model) -> MapEstimate:

@@ -16,7 +16,7 @@ from bayesreg.blocks import Values, noise_scale
 from bayesreg.design.rows import row_blocks
 from bayesreg.design.summaries.r_factors import cholesky_factor
 from bayesreg.errors import InputError
-from bayesreg.model.model import Model
+from bayesreg.model.model import REACH, Model
 
 _STEP = 1e-5
 
@@ -250,4 +250,12 @@ def _best_scales(
 
     bounds = model.trust_region(start, exact=model.family.quadratic).T
     options = {"ftol": tolerance**2, "gtol": tolerance}
-    return optimize.minimize(objective, start, jac=True, bounds=bounds, options=options).x
+    best = optimize.minimize(objective, start, jac=True, bounds=bounds, options=options)
+    # Under an improper prior the density may level off, and an optimiser stop short of the limit.
+    point, distances = best.x, best.x - model.first_point
+    for j in np.flatnonzero(np.abs(distances) > 6):
+        limit = point.copy()
+        limit[j] = model.first_point[j] + math.copysign(REACH, distances[j])
+        if objective(limit)[0] <= best.fun + 1e-9:
+            point = limit
+    return point

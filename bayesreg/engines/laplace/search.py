@@ -29,7 +29,7 @@ class Search:
         """Alternate between expanding the likelihood and maximising under the expansion."""
         model, first = self.model, Anchor(*self.model.first_guess())
         here = Expansion(model, start or first)
-        for _ in range(500 if model.family.has_noise else 60):
+        for count in range(500 if model.family.has_noise else 60):
             best, moved = self._improved(here, here.anchor.values)
             if (values := self._higher(best)) is not None:
                 best, moved = self._improved(here, values)
@@ -43,7 +43,8 @@ class Search:
             exact = model.is_gaussian and best.posteriors[0].fit[0] < 1e5 * model.design.n
             if exact or max(moved, here.length(step)) < self.tolerance:
                 return best
-            here = self._stepped(best, step)
+            # A search this long may be creeping toward a boundary.
+            here = self._stepped(self.at_boundaries(best)[0] if count == 20 else best, step)
         if model.family.has_noise:
             return best
         raise Inaccurate("The search for the mode has not converged.")
@@ -143,7 +144,7 @@ class Search:
             if name in owners and abs(distance := point[j] - model.first_point[j]) >= 3:
                 point[j] = model.first_point[j] + math.copysign(REACH, distance)
                 if self._heights(trial := best.expansion.at(point)) >= self._heights(best) - 1e-9:
-                    best, found = trial, [*found, owners[name]]
+                    best, found = _with_lasso(trial), [*found, owners[name]]
         return best, list(dict.fromkeys(found))
 
 
