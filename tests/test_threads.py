@@ -65,6 +65,19 @@ def test_rows_shared_among_threads_get_what_they_get_a_few_at_a_time(n):
     )
 
 
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_predictions_from_draws_are_the_same_in_threads_and_have_numpys_quantiles(family):
+    rng = np.random.default_rng(2)
+    table = pd.DataFrame({"x": rng.normal(size=600), "y": rng.poisson(3, 600)})
+    fit = br.fit("y ~ x", table, family=family, engine=br.Laplace(), seed=1)
+    with threadpool_limits(2):
+        together = fit.predict(table)
+    pd.testing.assert_frame_equal(together[::7], fit.predict(table[::7]), rtol=1e-12)
+    means = fit.predict_draws(table, draws=4000, noise=False)
+    expected = np.quantile(means, [0.025, 0.975], axis=1).T
+    np.testing.assert_allclose(together[["mean_lower", "mean_upper"]], expected, rtol=1e-12)
+
+
 def test_loo_and_waic_are_the_same_in_threads(monkeypatch):
     rng = np.random.default_rng(0)
     design = br.Design.from_arrays(rng.normal(size=(120_000, 2)), rng.normal(size=120_000))

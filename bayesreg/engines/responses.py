@@ -34,7 +34,7 @@ def linear_predictor(design: Design, draws: Values, rows: Rows) -> np.ndarray:
 def linear_blocks(design: Design, family: Family, draws: Values, rows: Rows) -> Blocks:
     """A built-in family around the design's linear predictor."""
     count = len(next(iter(draws.values())))
-    for block in row_blocks(len(rows), count):
+    for block in row_blocks(len(rows), count, cells=1 << 19, least=16):
         some, values = rows[block], draws
         if design.noise is not None and some.noise is not None:
             factor = np.exp(linear_predictor(design.noise, draws, some.noise))
@@ -72,7 +72,7 @@ def describe(at: Any, prob: float) -> np.ndarray:
     else:
         variance = at.variance().mean(axis=1) + mean.var(axis=1)
         interval = (_count_quantiles if at.family.discrete else _quantiles)(at, probs)
-    bounds = np.quantile(mean, probs, axis=1)
+    bounds = _at_ranks(mean, probs * (mean.shape[1] - 1))
     return np.vstack([mean.mean(axis=1), bounds, np.sqrt(variance), interval])
 
 
@@ -80,7 +80,14 @@ def _quantiles(at: Given, probs: np.ndarray) -> np.ndarray:
     """All rows get the same evenly spread noise, so no interval depends on the other rows."""
     count = at.eta.shape[1]
     spread = (np.random.default_rng(0).permutation(count) + 0.5) / count
-    return np.quantile(at.family.quantile(at, spread), probs, axis=1, method="hazen")
+    return _at_ranks(at.family.quantile(at, spread), (probs * count - 0.5).clip(0, count - 1))
+
+
+def _at_ranks(values: np.ndarray, ranks: np.ndarray) -> np.ndarray:
+    """(ranks, rows) interpolated order statistics. A sort takes half the time of `np.quantile`."""
+    ordered, below, above = np.sort(values).T, np.floor(ranks), np.ceil(ranks)
+    low, high = ordered[below.astype(int)], ordered[above.astype(int)]
+    return low + (ranks - below)[:, None] * (high - low)
 
 
 def _count_quantiles(at: Given, probs: np.ndarray) -> np.ndarray:

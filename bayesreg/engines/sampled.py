@@ -36,6 +36,8 @@ from bayesreg.posterior import (
     waic_caution,
 )
 from bayesreg.priors import Prior
+from bayesreg.progress import reporter
+from bayesreg.threads import thread_map
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -198,17 +200,21 @@ class SampledPosterior:
             return linear_blocks(self.design, self.response, self.flat, rows)
         return self.response.blocks(rows)
 
-    def _by_block(self, rows: Rows, function: Callable[[Any, slice], Any], *shape: int) -> Any:
-        """(*shape, rows) from function(distribution, slice) on each of the `blocks`."""
-        result = np.empty((*shape, len(rows)))
-        for block, at in self.blocks(rows):
-            result[..., block] = function(at, block)
-        return result
+    def _by_block(self, rows: Rows, function: Callable[[Any, slice], Any]) -> np.ndarray:
+        """function(distribution, slice) for each of the `blocks`, joined along the last axis."""
+        report, parts, done = reporter("Row"), [], 0
+        # A user's likelihood is one compiled function, which threads cannot share.
+        threaded = self.family is not None and len(rows) * self.count > 1 << 21
+        work = thread_map(lambda it: function(it[1], it[0]), self.blocks(rows), worthwhile=threaded)
+        for part in work:
+            parts.append(part)
+            report(done := done + part.shape[-1], len(rows))
+        return np.concatenate(parts, axis=-1)
 
     def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A function of the training rows' log-likelihoods, of shape (rows, draws)."""
-        blocks, y = self.blocks(self.design.rows), self.design.y
-        return np.hstack([terms(at.log_density(y[block, None])) for block, at in blocks])
+        rows, y = self.design.rows, self.design.y
+        return self._by_block(rows, lambda at, some: terms(at.log_density(y[some, None])))
 
     @property
     def has_cavities(self) -> bool:
@@ -269,11 +275,20 @@ class SampledPosterior:
             found = repaired_loo(self._cavity_terms[:2], lppd, MOST_ERROR, index, self.refitter)
             return replace(found, pareto_k=None)
         terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None
-        terms = self._psis.copy() if terms is None else terms
+        if terms is None:
+            terms = self._by_row(self._smoothed_if_uneven) if self.accuracy else self._psis.copy()
         failed = terms[1] > (limit := reliable_k(self.count))
         if failed.any() and self.exact is not None and self.refitter and self.refitter.budget:
             terms[0, failed], terms[1, failed] = self.exact.pointwise("loo").elpd[failed], 0
-        return repaired_loo(terms, lppd, limit, index, self.refitter)
+        found = repaired_loo(terms, lppd, limit, index, self.refitter)
+        return replace(found, pareto_k=None) if self.accuracy else found
+
+    def _smoothed_if_uneven(self, log_likelihood: np.ndarray) -> np.ndarray:
+        """As `psis_terms`, but with a k of 0 for weights within a factor e of one another."""
+        terms = np.stack([harmonic_mean(log_likelihood)[0], np.zeros(len(log_likelihood))])
+        if (uneven := ~(np.ptp(log_likelihood, axis=1) < 1)).any():
+            terms[:, uneven] = psis_terms(log_likelihood[uneven], self._efficiency)
+        return terms
 
     @cached_property
     def exact(self) -> ExactPosterior | None:
@@ -303,7 +318,7 @@ class SampledPosterior:
         return math.nan if self.exact is None else self.exact.log_evidence()
 
     def predict(self, rows: Rows, prob: float) -> dict[str, np.ndarray]:
-        columns = self._by_block(rows, lambda at, _: describe(at, prob), len(PREDICTION_COLUMNS))
+        columns = self._by_block(rows, lambda at, _: describe(at, prob))
         return dict(zip(PREDICTION_COLUMNS, columns, strict=True))
 
     def predictive_mean(self, rows: Rows) -> np.ndarray:

@@ -16,6 +16,7 @@ from bayesreg.design.rows import row_blocks
 from bayesreg.engines.laplace.elimination import inverse_root
 from bayesreg.engines.laplace.quadratic import Quadratic
 from bayesreg.model.model import Model
+from bayesreg.progress import tracked
 from bayesreg.threads import serial_blas
 
 # Coefficients, and rows times the square of a row's entries, up to which the mean is redrawn.
@@ -77,7 +78,7 @@ def left_out_log_density(model: Model, values: Values, rows: np.ndarray) -> Iter
     e0, d0 = y - Q @ z, 1 - np.vecdot(Q, Q)
     e0[d0 < 1e-12], d0[d0 < 1e-12] = 0, 0
     noise, ratio = _scales(model, values)
-    for block in row_blocks(len(rows), len(noise), cells=1 << 21):
+    for block in tracked([*row_blocks(len(rows), len(noise), cells=1 << 21)], "LOO: block"):
         some = rows[block]
         e, d = _added_by_shrinkage(R[k:, k:], Q[some, k:], z[k:], ratio)
         e += e0[some]

@@ -217,3 +217,12 @@ def test_a_smooth_by_truth_values_has_a_curve_for_each(flag):
     table = TABLE.assign(high=TABLE["v"] > 1, label=np.where(TABLE["v"] > 1, "b", "a"))
     own, labelled = (br.find_map(f"y ~ s(x, k=4, by={by})", table) for by in (flag, "label"))
     assert own.predict(table).tolist() == pytest.approx(labelled.fitted.tolist(), abs=1e-5)
+
+
+def test_loo_with_varying_noise_is_arvizs_from_the_same_draws():
+    import arviz as az
+
+    fit = br.fit("logwage ~ age", data("ISLR", "Wage")[:600], noise="~ age", seed=0)
+    theirs = az.loo(fit.idata, pointwise=True).elpd_i
+    # Smoothing moves the largest of 4,000 weights, which are within a factor e where we skip it.
+    np.testing.assert_allclose(fit.pointwise("loo"), theirs, atol=np.e / 4000)
