@@ -4,7 +4,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from contextvars import copy_context
 from functools import lru_cache
 from threading import Lock, current_thread
@@ -15,6 +15,8 @@ from threadpoolctl import ThreadpoolController
 # Beyond this, threads mostly wait for the interpreter, and each holds a piece of the data.
 MOST_THREADS = 4
 
+# With more columns the time goes into products, which BLAS spreads over the cores itself.
+NARROW = 500
 _WORKER = "bayesreg-worker"
 
 # BLAS's limit belongs to the process: the first of overlapping callers sets it, the last lifts it.
@@ -49,6 +51,14 @@ def serial_blas() -> Iterator[int]:
             _callers.pop()
             if not _callers:
                 _limit.close()
+
+
+def serial_if_narrow(columns: int) -> AbstractContextManager[Any]:
+    """For the steps between passes over the rows.
+
+    BLAS's threads spin for tens of milliseconds after any product, on the cores that ours need.
+    """
+    return serial_blas() if columns < NARROW else nullcontext()
 
 
 def thread_map[S, T](

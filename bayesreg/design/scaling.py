@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesreg.design.limits import check_directions
 from bayesreg.design.rows import Matrix, row_blocks
+from bayesreg.threads import NARROW, thread_map
 
 # A column whose SD is below this share of its mean differs from a constant by rounding alone.
 CONSTANT_TOLERANCE = 4 * np.finfo(float).eps
@@ -128,16 +129,19 @@ def column_moments(
     if intercept:
         center = _sampled_mean(basis) if sampled else v @ basis / total
     if dense:
-        sums = np.zeros((p, p) if products else p)
-        blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products), least=8))
-        buffer, centred = np.empty_like(basis[blocks[0]]), weights is None and not center.any()
-        for rows in blocks:
-            block = basis[rows]
-            block = block if centred else np.subtract(block, center, out=buffer[: len(block)])
-            error += v[rows] @ block
+        sums, centred = np.zeros((p, p) if products else p), weights is None and not center.any()
+
+        def sums_of(rows: slice) -> tuple[np.ndarray, np.ndarray]:
+            block = basis[rows] if centred else basis[rows] - center
+            first = v[rows] @ block
             if weights is not None:
                 block *= np.sqrt(v[rows])[:, None]
-            sums += block.T @ block if products else np.einsum("ij,ij->j", block, block)
+            return first, block.T @ block if products else np.einsum("ij,ij->j", block, block)
+
+        blocks = list(row_blocks(n, p, cells=max(1 << 17, 4 * p * p * products), least=8))
+        for first, second in thread_map(sums_of, blocks, worthwhile=len(blocks) > 4 and p < NARROW):
+            error += first
+            sums += second
         shift = error = error * (intercept / total)
     else:
         weighted, shift = basis * v[:, None], center

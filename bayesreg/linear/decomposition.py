@@ -18,7 +18,7 @@ from bayesreg.linear.factors import (
     transposed_product,
 )
 from bayesreg.linear.spectrum import Spectrum
-from bayesreg.threads import thread_map
+from bayesreg.threads import NARROW, serial_if_narrow, thread_map
 
 # A difference smaller than this share of its terms has lost digits, and is computed directly.
 CANCELS = 1e-4
@@ -42,7 +42,8 @@ def require_linear(design: Design, route: str) -> None:
 def decompose(design: Design) -> Decomposition:
     """The decomposition of the plain columns. The costly parts are kept with the design."""
     if "factors" not in design.cache:
-        design.cache["factors"] = factorize(design)
+        with serial_if_narrow(design.p):
+            design.cache["factors"] = factorize(design)
     return Decomposition(design, design.cache["factors"])
 
 
@@ -180,7 +181,8 @@ class Decomposition:
     @property
     def spectrum(self) -> Spectrum:
         if "spectrum" not in self.design.cache:
-            self.design.cache["spectrum"] = self.project(self.response)
+            with serial_if_narrow(self.design.p):
+                self.design.cache["spectrum"] = self.project(self.response)
         return self.design.cache["spectrum"]
 
     def project(self, y: np.ndarray) -> Spectrum:
@@ -245,7 +247,8 @@ class Decomposition:
 
     def map_blocks[T](self, function: Callable[[TrainingBlock], T], width: int = 0) -> list[T]:
         """`function` of each block of rows. A block stays in cache beside `width` numbers a row."""
-        spectrum, y = self.spectrum, self.centred(self.response[:, None])[1][:, 0]
+        with serial_if_narrow(self.design.p):
+            spectrum, y = self.spectrum, self.centred(self.response[:, None])[1][:, 0]
         z, p = spectrum.coordinates, len(spectrum.coordinates)
 
         def work(rows: slice) -> T:
@@ -253,9 +256,8 @@ class Decomposition:
             residuals = (y[rows] - U @ z) * ((d > 0) & (spectrum.rss0 > 0))
             return function(TrainingBlock(rows, self.root_weights[rows], U, residuals, d))
 
-        blocks = list(row_blocks(self.design.n, max(p, width), cells=max(1 << 16, p * p)))
-        # With many columns the time goes into products, which BLAS spreads over the cores itself.
-        return list(thread_map(work, blocks, worthwhile=len(blocks) > 4 and p < 500))
+        blocks = list(row_blocks(self.design.n, max(p, width), cells=max(1 << 18, p * p)))
+        return list(thread_map(work, blocks, worthwhile=len(blocks) > 4 and p < NARROW))
 
     # Coefficients
 

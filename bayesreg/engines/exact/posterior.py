@@ -24,7 +24,7 @@ from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
 from bayesreg.posterior import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
 from bayesreg.priors import Prior
-from bayesreg.threads import thread_map
+from bayesreg.threads import serial_if_narrow, thread_map
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -85,7 +85,8 @@ class ExactPosterior:
 
     def summary(self, prob: float) -> pd.DataFrame:
         probabilities, blocks = median_and_ends(prob), self.decomposition.coefficient_blocks()
-        parts = [self._describe(f, None, probabilities).T for f in blocks]
+        with serial_if_narrow(self.design.p):
+            parts = [self._describe(f, None, probabilities).T for f in blocks]
         table = np.concatenate([*parts, self.scale_rows(probabilities)])
         index = pd.Index((*self.design.coef_names, *SCALE_ROWS), name="parameter")
         return pd.DataFrame(table, index, list(SUMMARY_COLUMNS), copy=False)
