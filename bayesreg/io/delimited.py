@@ -125,10 +125,11 @@ class _TextFile:
             arrow_csv.ConvertOptions(column_types=types, null_values=[""]),
         )
         with self.source.open() as file:
-            if rows:
-                yield from arrow_csv.open_csv(file, *settings)
-            else:
-                yield from arrow_csv.read_csv(file, *settings).to_batches()
+            whole = None if rows else arrow_csv.read_csv(file, *settings).to_batches()
+            for batch in arrow_csv.open_csv(file, *settings) if whole is None else whole:
+                if any((pc.max(pc.abs(batch[name])).as_py() or 0) >= 2**53 for name in floats):
+                    raise pa.ArrowInvalid("A long whole number may have lost digits.")
+                yield batch
 
     def _python_batches(self) -> Iterator[pa.RecordBatch]:
         records = _records(self._lines_from(self.start), self.separator, self.quote, self.start)

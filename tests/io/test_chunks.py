@@ -108,3 +108,8 @@ def test_a_late_cell_that_arrow_cannot_read_as_a_float_loses_no_row(tmp_path, la
 def test_a_late_repeat_of_a_header_of_years_is_not_taken_for_decimals(tmp_path):
     part = "2019,2020,2021\n" + "0.5,0.25,0.75\n" * 500
     assert br.read_table(saved(tmp_path, part * 2)).shape == (1000, 3)
+
+
+def test_a_late_whole_number_too_long_for_a_float_keeps_its_digits(tmp_path):
+    path = saved(tmp_path, "x,y\n" + "0.25,1\n" * 500 + "9007199254740993,2\n0.5,3\n")
+    assert br.read_table(path)["x"][500] == "9007199254740993"
