@@ -13,6 +13,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import batched, islice
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
@@ -125,11 +126,12 @@ class _TextFile:
             arrow_csv.ConvertOptions(column_types=types, null_values=[""]),
         )
         with self.source.open() as file:
-            whole = None if rows else arrow_csv.read_csv(file, *settings).to_batches()
-            for batch in arrow_csv.open_csv(file, *settings) if whole is None else whole:
-                if any((pc.max(pc.abs(batch[name])).as_py() or 0) >= 2**53 for name in floats):
+            read = arrow_csv.open_csv if rows else arrow_csv.read_csv
+            found = read(file, *settings)
+            for part in found if rows else [found]:
+                if any((np.abs(part[name]) >= 2**53).any() for name in floats):
                     raise pa.ArrowInvalid("A long whole number may have lost digits.")
-                yield batch
+                yield from pa.table(part).to_batches()
 
     def _python_batches(self) -> Iterator[pa.RecordBatch]:
         records = _records(self._lines_from(self.start), self.separator, self.quote, self.start)
