@@ -20,6 +20,11 @@ def number(value: float) -> str:
     return f"{value:.1f}" if 1e3 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
+def series(parts: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
+
+
 class Displayed:
     """Gives a result its `repr` and notebook view, from the parts that `_parts` lists."""
 

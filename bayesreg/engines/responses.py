@@ -57,7 +57,7 @@ class Simulated:
         return self.replicates
 
 
-class OwnLikelihood(Protocol):
+class Likelihood(Protocol):
     """The likelihood of a user's model that is none of the built-in families."""
 
     def blocks(self, rows: Rows) -> Blocks: ...

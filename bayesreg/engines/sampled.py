@@ -15,7 +15,7 @@ from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
 from bayesreg.engines import Exact, Laplace
 from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
-from bayesreg.engines.exact.posterior import ExactPosterior
+from bayesreg.engines.exact.posterior import ExactPosterior, median_and_ends
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
 from bayesreg.engines.laplace.expansion import Approximation, Expansion
 from bayesreg.engines.laplace.importance import Accuracy
@@ -23,7 +23,7 @@ from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut, harmonic_me
 from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
-from bayesreg.engines.responses import Blocks, OwnLikelihood, describe, linear_blocks
+from bayesreg.engines.responses import Blocks, Likelihood, describe, linear_blocks
 from bayesreg.errors import InputError
 from bayesreg.families import Family
 from bayesreg.model.model import Model, describe_model
@@ -70,7 +70,7 @@ class SampledPosterior:
 
     design: Design
     prior: Prior | None
-    response: Family | OwnLikelihood | None
+    response: Family | Likelihood | None
     variables: dict[str, np.ndarray]
     stats: dict[str, np.ndarray]
     dims: dict[str, list[str]] = field(default_factory=dict)
@@ -181,7 +181,7 @@ class SampledPosterior:
 
     def summary(self, prob: float) -> pd.DataFrame:
         names, table = self._table(per_column=self.prior is None)
-        quantiles = np.quantile(table, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+        quantiles = np.quantile(table, median_and_ends(prob), axis=1)
         spread = (table - table[:, :1]).std(axis=1, ddof=1)
         values = np.vstack([table.mean(axis=1), spread, quantiles]).T
         for row in range(len(self._coefficients), len(names)):
@@ -202,13 +202,17 @@ class SampledPosterior:
 
     def _by_block(self, rows: Rows, function: Callable[[Any, slice], Any]) -> np.ndarray:
         """function(distribution, slice) for each of the `blocks`, joined along the last axis."""
-        report, parts, done = reporter("Row"), [], 0
+
+        def work(block: tuple[slice, Any]) -> tuple[int, np.ndarray]:
+            some, at = block
+            return some.stop, function(at, some)
+
+        report, parts = reporter("Row"), []
         # A user's likelihood is one compiled function, which threads cannot share.
         threaded = self.family is not None and len(rows) * self.count > 1 << 21
-        work = thread_map(lambda it: function(it[1], it[0]), self.blocks(rows), worthwhile=threaded)
-        for part in work:
+        for done, part in thread_map(work, self.blocks(rows), worthwhile=threaded):
             parts.append(part)
-            report(done := done + part.shape[-1], len(rows))
+            report(done, len(rows))
         return np.concatenate(parts, axis=-1)
 
     def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

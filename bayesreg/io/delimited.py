@@ -13,7 +13,6 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import batched, islice
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from charset_normalizer import from_bytes
@@ -23,7 +22,7 @@ from bayesreg.errors import InputError
 from bayesreg.io import layout
 from bayesreg.io.columns import Cells, Converter
 from bayesreg.io.layout import TAIL_ROWS, Row
-from bayesreg.io.numerals import PADDING, is_number, is_word, trimmed
+from bayesreg.io.numerals import PADDING, is_number, is_word, trimmed, within_float
 from bayesreg.io.sources import Source
 
 _SEPARATORS = "\t;|,"  # in order of preference: a comma is the likeliest to be part of a cell
@@ -129,7 +128,7 @@ class _TextFile:
             read = arrow_csv.open_csv if rows else arrow_csv.read_csv
             found = read(file, *settings)
             for part in found if rows else [found]:
-                if any((np.abs(part[name]) >= 2**53).any() for name in floats):
+                if not all(within_float(part[name]) for name in floats):
                     raise pa.ArrowInvalid("A long whole number may have lost digits.")
                 yield from pa.table(part).to_batches()
 

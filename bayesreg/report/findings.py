@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.design.columns import quoted
+from bayesreg.display import series
 from bayesreg.engines import NUTS, Laplace
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
@@ -47,10 +48,6 @@ def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _listed(parts: list[str]) -> str:
-    return " and ".join(filter(None, [", ".join(parts[:-1]), *parts[-1:]]))
-
-
 def subject_of(fit: Fit) -> str:
     return " ".join((fit.design.formula or fit.design.response.name).split())
 
@@ -63,7 +60,7 @@ def circumstances(result: Fit | Crosscheck) -> str:
     sizes = {"column": design.p, "smooth": len(design.smooths), "group term": len(design.groups)}
     terms = [_counted(size, noun) for noun, size in sizes.items() if size]
     model = "your own PyMC model" if fit.prior is None else fit.model_in_words
-    parts = [_listed([_counted(design.n, "row") + dropped, *terms]), model]
+    parts = [series([_counted(design.n, "row") + dropped, *terms]), model]
     if design.noise is not None:
         parts.append(f"the noise varies with {quoted(design.noise.inputs())}")
     if levels := design.response.levels:
@@ -238,7 +235,7 @@ class Findings:
         if len(table) > 4:
             parts.append(f"less for {len(table) - 4:,} more")
         return f"Keep {rounded(table['df'].sum())} effective parameters", (
-            f"Each block has its own shrinkage, which leaves {_listed(parts)}. The intercept and "
+            f"Each block has its own shrinkage, which leaves {series(parts)}. The intercept and "
             "all else that is not shrunk come on top."
         )
 
@@ -273,7 +270,7 @@ class Findings:
         losses = {rival: it[0] for rival, it in leads.items() if it[0] < 0 and is_decisive(*it)}
         if losses:
             short = f"Prefer {min(losses, key=losses.__getitem__)}"
-        sentences = [f"By LOO, in elpd, it predicts {_listed(clauses)}." if clauses else ""]
+        sentences = [f"By LOO, in elpd, it predicts {series(clauses)}." if clauses else ""]
         sentences.append(self.estimates.sentence)
         if len(self.failures) and not losses:
             short = "Mend the failed checks first"

@@ -9,6 +9,7 @@ import pandas as pd
 from bayesreg.blocks import noise_scale
 from bayesreg.design.columns import quoted
 from bayesreg.design.terms.groups import GroupBlock
+from bayesreg.engines.exact.posterior import median_and_ends
 from bayesreg.errors import InputError
 from bayesreg.posterior import SUMMARY_COLUMNS
 from bayesreg.results.prediction import checked_prob
@@ -39,7 +40,7 @@ def shrinkage_table(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
         rows.loc["df"] -= design.intercept + np.sum(~design.penalized & ~design.scaling.constant)
         found = {"columns": rows.to_numpy()} if rows.notna().all(axis=None) else {}
     else:
-        levels = [0.5, (1 - prob) / 2, (1 + prob) / 2]
+        levels = median_and_ends(prob)
         found = _from_draws(cast("SampledPosterior", fit.posterior), levels)
     columns = [name + end for name in _QUANTITIES for end in ("", "_lower", "_upper")]
     index = pd.Index(found, name="block", dtype=object)
@@ -47,7 +48,7 @@ def shrinkage_table(fit: Fit, prob: float = 0.95) -> pd.DataFrame:
 
 
 @serial_blas()
-def _from_draws(posterior: SampledPosterior, levels: list[float]) -> dict[str, np.ndarray]:
+def _from_draws(posterior: SampledPosterior, levels: np.ndarray) -> dict[str, np.ndarray]:
     from bayesreg.engines.laplace.expansion import Anchor, Expansion
 
     model, draws, found = posterior.model, posterior.flat, {}
@@ -87,7 +88,7 @@ def group_effects_table(fit: Fit, group: str, prob: float = 0.95) -> pd.DataFram
         raise InputError(f"The fit has no group term for {group!r}. {remedy}")
     effects = np.concatenate([draws[it.variable] @ it.to_effects.T for it in terms], axis=-1)
     effects = np.ascontiguousarray(effects.reshape(len(effects), -1).T)
-    quantiles = np.quantile(effects, [0.5, (1 - prob) / 2, (1 + prob) / 2], axis=1)
+    quantiles = np.quantile(effects, median_and_ends(prob), axis=1)
     levels = [it[0] if len(it) == 1 else ":".join(map(str, it)) for it in terms[0].levels]
     features = [name for term in terms for name in term.features]
     index = pd.MultiIndex.from_product([levels, features], names=[group, "term"])

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy.special import softmax
 
 from bayesreg.design.columns import factorize, quoted, show
-from bayesreg.display import Displayed, Part
+from bayesreg.display import Displayed, Part, series
 from bayesreg.errors import InputError
 from bayesreg.posterior import DOUBTFUL
 from bayesreg.results import verdicts
@@ -90,6 +90,12 @@ class Comparison(Displayed):
         parts = {kind: self._by_model(self._sums(kind)).loc[self.table.index] for kind in CRITERIA}
         return pd.concat(parts, names=["criterion"])[["elpd_diff", "dse"]]
 
+    @property
+    def _observed(self) -> np.ndarray:
+        """The response on the common scale, in the first model's order of the rows."""
+        design = next(iter(self.fits.values())).design
+        return design.response.original if self.alignment.rescaled else design.y
+
     def _densities(self, kind: str) -> np.ndarray:
         """(models, rows), on the common scale and in the first model's order of the rows."""
         fits = self.fits.items()
@@ -123,9 +129,7 @@ class Comparison(Displayed):
         if against not in (None, *names[1:]):
             raise InputError(f"against={against!r}: give one of {names[1:]}.")
         best, other = (densities[name].to_numpy() for name in (names[0], against or names[1]))
-        design = next(iter(self.fits.values())).design
-        observed = design.response.original if self.alignment.rescaled else design.y
-        columns = {"observed": observed, "elpd_best": best, "elpd_other": other}
+        columns = {"observed": self._observed, "elpd_best": best, "elpd_other": other}
         table = pd.DataFrame(columns | {"difference": best - other}, densities.index).dropna()
         return table.sort_values("difference", key=abs, ascending=False, kind="stable").head(most)
 
@@ -227,14 +231,13 @@ class Comparison(Displayed):
         """The models whose criterion is defined, in the form that `az.compare` takes."""
         from bayesreg.results.inference_data import elpd_data
 
-        found, first = {}, next(iter(self.fits.values())).design
-        observed = first.response.original if self.alignment.rescaled else first.y
+        found = {}
         for name, elpd in zip(self.fits, self._densities(kind), strict=True):
             own, order = self.fits[name].criterion(kind), self.alignment.orders[name]
             if np.isfinite(elpd).all():
                 pareto_k = None if own.pareto_k is None else own.pareto_k[order]
                 terms = replace(own, elpd=elpd, p_eff=own.p_eff[order], pareto_k=pareto_k)
-                found[name] = elpd_data(terms, kind, self.alignment.index, observed)
+                found[name] = elpd_data(terms, kind, self.alignment.index, self._observed)
         return found
 
     def predict(
@@ -283,8 +286,7 @@ class Comparison(Displayed):
 
 
 def _joined(kinds: Sequence[str]) -> str:
-    *rest, last = (verdicts.LABELS[kind] for kind in kinds)
-    return f"{', '.join(rest)} and {last}" if rest else last
+    return series([verdicts.LABELS[kind] for kind in kinds])
 
 
 def compare(

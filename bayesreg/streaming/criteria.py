@@ -190,7 +190,7 @@ def _laplace_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[T
         posterior = replace(posterior, known={"approximation": best})
     best, n = posterior.approximation, posterior.design.n
     model, values = best.expansion.model, dict(best.values)
-    names = [h.name for h in model.learned if h.name in model.family.parameters]
+    names = model.family_scales
     moves = np.exp(_STEP * stencil(len(names)))
     near = [values | {k: values[k] * x for k, x in zip(names, it, strict=True)} for it in moves]
     shared = posterior.leave_out(), best.mean[0], near, by_row
