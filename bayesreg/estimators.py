@@ -1,8 +1,7 @@
 """A regressor and a classifier for scikit-learn."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import combinations
 from typing import Any, Self
 
@@ -12,19 +11,12 @@ from scipy import special
 
 from bayesreg.design.design import Design
 from bayesreg.design.limits import MAX_CELLS, MAX_REPEATED_ROWS, check_directions
-from bayesreg.design.rows import row_blocks
-from bayesreg.distributions import ScaleDistribution
-from bayesreg.engines.exact.many import SCALARS, Answers, Request, scalars_of
-from bayesreg.engines.exact.marginal import ScaleModel
-from bayesreg.errors import InputError, quietly, warn
+from bayesreg.errors import InputError, quietly
 from bayesreg.families import Binomial, Gaussian
-from bayesreg.linear.decomposition import decompose
 from bayesreg.model.model import Model
 from bayesreg.priors import Flat, Prior, Ridge
-from bayesreg.results.fit import Fit
 from bayesreg.workflow.exact_models import exact_model
-from bayesreg.workflow.fitting import fit
-from bayesreg.workflow.many import answer_all
+from bayesreg.workflow.outputs import Outputs
 
 try:
     from sklearn.base import BaseEstimator, ClassifierMixin, MultiOutputMixin, RegressorMixin
@@ -37,8 +29,6 @@ except ModuleNotFoundError as error:
     ) from error
 
 _WEIGHTINGS = ("auto", "counts", "precisions")
-# Where the data have no noise at all, σε is held at this share of the response's spread.
-_NOISE_FLOOR = 1e-8
 
 
 class _Estimator(BaseEstimator):
@@ -65,7 +55,7 @@ class _Estimator(BaseEstimator):
         return design
 
 
-def _lazy(read: Callable[[_Outputs], Any]) -> Any:
+def _lazy(read: Callable[[Outputs], Any]) -> Any:
     """A fitted attribute that is computed only if it is asked for."""
 
     def attribute(estimator: BayesianRidgeRegressor) -> Any:
@@ -139,7 +129,7 @@ class BayesianRidgeRegressor(MultiOutputMixin, RegressorMixin, _Estimator):
         )
         y = np.asarray(y.toarray() if hasattr(y, "toarray") else y, dtype=float)
         design = self._design(X, y, index, sample_weight, self.weighting)
-        self._outputs = _Outputs(design, prior, family, listed=y.ndim == 2)
+        self._outputs = Outputs(design, prior, family, listed=y.ndim == 2)
         means = self._outputs.coefficient_means()
         self.coef_ = means[..., int(design.intercept) :]
         self.intercept_ = means[..., 0] * design.intercept
@@ -289,122 +279,3 @@ def _weights(sample_weight: Any, X: Any, weighting: str) -> dict[str, np.ndarray
     if (counts == weights).all():
         return {"counts": counts}
     return {"counts": counts, "weights": weights / np.maximum(counts, 1)}
-
-
-@dataclass(frozen=True, eq=False)
-class _Outputs:
-    """The posteriors of a design's responses. Results have a row for each.
-
-    Several responses are answered together. One, or one that they refuse, has its own `Fit`.
-    """
-
-    design: Design
-    prior: Prior
-    family: Gaussian
-    listed: bool
-    _own: dict[int, Fit] = field(default_factory=dict)
-
-    def shaped(self, rows: Any) -> Any:
-        return np.asarray(rows) if self.listed else np.asarray(rows)[0]
-
-    @property
-    def fits(self) -> list[Fit]:
-        return [self._fit(i) for i in range(self.design.y.size // self.design.n)]
-
-    def coefficient_means(self) -> np.ndarray:
-        for caution in dict.fromkeys(self._plain.cautions.values() if self._plain else ()):
-            warn(caution)
-        return self._each(self._plain, lambda it: it.moments[0], _coefficient_means)
-
-    @cached_property
-    def scalars(self) -> dict[str, Any]:
-        table = self._each(self._plain, lambda it: it.scalars, lambda own: scalars_of(own, 0.95))
-        return dict(zip(SCALARS, table.T, strict=True))
-
-    @cached_property
-    def coefficient_sds(self) -> np.ndarray:
-        sds = self._each(self._together(Request()), lambda it: it.moments[1], _coefficient_sds)
-        return sds[..., int(self.design.intercept) :]
-
-    def predictive_sds(self, X: Any) -> np.ndarray:
-        new = tuple(self.design.new_rows(X)) if self.design.y.ndim == 2 else ()
-        return self._each(
-            self._together(Request(new)),
-            lambda it: it.moments[1, :, len(self.design.coef_names) :],
-            lambda own: _predictive_sds(own, X),
-        )
-
-    @cached_property
-    def _plain(self) -> Answers | None:
-        return self._together(Request(sd=False))
-
-    def _together(self, request: Request) -> Answers | None:
-        several = self.design.y.ndim == 2
-        return answer_all(self.design, self.prior, self.family, request) if several else None
-
-    def _each(self, answers: Answers | None, of_all: Callable, of_one: Callable) -> np.ndarray:
-        """One quantity, from the `answers` where they have it and otherwise from one posterior."""
-        if answers is None:
-            return self.shaped([of_one(self._fit(0).posterior)])
-        rows = of_all(answers).copy()
-        # Where a mean does not exist, the centre of the posterior still predicts.
-        for i in {*answers.refusals, *np.flatnonzero(np.isnan(answers.moments[0, :, 0])).tolist()}:
-            rows[i] = of_one(self._fit(i).posterior)
-        return self.shaped(rows)
-
-    def _fit(self, i: int) -> Fit:
-        if i not in self._own:
-            design = self.design
-            if design.y.ndim == 2:
-                decompose(design)
-                design = design.with_response(design.y[:, i])
-            self._own[i] = _fit_anyway(design, self.prior, self.family)
-        return self._own[i]
-
-
-def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
-    """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
-    spectrum, learned = decompose(design).spectrum, isinstance(family.sigma_eps, ScaleDistribution)
-    if learned and spectrum.rss0 == 0 and spectrum.r != spectrum.m:
-        design = _without_repeats(design)
-        spectrum = decompose(design).spectrum
-    noiseless = spectrum.rss0 == 0 and (spectrum.r < spectrum.m or not spectrum.z.any())
-    if noiseless and not ScaleModel.of(spectrum, prior, family).finite():
-        sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
-        family = Gaussian(sigma_eps)
-        warn(
-            f"The columns reproduce y with no noise, so σε is held at {sigma_eps:.3g}. Check "
-            "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
-        )
-    return fit(design, prior=prior, family=family, seed=0)
-
-
-def _without_repeats(design: Design) -> Design:
-    """Identical rows become one row of greater precision, so that they cannot imply σε = 0."""
-    mixed = (design.basis * np.random.default_rng(0).random(design.p)).sum(axis=1)
-    _, first, group = np.unique(mixed + 1j * design.y, return_index=True, return_inverse=True)
-    if len(first) == design.n and design.size is None:
-        return design
-    weights = np.bincount(group, design.weights)
-    return replace(design.subset(first), weights=weights / weights.mean())
-
-
-def _coefficient_means(posterior: Any) -> np.ndarray:
-    """By one product with the design, where a summary would take one for each direction."""
-    (intercept, shrinkage), spectrum = posterior.mixture.center, posterior.model.spectrum
-    w = posterior.decomposition.slopes((shrinkage * spectrum.coordinates)[:, None])[:, 0]
-    return posterior.design.coefficients(np.array(spectrum.intercept + intercept), w)
-
-
-def _coefficient_sds(posterior: Any) -> np.ndarray:
-    blocks = posterior.decomposition.coefficient_blocks()
-    return np.concatenate([posterior.moments(f)[1] for f in blocks])
-
-
-def _predictive_sds(posterior: Any, X: Any) -> np.ndarray:
-    parts = []
-    for rows in posterior.design.new_rows(X):
-        for block in row_blocks(len(rows), len(posterior.decomposition.s)):
-            f = posterior.decomposition.at(rows.basis[block])
-            parts.append(posterior.moments(f, np.ones(len(f)))[1])
-    return np.concatenate(parts)

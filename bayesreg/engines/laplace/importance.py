@@ -12,17 +12,18 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import special
 
-from bayesreg.blocks import Values, noise_scale
+from bayesreg.blocks import Values
 from bayesreg.design.rows import row_blocks
 from bayesreg.distributions import Beta
 from bayesreg.engines.laplace.collapsed import can_redraw_mean, redraw_mean
 from bayesreg.engines.laplace.expansion import (
-    Anchor,
     Approximation,
     Expansion,
     differences,
     stencil,
 )
+from bayesreg.engines.laplace.proposal import Proposal, effective_size, t_log_density
+from bayesreg.engines.laplace.skewness import require_gaussian
 from bayesreg.engines.psis import smoothed
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model, Observations
@@ -42,10 +43,6 @@ _ROUNDS, _MOST_DRAWS, _MOST_CELLS = 5, 64_000, 4e7
 _LONG, _PROBES, _NEGLIGIBLE = 3e7, 48, 0.1
 # The most rows times draws that one pass over a stream may weigh.
 _MOST_STREAMED = 2e9
-# Beyond that, the limits on the variance of a coefficient's true log density less the Gaussian one,
-# which moves a 95% limit by about 0.1 SD, and on the bias of a group term's log SD, in its SDs.
-_MOST_VARIANCE, _MOST_BIAS = 0.2**2 / 6, 0.1
-_PRIMES = np.array([n for n in range(2, 200) if all(n % k for k in range(2, n))])
 
 
 @dataclass(frozen=True)
@@ -75,61 +72,6 @@ class Accuracy:
         )
 
 
-def _effective_size(weights: np.ndarray) -> float:
-    return float(weights.sum() ** 2 / (weights @ weights))
-
-
-def _t_log_density(z: np.ndarray, dof: float) -> np.ndarray:
-    """Of the standard multivariate t, along the last axis."""
-    d = z.shape[-1]
-    peak = math.lgamma((dof + d) / 2) - math.lgamma(dof / 2) - d / 2 * math.log(dof * math.pi)
-    return peak - (dof + d) / 2 * np.log1p(np.vecdot(z, z) / dof)
-
-
-@dataclass(frozen=True)
-class Proposal:
-    """A multivariate t for the scales, as distances x from the logs `mode`.
-
-    A scale that may be 0 has a long tail in its log, so where `rooted` it is e^mode·(1 + x/2)².
-    `log_mass` is a guess at the log of the mean weight.
-    """
-
-    mode: np.ndarray
-    rooted: np.ndarray
-    center: np.ndarray
-    root: np.ndarray
-    log_mass: float
-    dof: float
-
-    def logs(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The log scales, and the log of their Jacobian, which is −∞ where x is out of range."""
-        half = np.log(np.maximum(1 + x / 2, 1e-6))
-        possible = ((x > -2) | ~self.rooted).all(axis=-1) & (np.abs(x) < 200).all(axis=-1)
-        logs = self.mode + np.where(self.rooted, 2 * half, x.clip(-40, 40))
-        return logs, np.where(possible, -half @ self.rooted, -np.inf)
-
-    def points(self, count: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """x at a shifted Kronecker sequence, and the log density there."""
-        d, golden = len(self.mode), 2.0
-        for _ in range(40):
-            golden = (1 + golden) ** (1 / (d + 2))
-        steps = np.sqrt(_PRIMES[: d + 1]) if d > 2 else golden ** -np.arange(1.0, d + 2)
-        u = (np.outer(np.arange(count), steps) + rng.random(d + 1)) % 1
-        precision = special.gammaincinv(self.dof / 2, u[:, d:]) / (self.dof / 2)
-        z = special.ndtri(u[:, :d]) / np.sqrt(precision)
-        density = _t_log_density(z, self.dof) - np.linalg.slogdet(self.root)[1]
-        return self.center + z @ self.root.T, density
-
-    def refitted(self, x: np.ndarray, log_weights: np.ndarray) -> Proposal:
-        """To weighted points, as far as they are many enough to be trusted."""
-        weights, log_mass = special.softmax(log_weights), special.logsumexp(log_weights)
-        share = (size := _effective_size(weights)) / (size + 2 * len(self.mode) + 2)
-        center = share * (weights @ x) + (1 - share) * self.center
-        covariance = share * ((x - center).T * weights) @ (x - center)
-        root = np.linalg.cholesky(covariance + (1 - share) * self.root @ self.root.T)
-        return replace(self, center=center, root=root, log_mass=log_mass - math.log(len(x)))
-
-
 class _Round:
     """Draws of θ, in batches, each at the point `owners` of `x`, with the log of its weight.
 
@@ -148,7 +90,7 @@ class _Round:
     ) -> None:
         self.x, self.owners, self.theta, self.log_weights = x, owners, theta, log_weights
         weights = special.softmax(log_weights)
-        self._even = _effective_size(weights) > len(weights) / 2
+        self._even = effective_size(weights) > len(weights) / 2
         weights = np.minimum(weights, len(weights) ** -0.5)
         self.weights = weights / weights.sum()
         self.point_weights = np.bincount(owners, self.weights, len(x))
@@ -181,7 +123,7 @@ class Sampler:
         too_wide = _TOO_WIDE + (0.15 if self.exact_part else 0)
         for attempt in range(_ROUNDS):
             latest = self._round(proposal, count, proposals, heavy=self.weighs and attempt > 0)
-            points, effective = map(_effective_size, (latest.point_weights, latest.weights))
+            points, effective = map(effective_size, (latest.point_weights, latest.weights))
             enough = points >= min(max(count / 5, LEAST_POINTS), 300) or not self.model.learned
             local, widening = len(self.expansions) > 1, latest.widening if self.weighs else 1.0
             needed = wanted if local else 0.6 * wanted
@@ -307,7 +249,7 @@ class Sampler:
         if heavy:
             white *= np.sqrt(dof / self.rng.chisquare(dof, (count, 1)))
             tails -= (np.vecdot(white, white) + size * math.log(2 * math.pi)) / 2
-            tails -= _t_log_density(white, dof)
+            tails -= t_log_density(white, dof)
         if exact:
             white = np.hstack([self.rng.standard_normal((count, exact)), white])
         deviations, values = at.deviations(white, pairs), self.model.from_point(logs)
@@ -335,7 +277,7 @@ class Sampler:
         if cells > _LONG and at(self.rng.choice(len(logs), _PROBES, False)).std() < _NEGLIGIBLE:
             return 0.0
         if self.model.stream and cells > _MOST_STREAMED:
-            _require_gaussian(self.best)
+            require_gaussian(self.best)
             return 0.0
         return at(np.arange(len(logs)))
 
@@ -362,46 +304,3 @@ def _log_likelihood(
 
     blocks = list(row_blocks(len(data), len(theta), cells=1 << 16, least=16))
     return sum(thread_map(total, blocks, worthwhile=len(blocks) > 8), np.zeros(len(theta)))
-
-
-def _require_gaussian(best: Approximation) -> None:
-    """Raises `Inaccurate` if a coefficient, or a group term's effects on average, are skewed.
-
-    It takes one pass and no draws. Importance weights add up the errors of all the coefficients, so
-    with many groups they are uneven even though each effect's posterior is all but Gaussian.
-    """
-    model, (posterior,) = best.expansion.model, best.posteriors
-    k, information = model.mean.n_dense, best.expansion.grams[0].diagonal
-    covariance = posterior.covariance(np.arange(k))
-    directions = covariance / np.sqrt(covariance.diagonal())[:, None]
-    third, fourth = model.total(_derivatives, (Anchor(best.mean[0], best.values), directions))
-    if not np.all(third[:k] ** 2 / 6 + fourth[:k] ** 2 / 24 < _MOST_VARIANCE):
-        raise Inaccurate("A coefficient's posterior is skewed, as when it rests on a few events.")
-    for block in model.mean.groups:
-        at, (shares,) = model.mean.places[block], posterior.learning[block][1]
-        own = shares / np.maximum(information[at], 1e-300)  # each variance, given the others
-        errors = third[at] ** 2 * own**3 / 6 + fourth[at] ** 2 * own**4 / 24
-        # The evidence is short by half of each error, which grows as the cube of that variance.
-        bias = 3 * errors @ (1 - shares) / np.sqrt(2 * shares @ shares + 1)
-        if not (errors.mean() < _MOST_VARIANCE and bias < _MOST_BIAS):
-            raise Inaccurate(
-                f"The levels of {block.term.group!r} have too few rows or events for a Gaussian "
-                "approximation."
-            )
-
-
-def _derivatives(model: Model, data: Observations, work: tuple[Anchor, np.ndarray]) -> np.ndarray:
-    """The log-likelihood's third and fourth, along each direction and then each group effect."""
-    (anchor, directions), total = work, np.zeros((2, model.mean.size))
-    h, k = 0.02 * float(noise_scale(anchor.values)), len(directions)
-    rules = np.array([[0, 1, -2, 1, 0], [-1, 2, 0, -2, 1]]) / [[h**2], [2 * h**3]]
-    for rows in row_blocks(len(data), k, cells=1 << 19):
-        some = data[rows]
-        (matrix,), (eta,) = some.matrices, model.etas(some, anchor.theta)
-        near = model.given(some, [eta[:, None] + h * np.arange(-2, 3)], anchor.values)
-        third, fourth = rules @ near.score(some.y[:, None]).T
-        squares = (moves := matrix @ directions.T) * moves
-        total[:, :k] += third @ (squares * moves), fourth @ (squares * squares)
-        if matrix.sparse is not None:
-            total[:, k:] += third @ matrix.sparse**3, fourth @ matrix.sparse**4
-    return total
