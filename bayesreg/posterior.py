@@ -70,6 +70,10 @@ class Posterior(Protocol):
         """The exact engine's posterior of the same model, or None."""
 
     @property
+    def own_model(self) -> Any:
+        """The user's `pm.Model`. None for a built-in one, or for a fit loaded without it."""
+
+    @property
     def notes(self) -> tuple[str, ...]:
         """What a reader must know, each with its remedy. Empty for a healthy fit."""
 

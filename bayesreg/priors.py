@@ -34,7 +34,7 @@ from bayesreg.distributions import (
 )
 from bayesreg.errors import InputError
 from bayesreg.families.base import Family
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 
 __all__ = [
     "Beta",

@@ -50,7 +50,7 @@ class Design:
     penalized_terms, term_rows: the smooth and group terms, and their columns by name.
     noise: the design of log σε on the same rows, whose variables' names have the `prefix` "noise_".
     size: the number of observations that the rows stand for, if they have fractional counts.
-    same_columns: a design that differs only in its response, whose computations are reused.
+    original: the design that `with_response` made this one from, whose computations are reused.
     """
 
     basis: Matrix
@@ -81,15 +81,12 @@ class Design:
     noise: Design | None = None
     prefix: str = ""
     same_columns: InitVar[Design | None] = None
-    cache: dict[str, Any] = field(default_factory=dict, init=False)
+    original: Design | None = field(default=None, init=False)
     streamed: ClassVar[bool] = False
 
     def __post_init__(self, same_columns: Design | None) -> None:
-        if same_columns:
-            object.__setattr__(self, "moments", same_columns.moments)
-            object.__setattr__(self, "scaling", same_columns.scaling)
-            if "factors" in same_columns.cache:
-                self.cache["factors"] = same_columns.cache["factors"]
+        # `replace` leaves this field out, so a design with other columns never inherits it.
+        object.__setattr__(self, "original", same_columns)
 
     @classmethod
     def from_formula(
@@ -206,12 +203,16 @@ class Design:
 
     @cached_property
     def moments(self) -> Moments:
+        if self.original:
+            return self.original.moments
         return column_moments(
             self.basis, self.weights, intercept=self.intercept, products=self.p < self.n
         )
 
     @cached_property
     def scaling(self) -> Scaling:
+        if self.original:
+            return self.original.scaling
         scaling = learn_scaling(
             replace(self.moments, n=self.size or self.n),
             intercept=self.intercept,
@@ -366,7 +367,7 @@ class Design:
         if missing := columns.missing():
             raise InputError(f"The response has missing values in {quoted(missing)}. Fill them.")
         response, y = learn_responses(columns)
-        return replace(self, y=y, response=response, same_columns=self)
+        return replace(self, y=y, response=response, same_columns=self.original or self)
 
     def require_same_order(self, values: Any, what: str) -> None:
         """Refuse a Series that has these rows' labels in another order."""
@@ -401,7 +402,7 @@ class Design:
         return assembly.learned_fields(made, Columns(made["table"]), terms, sources, levels)
 
     def __getstate__(self) -> dict[str, Any]:
-        return self._fields(cache={}, whole_table=None)
+        return self._fields(whole_table=None)
 
     def _facts(self) -> list[tuple[str, str]]:
         free = [name for name, columns in self.terms.items() if not self.penalized[columns].all()]

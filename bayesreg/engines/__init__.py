@@ -62,9 +62,10 @@ class Exact(Engine):
 
     def fit(self, model: Model, seed: int, progress: bool = False) -> ExactPosterior:
         from bayesreg.engines.exact.posterior import ExactPosterior
+        from bayesreg.linear.decomposing import decompose
 
         family: Any = model.family
-        return ExactPosterior(model.design, model.prior, family, self, seed)
+        return ExactPosterior(decompose(model.design), model.prior, family, self, seed)
 
 
 @dataclass(frozen=True, repr=False)

@@ -7,7 +7,7 @@ from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import ScaleModel
 from bayesreg.errors import InputError
 from bayesreg.families import Gaussian
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from bayesreg.model.model import Model
 
 

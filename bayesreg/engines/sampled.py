@@ -54,6 +54,20 @@ def join_chains(draws: Arrays) -> Arrays:
     return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
 
 
+@dataclass(frozen=True, eq=False)
+class Found:
+    """Answers that an engine or a saved file supplies, so that the draws need not.
+
+    expansion: for a streamed design, the arrays from which `approximation` is made again.
+    """
+
+    plug_in: PlugIn | None = None
+    loo: Pointwise | None = None
+    waic: np.ndarray | None = None
+    approximation: Approximation | None = None
+    expansion: Arrays = field(default_factory=dict)
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class SampledPosterior:
     """Draws from NUTS or from the Laplace engine. See `Posterior`.
@@ -63,8 +77,6 @@ class SampledPosterior:
         once such a fit is loaded without its model.
     own_discrete: `discrete`, for a likelihood that follows no family.
     variables, stats: arrays of shape (chain, draw, ...). `dims` and `coords` label the other axes.
-    known: answers that are at hand: "plug_in", "loo", "waic", "approximation", "pymc", and
-        for a streamed design the arrays of its "expansion".
     accuracy: of the Laplace engine's draws, which have no `stats`.
     """
 
@@ -76,9 +88,10 @@ class SampledPosterior:
     dims: dict[str, list[str]] = field(default_factory=dict)
     coords: dict[str, list[str]] = field(default_factory=dict)
     cautions: tuple[str, ...] = ()
-    known: dict[str, Any] = field(default_factory=dict)
+    found: Found = field(default_factory=Found)
     refitter: Refitter | None = None
     own_discrete: bool = False
+    own_model: Any = None
     accuracy: Accuracy | None = None
 
     @classmethod
@@ -100,7 +113,7 @@ class SampledPosterior:
 
     def __getstate__(self) -> dict[str, Any]:
         state = {each.name: getattr(self, each.name) for each in fields(self)}
-        return state | {"known": {k: it for k, it in self.known.items() if k != "approximation"}}
+        return state | {"found": replace(self.found, approximation=None)}
 
     @property
     def family(self) -> Family | None:
@@ -132,10 +145,10 @@ class SampledPosterior:
     def approximation(self) -> Approximation:
         """The Gaussian posterior of a built-in model's coefficients, at the mode of the scales."""
         assert self.model is not None
-        if "expansion" in self.known:
-            expansion = Expansion.from_arrays(self.model, self.known["expansion"])
+        if self.found.expansion and self.found.approximation is None:
+            expansion = Expansion.from_arrays(self.model, self.found.expansion)
             return expansion.given(expansion.anchor.values)
-        return self.known.get("approximation") or approximation(self.model)
+        return self.found.approximation or approximation(self.model)
 
     def leave_out(self, times: float = 1, rows: int = 0) -> LeaveOut:
         """What the approximation says of rows left out, in `times` the usual time."""
@@ -245,8 +258,8 @@ class SampledPosterior:
 
     @cached_property
     def _waic(self) -> np.ndarray:
-        if "waic" in self.known:
-            return self.known["waic"]
+        if self.found.waic is not None:
+            return self.found.waic
         return self._cavity_terms[2:] if self.has_cavities else self._by_row(waic_terms)
 
     @cached_property
@@ -268,7 +281,7 @@ class SampledPosterior:
 
     def pointwise(self, kind: Literal["loo", "waic"]) -> Pointwise:
         if kind == "loo":
-            return self.known.get("loo") or self._loo
+            return self.found.loo or self._loo
         elpd, p_eff = self._waic
         return Pointwise(elpd, p_eff, note=waic_caution(int(np.sum(p_eff > DOUBTFUL)), len(p_eff)))
 
@@ -302,12 +315,10 @@ class SampledPosterior:
         return Exact().fit(self.model, 0)
 
     def plug_in(self) -> PlugIn:
-        return self._plug_in
+        return self.found.plug_in or self._plug_in
 
     @cached_property
     def _plug_in(self) -> PlugIn:
-        if "plug_in" in self.known:
-            return self.known["plug_in"]
         if self.exact is not None:
             return self.exact.plug_in()
         assert self.model is not None
@@ -376,8 +387,8 @@ class SampledPosterior:
             "accuracy": self.accuracy and asdict(self.accuracy),
         }
         if self.design.streamed:
-            return state, arrays | self.known["expansion"]
-        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self._plug_in
+            return state, arrays | self.found.expansion
+        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self.plug_in()
         k = 0 * loo.elpd if loo.pareto_k is None else loo.pareto_k
         arrays["loo"] = np.stack([loo.elpd, loo.p_eff, k])
         arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
@@ -389,18 +400,15 @@ class SampledPosterior:
         cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
     ) -> SampledPosterior:
         stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
-        known: dict[str, Any]
         if design.streamed:
             own = (name for name in arrays if not name.startswith("variable"))
-            known = {"expansion": {name: arrays[name] for name in own}}
+            found = Found(expansion={name: arrays[name] for name in own})
         else:
             elpd, p_eff, pareto_k = arrays["loo"]
             df, n_parameters = arrays["plug_in"][-2:].tolist()
-            known = {
-                "loo": Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"]),
-                "waic": arrays["waic"],
-                "plug_in": PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"]),
-            }
+            plug_in = PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"])
+            loo = Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"])
+            found = Found(plug_in, loo, arrays["waic"])
         return cls(
             design=design,
             prior=state["prior"] and Description.from_dict(state["prior"]),
@@ -412,5 +420,5 @@ class SampledPosterior:
             dims=state["dims"],
             coords=state["coords"],
             cautions=tuple(state["cautions"]),
-            known=known,
+            found=found,
         )

@@ -12,7 +12,8 @@ from bayesreg.display import Displayed, Part
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Gaussian
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import Decomposition, decompose, require_linear
+from bayesreg.linear.decomposing import decompose
+from bayesreg.linear.decomposition import Decomposition, require_linear
 from bayesreg.linear.refinement import least_squares
 from bayesreg.linear.scores import loo_mse, noise_variance, reml, residuals, scores
 from bayesreg.linear.selection import best_penalty

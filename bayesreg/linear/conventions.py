@@ -5,7 +5,8 @@ import pandas as pd
 
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError
-from bayesreg.linear.decomposition import decompose, require_linear
+from bayesreg.linear.decomposing import decompose
+from bayesreg.linear.decomposition import require_linear
 from bayesreg.linear.spectrum import Spectrum
 
 

@@ -12,7 +12,6 @@ from bayesreg.errors import InputError
 from bayesreg.linear.factors import (
     EPS,
     Factors,
-    factorize,
     product,
     root_weights,
     transposed_product,
@@ -37,14 +36,6 @@ def require_linear(design: Design, route: str) -> None:
             "penalized_estimate."
         )
     design.require_plain(route)
-
-
-def decompose(design: Design) -> Decomposition:
-    """The decomposition of the plain columns. The costly parts are kept with the design."""
-    if "factors" not in design.cache:
-        with serial_if_narrow(design.p):
-            design.cache["factors"] = factorize(design)
-    return Decomposition(design, design.cache["factors"])
 
 
 @dataclass(frozen=True)
@@ -120,10 +111,14 @@ class Functionals:
 
 @dataclass(frozen=True, eq=False)
 class Decomposition:
-    """Maps between a design's rows or coefficients and the r + q coordinates of `Factors`."""
+    """Maps between a design's rows or coefficients and the r + q coordinates of `Factors`.
+
+    `decompose` makes one. `projected` is the `spectrum`, if that is at hand.
+    """
 
     design: Design
     factors: Factors
+    projected: Spectrum | None = None
 
     @property
     def s(self) -> np.ndarray:
@@ -178,12 +173,9 @@ class Decomposition:
             raise InputError(f"The design has {y.shape[1]} responses. Give one, or use fit_many.")
         return y if offset is None else y - offset
 
-    @property
+    @cached_property
     def spectrum(self) -> Spectrum:
-        if "spectrum" not in self.design.cache:
-            with serial_if_narrow(self.design.p):
-                self.design.cache["spectrum"] = self.project(self.response)
-        return self.design.cache["spectrum"]
+        return self.projected or self.project(self.response)
 
     def project(self, y: np.ndarray) -> Spectrum:
         """The spectrum of any response (n,) on this design, or of k responses (n, k)."""

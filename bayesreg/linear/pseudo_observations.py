@@ -11,8 +11,8 @@ from bayesreg.design.design import Design
 from bayesreg.design.scaling import Moments, Scaling
 from bayesreg.design.summaries.design import StreamedDesign
 from bayesreg.design.summaries.r_factors import RFactor
-from bayesreg.linear.decomposition import Decomposition, decompose
-from bayesreg.linear.factors import EPS, factorize, from_root
+from bayesreg.linear.decomposition import Decomposition
+from bayesreg.linear.factors import EPS, Factors, factorize, from_root
 from bayesreg.linear.spectrum import Spectrum
 
 
@@ -33,7 +33,7 @@ class _PreparedDesign(Design):
         return Moments(self.n, zeros, zeros, squares, None, own.total_weight)
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class PseudoObservations(Decomposition):
     """`design` has a few weighted rows with the means and cross-products of those of `whole`."""
 
@@ -41,7 +41,12 @@ class PseudoObservations(Decomposition):
 
     @classmethod
     def of(
-        cls, whole: StreamedDesign, qr: RFactor | None, real: np.ndarray, origin: float
+        cls,
+        whole: StreamedDesign,
+        factors: Factors,
+        qr: RFactor | None,
+        real: np.ndarray,
+        origin: float,
     ) -> PseudoObservations:
         """The `real` rows as they are, then pseudo-observations for those in `qr`.
 
@@ -59,12 +64,11 @@ class PseudoObservations(Decomposition):
         made = {each.name: getattr(whole.sample, each.name) for each in fields(Design) if each.init}
         made.update(basis=rows[:, :-1] * scaling.factor, y=rows[:, -1].copy(), weights=weights)
         made.update(index=pd.RangeIndex(len(rows)), offset=None)
-        design = _PreparedDesign(**made, whole=whole)
-        return cls(design, whole.cache["factors"], whole)
+        return cls(_PreparedDesign(**made, whole=whole), factors, whole=whole)
 
     @property
     def m(self) -> int:
-        return decompose(self.whole).m
+        return super().m + self.whole.n - self.design.n
 
     def project(self, y: np.ndarray) -> Spectrum:
         assert self.whole.summary.sums is not None
@@ -73,16 +77,16 @@ class PseudoObservations(Decomposition):
         return replace(own, n=self.whole.n, log_volume=log_volume, log_weights=log_weights)
 
 
-def prepare(design: StreamedDesign) -> None:
-    """Give the design the factors and the spectrum that `decompose` would take from its rows."""
+def streamed_statistics(design: StreamedDesign) -> tuple[Factors, Spectrum]:
+    """Those that the design's rows would give."""
     qr, scaling = design.qr, design.scaling
     if scaling.constant.all():
-        design.cache["factors"] = replace(factorize(design), U=None)
+        factors = replace(factorize(design), U=None)
     else:
         factor = qr.factor if design.intercept else qr.uncentred()
-        design.cache["factors"] = from_root(design, factor[:, :-1] * scaling.factor)
+        factors = from_root(design, factor[:, :-1] * scaling.factor)
     origin = qr.center[-1] * design.intercept
-    pseudo = PseudoObservations.of(design, qr, np.zeros((0, design.p + 2)), origin)
+    pseudo = PseudoObservations.of(design, factors, qr, np.zeros((0, design.p + 2)), origin)
     spectrum = pseudo.spectrum
 
     # Pseudo-observations have no offsets, whose rounding decides whether real rows fit exactly.
@@ -94,4 +98,4 @@ def prepare(design: StreamedDesign) -> None:
     elif rss0 <= min((16 * EPS) ** 2 * (terms @ terms), 1e-12 * (z @ z)):
         rss0 = 0.0
     intercept = float(spectrum.intercept + origin)
-    design.cache["spectrum"] = replace(spectrum, coordinates=z, rss0=rss0, intercept=intercept)
+    return factors, replace(spectrum, coordinates=z, rss0=rss0, intercept=intercept)

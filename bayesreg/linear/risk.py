@@ -13,7 +13,8 @@ import numpy as np
 from bayesreg.design.design import Design
 from bayesreg.errors import InputError, quietly
 from bayesreg.linear.conventions import checked_penalties
-from bayesreg.linear.decomposition import Decomposition, Functionals, decompose, require_linear
+from bayesreg.linear.decomposing import decompose
+from bayesreg.linear.decomposition import Decomposition, Functionals, require_linear
 from bayesreg.linear.spectrum import Spectrum
 
 if TYPE_CHECKING:

@@ -191,7 +191,7 @@ class Fit(Displayed):
             from bayesreg.builders import build_model
 
             return build_model(self.design, self.prior, self.family)
-        if (own := getattr(self.posterior, "known", {}).get("pymc")) is None:
+        if (own := self.posterior.own_model) is None:
             raise InputError("Loading never runs a model file. To have it, load with model=.")
         return own
 

@@ -14,7 +14,7 @@ def prior_draws(fit: Fit, count: int) -> SampledPosterior | None:
     """One chain from the prior, in a posterior's form. None if the prior cannot be drawn from."""
     rng, posterior = np.random.default_rng([fit.seed, 2]), fit.posterior
     if fit.prior is None:
-        if not isinstance(posterior, SampledPosterior) or "pymc" not in posterior.known:
+        if not isinstance(posterior, SampledPosterior) or posterior.own_model is None:
             return None
         from bayesreg.engines.nuts.user_models import user_prior_draws
 
@@ -29,7 +29,7 @@ def prior_draws(fit: Fit, count: int) -> SampledPosterior | None:
 def log_prior(fit: Fit, draws: Arrays) -> Arrays:
     """Each parameter's log density, as PyMC has it, for variables with their draws first."""
     if fit.prior is None:
-        if "pymc" not in getattr(fit.posterior, "known", {}):
+        if fit.posterior.own_model is None:
             return {}
         from bayesreg.engines.nuts.user_models import user_log_prior
 

@@ -16,7 +16,7 @@ from bayesreg.engines import Engine
 from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError
 from bayesreg.families import Family
-from bayesreg.linear.pseudo_observations import prepare
+from bayesreg.linear.decomposing import decompose
 from bayesreg.posterior import Posterior
 from bayesreg.priors import Prior
 from bayesreg.results.checks import checks_table
@@ -82,7 +82,6 @@ def read_fit(path: str | PathLike[str]) -> tuple[Any, ...]:
         design: Design
         if "summary" in manifest:
             design = StreamedDesign(Summary.from_state(*state_of("summary")))
-            prepare(design)
         else:
             design = Design.from_state(*state_of("design"))
         seed = int(manifest["seed"])
@@ -95,7 +94,7 @@ def read_fit(path: str | PathLike[str]) -> tuple[Any, ...]:
 
             posterior = SampledPosterior.from_state(design, *state_of("sampled"))
         else:
-            posterior = ExactPosterior(design, prior, family, engine, seed)
+            posterior = ExactPosterior(decompose(design), prior, family, engine, seed)
             # The seed would give other draws under another NumPy or LAPACK.
             for name in manifest["draws"]:
                 posterior.saved_draws[name] = read_numbers(file, "posterior", name)

@@ -16,7 +16,8 @@ from bayesreg.engines.exact.posterior import ExactPosterior
 from bayesreg.errors import InputError, quietly
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit, default_penalties
-from bayesreg.linear.decomposition import decompose, require_linear
+from bayesreg.linear.decomposing import decompose
+from bayesreg.linear.decomposition import require_linear
 from bayesreg.priors import Flat, Prior, Ridge
 from bayesreg.progress import tracked
 from bayesreg.results.alignment import align, comparable_evidence

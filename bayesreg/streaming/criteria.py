@@ -20,7 +20,7 @@ from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import add_up
 from bayesreg.engines.exact.pointwise import RowRule, criteria_notes, has_waic, refitted_loo
 from bayesreg.errors import InputError, quietly
-from bayesreg.linear.decomposition import CANCELS, TrainingBlock, decompose
+from bayesreg.linear.decomposition import CANCELS, TrainingBlock
 from bayesreg.linear.pseudo_observations import PseudoObservations
 from bayesreg.posterior import DOUBTFUL, waic_caution
 from bayesreg.results.criteria import Total, Totals
@@ -94,6 +94,7 @@ class _ExactScorer:
     """What a worker needs for its rows. `complement` and `variance` are of AIC's estimate."""
 
     design: StreamedDesign
+    W: np.ndarray
     rule: RowRule
     complement: np.ndarray
     variance: float
@@ -109,7 +110,7 @@ class _ExactScorer:
     def terms(self, rows: Rows) -> pd.DataFrame:
         """With LOO NaN for the hard rows."""
         design, spectrum = self.design, self.rule.model.spectrum
-        W, y, root_weights = decompose(design).W, rows.target, rows.variances**-0.5
+        W, y, root_weights = self.W, rows.target, rows.variances**-0.5
         if design.intercept:
             y = y - design.qr.center[-1] - design.qr.center_error[-1]
         parts, width = [], max(W.shape[1], self.rule.width)
@@ -145,7 +146,8 @@ def _exact_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[Tot
     design, model, closed = posterior.design, posterior.model, posterior.closed_form
     complement = model.spectrum.complement(np.array([closed.penalty]))[0]
     rule, variance = RowRule.of(posterior.scales), closed.likelihood_variance or 1
-    scorer = _ExactScorer(design, rule, complement, variance, has_waic(model), by_row)
+    whole = posterior.decomposition
+    scorer = _ExactScorer(design, whole.W, rule, complement, variance, has_waic(model), by_row)
     sums, tables = passes(_ExactScorer.score, scorer)
     table, undefined = pd.concat(tables) if by_row else None, []
     if sums.loc["rows", "sum"] < design.n:
@@ -153,7 +155,7 @@ def _exact_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[Tot
         # Only under a flat prior on the intercept does the origin of the response not matter.
         movable = design.intercept and posterior.prior.intercept is None
         origin = (qr or design.qr).center[-1] if movable else 0.0
-        pseudo = PseudoObservations.of(design, qr, np.vstack(hard_rows), origin)
+        pseudo = PseudoObservations.of(design, whole.factors, qr, np.vstack(hard_rows), origin)
         terms = np.hstack(pseudo.map_blocks(scorer.block_terms))[:, : len(labels)]
         for row in np.flatnonzero(np.isnan(terms[0])):
             terms[0, row] = refitted_loo(pseudo, posterior.scales, int(row))
@@ -184,10 +186,10 @@ def _laplace_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[T
     from bayesreg.engines.laplace.expansion import differences, stencil
     from bayesreg.engines.laplace.search import approximation
 
-    if "approximation" not in posterior.known:
+    if posterior.found.approximation is None:
         start = posterior.approximation.expansion.anchor
         best = approximation(replace(posterior.model, stream=passes), start)
-        posterior = replace(posterior, known={"approximation": best})
+        posterior = replace(posterior, found=replace(posterior.found, approximation=best))
     best, n = posterior.approximation, posterior.design.n
     model, values = best.expansion.model, dict(best.values)
     names = model.family_scales

@@ -16,7 +16,7 @@ from bayesreg.engines import MOST_SCALES, NUTS, Engine, Exact, Laplace
 from bayesreg.engines.exact.existence import repeated_rows
 from bayesreg.errors import Inaccurate, InputError, listing, warn
 from bayesreg.families import Family
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from bayesreg.model.model import Model, describe_model
 from bayesreg.priors import Flat, Prior
 from bayesreg.results.fit import Fit

@@ -13,7 +13,8 @@ from bayesreg.display import printable
 from bayesreg.engines.exact.many import CRITERIA, SCALARS, Answers, Request, SharedModel
 from bayesreg.errors import InputError, listing, warn
 from bayesreg.families import Family, Gaussian
-from bayesreg.linear.decomposition import decompose, require_linear
+from bayesreg.linear.decomposing import decompose
+from bayesreg.linear.decomposition import require_linear
 from bayesreg.priors import Prior
 from bayesreg.progress import tracked
 from bayesreg.results.prediction import checked_prob
@@ -85,7 +86,6 @@ def answer_all(
     """`SharedModel.answer` for all of the design's responses, a block at a time."""
     y = design.y.reshape(design.n, -1)
     k = y.shape[1]
-    decompose(design)
     # Workers get a design that has one response, and then only their own blocks of the rest.
     shared = SharedModel(decompose(design.with_response(y[:, 0])), prior, family, request)
     with workers_at(scheduler, threaded=request.loo) as workers:

@@ -10,12 +10,12 @@ from bayesreg.design.design import Design, as_design
 from bayesreg.display import number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
-from bayesreg.engines.exact.mixture import intercept_prior_share
+from bayesreg.engines.exact.mixture import intercept_given
 from bayesreg.engines.laplace.estimates import MapEstimate, mode_estimate, penalized
 from bayesreg.engines.laplace.marginal import marginal_estimate
 from bayesreg.errors import listing, warn
 from bayesreg.families import Family
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from bayesreg.linear.selection import best_penalty
 from bayesreg.linear.spectrum import Spectrum
 from bayesreg.model.model import Model, describe_model
@@ -103,9 +103,7 @@ def _closed_form(model: Model) -> MapEstimate | None:
 
 def _intercept(spectrum: Spectrum, prior: Prior, sigma_eps: np.ndarray) -> np.ndarray:
     """Its mode at each σε."""
-    share = intercept_prior_share(spectrum, prior.intercept, sigma_eps**2 + 1e-300)
-    pull = prior.intercept.mu - spectrum.intercept if prior.intercept else 0.0
-    return spectrum.intercept + share * pull
+    return spectrum.intercept + intercept_given(spectrum, prior.intercept, sigma_eps**2 + 1e-300)[0]
 
 
 def _joint_noise(

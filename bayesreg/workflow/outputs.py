@@ -14,7 +14,7 @@ from bayesreg.engines.exact.many import SCALARS, Answers, Request, scalars_of
 from bayesreg.engines.exact.marginal import ScaleModel
 from bayesreg.errors import warn
 from bayesreg.families import Gaussian
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from bayesreg.priors import Prior
 from bayesreg.results.fit import Fit
 from bayesreg.workflow.fitting import fit
@@ -89,7 +89,6 @@ class Outputs:
         if i not in self._own:
             design = self.design
             if design.y.ndim == 2:
-                decompose(design)
                 design = design.with_response(design.y[:, i])
             self._own[i] = _fit_anyway(design, self.prior, self.family)
         return self._own[i]

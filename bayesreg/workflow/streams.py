@@ -16,7 +16,6 @@ from bayesreg.errors import Inaccurate, InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.io.options import Options
 from bayesreg.io.reading import checked_rows
-from bayesreg.linear.pseudo_observations import prepare
 from bayesreg.model.model import describe_model
 from bayesreg.priors import Horseshoe, Lasso, Prior
 from bayesreg.results.criteria import Totals
@@ -68,7 +67,7 @@ def fit_stream(
         raise InputError(f"The formula {formula!r} needs data as the second argument.")
     with _stream(data, scheduler, rows, reading) as stream:
         summary = _summary(formula, stream, design_options) if isinstance(formula, str) else formula
-        prepare(design := StreamedDesign(summary))
+        design = StreamedDesign(summary)
         model = describe_model(design, prior, family)
         if (engine := first_supporting(model, engine)) is None:
             raise _refusal("The model has too many columns or scales for the Laplace engine.")
@@ -88,8 +87,10 @@ def fit_stream(
         if criteria and data is not None:
             totals, _ = stream_criteria(posterior, stream)
     if not exact:
+        from bayesreg.engines.sampled import Found
+
         expansion = posterior.approximation.expansion.to_arrays()
-        posterior = replace(posterior, known={"expansion": expansion}, refitter=None)
+        posterior = replace(posterior, found=Found(expansion=expansion), refitter=None)
     return Fit(design, model.prior, model.family, engine, seed, posterior, totals)
 
 

@@ -6,7 +6,7 @@ import pytest
 from scipy import sparse
 
 import bayesreg as br
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from tests.oracles import dense_ridge
 
 

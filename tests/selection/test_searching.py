@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import bayesreg as br
-from bayesreg.linear.decomposition import decompose
+from bayesreg.linear.decomposing import decompose
 from bayesreg.selection.searching import loo_ceilings
 from tests.oracles import simulate
 

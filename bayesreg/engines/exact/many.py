@@ -92,8 +92,8 @@ class SharedModel:
             answers.scalars[which, : len(SCALARS)], alone[which] = group.scalars(u_quantiles), False
             parts.append((which, group))
         for i in np.flatnonzero(alone | request.loo).tolist():
-            own = design.with_response(y[:, i])
-            own.cache.update(factors=self.decomposition.factors, spectrum=spectra.take(i))
+            factors = self.decomposition.factors
+            own = Decomposition(design.with_response(y[:, i]), factors, spectra.take(i))
             posterior = ExactPosterior(own, self.prior, self.family, Exact(), 0)
             try:
                 if alone[i]:

@@ -16,13 +16,19 @@ from bayesreg.linear.spectrum import Spectrum
 _MOST_GAUSS_NODES = 40
 
 
-def intercept_prior_share(
-    spectrum: Spectrum, prior: Normal | None, variance: np.ndarray
-) -> np.ndarray:
+def intercept_prior_share(spectrum: Spectrum, prior: Normal, variance: np.ndarray) -> np.ndarray:
     """The weight of the prior mean in the intercept's posterior mean, at each σε²."""
-    if prior is None:
-        return np.zeros_like(variance)
     return 1 / (1 + prior.sigma**2 / (variance * spectrum.intercept_variance))
+
+
+def intercept_given(
+    spectrum: Spectrum, prior: Normal | None, variance: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """At each σε², the intercept's mean less `spectrum.intercept`, and its variance over σε²."""
+    if prior is None:
+        return np.zeros_like(variance), np.full_like(variance, spectrum.intercept_variance)
+    share = intercept_prior_share(spectrum, prior, variance)
+    return share * (prior.mu - spectrum.intercept), (1 - share) * spectrum.intercept_variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,18 +42,13 @@ class Mixture:
     spectrum: Spectrum
     intercept_prior: Normal | None
 
-    def intercept_given(self, variance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """At each σε², its mean less `spectrum.intercept`, and its variance over σε²."""
-        prior, spectrum = self.intercept_prior, self.spectrum
-        share = intercept_prior_share(spectrum, prior, variance)
-        pull = prior.mu - spectrum.intercept if prior else 0.0
-        return share * pull, (1 - share) * spectrum.intercept_variance
-
     @cached_property
     def center(self) -> tuple[float, np.ndarray]:
         """Posterior means of the intercept less `spectrum.intercept`, and of each shrinkage."""
         nodes = self.scales.nodes
-        shift = nodes.weights @ self.intercept_given(nodes.variance)[0]
+        shift = (
+            nodes.weights @ intercept_given(self.spectrum, self.intercept_prior, nodes.variance)[0]
+        )
         weights = nodes.weights.reshape(len(nodes.u), -1).sum(axis=1)
         return shift.item(), weights @ self.spectrum.shrinkage(nodes.penalties)
 
@@ -65,7 +66,9 @@ class Mixture:
         variance = nodes.repeat(f.variance(None, shrinkage, np.exp(-2 * nodes.u)))
         intercept_variance: np.ndarray | float = spectrum.intercept_variance
         if self.intercept_prior is not None:
-            shift, intercept_variance = self.intercept_given(nodes.variance)
+            shift, intercept_variance = intercept_given(
+                spectrum, self.intercept_prior, nodes.variance
+            )
             loc += (shift - mean_shift) * f.intercept
         variance += intercept_variance * f.intercept**2 + noise
         variance *= nodes.variance

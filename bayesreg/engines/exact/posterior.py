@@ -15,13 +15,14 @@ from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Engine
 from bayesreg.engines.exact.existence import check_posterior
 from bayesreg.engines.exact.marginal import LOG_2PI, ScaleModel
-from bayesreg.engines.exact.mixture import Mixture
+from bayesreg.engines.exact.mixture import Mixture, intercept_given
 from bayesreg.engines.exact.pointwise import loo_and_waic
 from bayesreg.engines.exact.scales import Marginal, ScalePosterior
 from bayesreg.errors import InputError
 from bayesreg.families import Gaussian
 from bayesreg.linear.closed_form import RidgeFit
-from bayesreg.linear.decomposition import Decomposition, Functionals, decompose
+from bayesreg.linear.decomposition import Decomposition, Functionals
+from bayesreg.model.model import Model
 from bayesreg.posterior import PREDICTION_COLUMNS, SUMMARY_COLUMNS, PlugIn, Pointwise
 from bayesreg.priors import Prior
 from bayesreg.threads import serial_if_narrow, thread_map
@@ -37,25 +38,25 @@ MOST_DRAWN = 200_000_000
 class ExactPosterior:
     """The posterior of a Gaussian likelihood under `Ridge` or `Flat`. See `Posterior`."""
 
-    design: Design
+    decomposition: Decomposition
     prior: Prior
     family: Gaussian
     engine: Engine
     seed: int
     saved_draws: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
 
-    discrete = False
+    discrete, own_model = False, None
 
     @property
     def exact(self) -> ExactPosterior:
         return self
 
-    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
-        return ExactPosterior, (self.design, self.prior, self.family, self.engine, self.seed)
+    def __reduce__(self) -> tuple[Callable[..., object], tuple[object, ...]]:
+        return self.engine.fit, (Model(self.design, self.prior, self.family), self.seed)
 
-    @cached_property
-    def decomposition(self) -> Decomposition:
-        return decompose(self.design)
+    @property
+    def design(self) -> Design:
+        return self.decomposition.design
 
     @cached_property
     def model(self) -> ScaleModel:
@@ -232,7 +233,7 @@ class ExactPosterior:
             w = self.decomposition.slopes_with_null_part(coordinates.T, from_prior)
         else:
             w = self.decomposition.slopes(coordinates.T)
-        shift, variance = self.mixture.intercept_given(sigma_eps**2)
+        shift, variance = intercept_given(spectrum, self.prior.intercept, sigma_eps**2)
         intercept = spectrum.intercept + shift
         intercept += sigma_eps * np.sqrt(variance) * rng.standard_normal(count)
 

@@ -14,7 +14,7 @@ from bayesreg.engines.laplace.importance import Accuracy, Sampler
 from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.engines.propriety import check_proper
 from bayesreg.engines.repair import refitter
-from bayesreg.engines.sampled import Arrays, SampledPosterior
+from bayesreg.engines.sampled import Arrays, Found, SampledPosterior
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
 
@@ -34,7 +34,7 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
         stats={},
         accuracy=accuracy,
         cautions=tuple(cautions),
-        known={"approximation": best},
+        found=Found(approximation=best),
         refitter=refitter(model, draws, again, engine.refits, progress),
     )
 

@@ -22,7 +22,7 @@ from bayesreg.engines import NUTS
 from bayesreg.engines.nuts.chains import interpreted, read_draws, run_chains
 from bayesreg.engines.nuts.observed import Observed, coefficient_names
 from bayesreg.engines.repair import Refitter
-from bayesreg.engines.sampled import Arrays, SampledPosterior, join_chains
+from bayesreg.engines.sampled import Arrays, Found, SampledPosterior, join_chains
 from bayesreg.errors import InputError, listing
 from bayesreg.posterior import PlugIn, Pointwise
 
@@ -170,7 +170,7 @@ def with_model(posterior: SampledPosterior, source: ModelSource | pm.Model) -> S
             f"{listing(posterior.variables)}. Give that model as it was, or fit again."
         )
     response = posterior.family or observed.likelihood(posterior.flat)
-    return replace(posterior, response=response, known=posterior.known | {"pymc": observed.model})
+    return replace(posterior, response=response, own_model=observed.model)
 
 
 def _names(variables: dict[str, Tensor]) -> dict[str, str]:
@@ -192,6 +192,7 @@ def _posterior(
         design=design,
         prior=None,
         response=observed.family(draws) or observed.likelihood(draws),
+        own_model=model,
         own_discrete=not observed.rv.dtype.startswith("float"),
         variables=variables,
         stats=stats,
@@ -199,12 +200,12 @@ def _posterior(
         coords=coords,
         refitter=None if model.discrete_value_vars else refitter,
     )
-    known: dict[str, Any] = {"plug_in": _plug_in(posterior, observed), "pymc": model}
+    found = Found(_plug_in(posterior, observed))
     if not observed.is_pointwise:
         note = "The likelihood ties the rows together, so it has no criterion by row."
         none = np.full(design.n, np.nan)
-        known |= {"loo": Pointwise(none, none, none, note), "waic": np.stack([none, none])}
-    return replace(posterior, known=known)
+        found = replace(found, loo=Pointwise(none, none, none, note), waic=np.stack([none, none]))
+    return replace(posterior, found=found)
 
 
 def _refits(observed: Observed, fitted: Arrays, engine: NUTS, seed: int) -> Any:
@@ -283,7 +284,7 @@ def user_prior_draws(
         if name in posterior.variables and values.shape[2:] == posterior.variables[name].shape[2:]:
             variables[name] = values
     response = posterior.family or observed.likelihood(join_chains(variables))
-    return replace(posterior, variables=variables, response=response, stats={}, known={})
+    return replace(posterior, variables=variables, response=response, stats={}, found=Found())
 
 
 def user_log_prior(model: pm.Model, design: Design, draws: Arrays) -> Arrays:
