@@ -6,7 +6,8 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.gradient import disconnected_grad
+from pytensor.compile.builders import OpFromGraph
+from pytensor.gradient import disconnected_type
 
 from bayesreg.blocks import Hold, Values, noise_scale
 from bayesreg.builders.coordinates import Separate, Whitened, data_outweigh_prior
@@ -119,6 +120,21 @@ def worth_integrating(model: Model, quadratic: Quadratic) -> bool:
     return several and apart and not data_outweigh_prior(model, quadratic)
 
 
+def _pullback(inputs: list[Tensor], outputs: Any, by_value: list[Tensor]) -> list[Tensor]:
+    return [disconnected_type(), disconnected_type(), by_value[0] * inputs[1]]
+
+
+# (value, slope, x) → value, for a function of the vector x whose slope is known.
+_with_slope = OpFromGraph(
+    [_value := pt.dscalar(), pt.dvector(), pt.dvector()],
+    [_value + 0],
+    inline=True,
+    pullback=_pullback,
+    connection_pattern=[[False], [False], [True]],
+    on_unused_input="ignore",
+)
+
+
 def _log_evidence(model: Model, quadratic: Quadratic, values: Values, hold: Hold) -> Tensor:
     """log p(y | scales), with every coefficient integrated out.
 
@@ -127,7 +143,7 @@ def _log_evidence(model: Model, quadratic: Quadratic, values: Values, hold: Hold
     """
     noise = values["sigma_eps"]
     log_ratio = pt.log(model.blocks[0].sd(values, hold) / noise)
-    ratio = pt.exp(disconnected_grad(log_ratio))
+    ratio = pt.exp(log_ratio)
     root, z = hold(quadratic.root), hold(quadratic.z)
     if len(quadratic.z) < len(model.mean.shrunk):
         G = root * ratio
@@ -142,12 +158,10 @@ def _log_evidence(model: Model, quadratic: Quadratic, values: Values, hold: Hold
         mean = inverse @ (ratio * (z @ root)) @ inverse
         residuals = z - root @ (ratio * mean)
         misfit, leverage = residuals @ residuals + mean @ mean, 1 - (inverse**2).sum(axis=0)
-    half_log_det, rss = pt.log(pt.diagonal(factor)).sum(), hold(quadratic.rss0) + misfit
+    # These slopes are several times cheaper than differentiating a Cholesky factorisation.
+    half_log_det = _with_slope(pt.log(pt.diagonal(factor)).sum(), leverage, log_ratio)
+    rss = hold(quadratic.rss0) + _with_slope(misfit, -2 * mean**2, log_ratio)
     total = -half_log_det - rss / (2 * noise**2) - hold(float(quadratic.m)) * pt.log(noise)
-    # The slope by log ratio is known, and several times cheaper than differentiating a Cholesky
-    # factorisation. This term is zero, and has that slope.
-    slope = mean**2 / noise**2 - leverage
-    total += disconnected_grad(slope) @ (log_ratio - disconnected_grad(log_ratio))
     if (prior := model.prior.intercept) is not None:
         pivot = quadratic.flat[0, 0]
         spread = pt.sqrt((noise / hold(abs(pivot))) ** 2 + hold(prior.sigma) ** 2)

@@ -97,7 +97,7 @@ class NUTS(Engine):
     """PyMC's model, sampled by nutpie.
 
     tune: warm-up steps in each chain. By default 200 for the built-in ridge models, which start
-        in good coordinates, and 500 for the rest.
+        in good coordinates, 250 for a wide horseshoe, and 500 for the rest.
     target_accept: by default 0.8, and the run is repeated with smaller steps if any diverges.
     refits: the most rows that LOO may refit because importance sampling fails on them.
     """

@@ -43,9 +43,13 @@ def run_chains(
     engine: NUTS,
     rng: np.random.Generator,
     progress: bool,
+    thin: int = 1,
     **options: Any,
 ) -> tuple[Arrays, Arrays]:
-    """Sample by nutpie, with smaller steps if any draw diverges. See `read_draws`."""
+    """Sample by nutpie, with smaller steps if any draw diverges. See `read_draws`.
+
+    It keeps one draw in `thin`, which counts as diverging if any of those did.
+    """
     report = reporter("NUTS: step")
 
     def show(chains: list[Any]) -> None:
@@ -56,7 +60,7 @@ def run_chains(
             with serial_blas():  # the chains already fill the cores
                 tree = nutpie.sample(
                     compiled,
-                    draws=engine.draws,
+                    draws=thin * engine.draws,
                     chains=engine.chains,
                     seed=int(rng.integers(1, 2**63)),
                     target_accept=target,
@@ -72,8 +76,11 @@ def run_chains(
             ) from error
         # nutpie answers Ctrl-C by returning the draws that it has.
         done = tree["sample_stats"].dataset
-        if done.sizes.get("draw") != engine.draws or np.isnan(done["logp"].values).any():
+        if done.sizes.get("draw") != thin * engine.draws or np.isnan(done["logp"].values).any():
             raise KeyboardInterrupt
         if not done["diverging"].any():
             break
-    return read_draws(tree, names)
+    found, stats = read_draws(tree, names)
+    diverging = stats["diverging"].reshape(engine.chains, -1, thin).any(axis=2)
+    found, stats = ({k: it[:, ::thin] for k, it in each.items()} for each in (found, stats))
+    return found, stats | {"diverging": diverging}

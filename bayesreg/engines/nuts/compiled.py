@@ -1,8 +1,4 @@
-"""A PyMC model for nutpie, on code that is compiled once for all models with the same graph.
-
-nutpie's own compiler fixes the sizes of the variables, and takes seconds even on a warm cache. Here
-the data and the sizes are arguments, so refits and folds compile nothing.
-"""
+"""A PyMC model for nutpie, by its own compiler or on code that serves all models with one graph."""
 
 import itertools
 import math
@@ -12,6 +8,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+import nutpie
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -22,6 +19,7 @@ from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import graph_inputs
 
 from bayesreg.blocks import Values
+from bayesreg.engines.nuts.chains import interpreted
 
 # A compiled function has one store for its arguments, so only one thread may call it at a time.
 _lock = Lock()
@@ -29,10 +27,17 @@ _lock = Lock()
 _compiled = defaultdict[tuple[Any, ...], list[Any]](list)
 
 
+def compile_natively(model: pm.Model, names: Sequence[str], start: Values | None = None) -> Any:
+    """For `nutpie.sample`, with a core for each chain. It takes seconds even on a warm cache."""
+    with interpreted():
+        return nutpie.compile_pymc_model(model, var_names=names, initial_points=start)
+
+
 def compile_once(model: pm.Model, names: Sequence[str], start: Values, counted: np.ndarray) -> Any:
     """For `nutpie.sample`, with draws of `names` as "0", "1"... Chains begin around `start`.
 
-    `counted` multiplies each row's log-likelihood, so a row with 0 is left out.
+    The data and the sizes are arguments, so refits and folds compile nothing, but each gradient
+    passes through Python. `counted` multiplies each row's log-likelihood: 0 leaves it out.
     """
 
     def shape(name: str) -> tuple[int, ...]:
@@ -78,8 +83,7 @@ def _functions(values: list[Any], held: list[Any], outputs: list[Any]) -> list[A
         if equal_computations(outputs, their_outputs, inputs, their_inputs):
             return functions
     rewrites = ["canonicalize", "stabilize", "local_remove_check_parameter"]
-    # `local_view_op` would strip the marks that keep a Cholesky factor from being differentiated.
-    height = rewrite_graph(clone_replace(outputs[0]), include=rewrites, exclude=["local_view_op"])
+    height = rewrite_graph(clone_replace(outputs[0]), include=rewrites)
     slopes = pt.grad(height, values, disconnected_inputs="ignore")
     point, sizes, swaps, axes, end = pt.dvector(), pt.lvector(), {}, itertools.count(), 0
     for value in values:

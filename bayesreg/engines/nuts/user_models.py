@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import nutpie
 import pymc as pm
 from pymc.model.transform.conditioning import remove_value_transforms
 from pytensor.graph.traversal import ancestors
@@ -20,6 +19,7 @@ from bayesreg.builders.data import Tensor, on_training_rows, sources
 from bayesreg.design.design import Design
 from bayesreg.engines import NUTS
 from bayesreg.engines.nuts.chains import interpreted, read_draws, run_chains
+from bayesreg.engines.nuts.compiled import compile_natively
 from bayesreg.engines.nuts.observed import Observed, coefficient_names
 from bayesreg.engines.repair import Refitter
 from bayesreg.engines.sampled import Arrays, Found, SampledPosterior, join_chains
@@ -142,7 +142,7 @@ def sample_user_model(
         if stats["diverging"].shape != (engine.chains, engine.draws):
             raise KeyboardInterrupt
     else:
-        compiled = _compile(model, names)
+        compiled = compile_natively(model, [*names.values()])
         variables, stats = run_chains(compiled, names, engine, rng, progress, tune=tune)
     return _posterior(observed, variables, stats, engine, seed, progress)
 
@@ -175,11 +175,6 @@ def with_model(posterior: SampledPosterior, source: ModelSource | pm.Model) -> S
 
 def _names(variables: dict[str, Tensor]) -> dict[str, str]:
     return {ours: it.name for ours, it in variables.items()}
-
-
-def _compile(model: pm.Model, names: dict[str, str]) -> Any:
-    with interpreted():
-        return nutpie.compile_pymc_model(model, var_names=list(names.values()))
 
 
 def _posterior(
@@ -217,7 +212,7 @@ def _refits(observed: Observed, fitted: Arrays, engine: NUTS, seed: int) -> Any:
         with observed.model.copy() as copy:
             (terms,) = copy.logp(copy.observed_RVs, sum=False)
             pm.Potential(f"{_LEFT_OUT}_term", -terms[pm.Data(_LEFT_OUT, np.array(0))])
-        return _compile(copy, names)
+        return compile_natively(copy, [*names.values()])
 
     def run(row: int) -> tuple[np.ndarray, ...]:
         without = compiled().with_data(**{observed.model.name_for(_LEFT_OUT): np.array(row)})

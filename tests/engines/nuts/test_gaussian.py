@@ -3,6 +3,7 @@
 import numpy as np
 import pymc as pm
 import pytest
+from nutpie.compiled_pyfunc import from_pyfunc
 from scipy import special, stats
 
 import bayesreg as br
@@ -11,7 +12,8 @@ from bayesreg.builders import build_model, set_rows
 from bayesreg.builders.models import worth_integrating
 from bayesreg.engines.laplace.collapsed import left_out_log_density
 from bayesreg.engines.laplace.start import rough_start
-from bayesreg.engines.nuts.chains import interpreted
+from bayesreg.engines.nuts import built_in
+from bayesreg.engines.nuts.chains import interpreted, run_chains
 from bayesreg.model.model import describe_model
 from tests.engines.nuts.monte_carlo import assert_converged, assert_moments, errors_off
 from tests.oracles import simulate
@@ -178,3 +180,29 @@ def test_grouped_weights_sampled_with_their_scales_are_those_integrated_out():
     for name in ("sigma_w", "w_std"):
         gaps = (first[name] - second[name]).to_numpy()
         assert max(errors_off(gap, 0) for gap in np.moveaxis(gaps, -1, 0)) < 4
+
+
+def test_a_long_job_in_nutpies_own_code_agrees_with_the_exact_engine(monkeypatch):
+    monkeypatch.setattr(built_in, "_LONG", 0)
+    monkeypatch.delattr("bayesreg.engines.nuts.compiled._functions")
+    design = br.Design.from_arrays(*simulate(60, 4, seed=2))
+    assert_agrees(br.fit(design, engine=br.NUTS(), seed=1).idata, br.fit(design))
+
+
+def test_thinning_keeps_the_draws_asked_for_and_hides_no_divergence():
+    def funnel(x):
+        precision = np.exp(-x[0])
+        slope = [x[1] ** 2 * precision / 2 - 0.5 - x[0] / 9, -x[1] * precision]
+        return -(x[0] ** 2 / 9 + x[0] + x[1] ** 2 * precision) / 2, np.array(slope)
+
+    kept = lambda *seeds: lambda x: {"x": x.copy()}  # noqa: E731
+    model = from_pyfunc(2, lambda: funnel, kept, [np.dtype(float)], [(2,)], ["x"])
+    (whole, all_stats), (thinned, own) = (
+        run_chains(model, {"x": "x"}, engine, np.random.default_rng(1), False, thin=thin, cores=1)
+        for thin in (1, 2)
+        for engine in [br.NUTS(600 // thin, 2, target_accept=0.5)]
+    )
+    np.testing.assert_array_equal(thinned["x"], whole["x"][:, ::2])
+    even, odd = all_stats["diverging"][:, ::2], all_stats["diverging"][:, 1::2]
+    assert (odd & ~even).any()
+    np.testing.assert_array_equal(own["diverging"], even | odd)
