@@ -151,6 +151,7 @@ def test_fractional_weights_count_as_statsmodels_frequencies(diabetes):
     model, spare = BayesianRidgeRegressor(prior=br.priors.Flat()), weights.sum() - 11
     sd = expected.bse.iloc[1:] * np.sqrt(spare / (spare - 2))
     np.testing.assert_allclose(model.fit(X, y, weights).coef_sd_, sd, rtol=1e-8)
+    assert model.df_ == pytest.approx(11)
     shares = np.full(len(y), 1 / len(y))
     np.testing.assert_allclose(model.fit(X, y, shares).coef_sd_, model.fit(X, y).coef_sd_)
 
@@ -258,3 +259,12 @@ def test_three_classes_get_the_probabilities_that_made_them():
 def test_the_classifier_refuses_what_it_cannot_fit(prior, y, message):
     with pytest.raises(br.InputError, match=message):
         BayesianLogisticClassifier(prior=prior).fit([[0], [1], [2], [3]], list(y))
+
+
+def test_fractional_counts_have_no_criteria_and_say_why():
+    X, y = load_diabetes(return_X_y=True)
+    fractional, whole = (BayesianRidgeRegressor().fit(X, y, w).fit_ for w in (1.4, 2))
+    assert np.isnan([*fractional.criteria()["elpd"], fractional.bic]).all()
+    assert 'weighting="precisions"' in fractional.criteria().loc["loo", "note"]
+    assert not fractional.failed_checks
+    assert np.isfinite([*whole.criteria()["elpd"], whole.bic]).all()

@@ -99,7 +99,7 @@ def formula_fields(
     (formula, *of_noise), columns, notes = _read_formulas(text, table, given, noise, levels)
     if unknown := levels.keys() - {factor.name for term in formula.terms for factor in term}:
         pick(table, unknown)  # refuses a misspelt name
-    sources = Sources.of(given["weights"], given["offset"], formula.offsets)
+    sources = Sources.of(given, formula.offsets)
     if formula.trials is not None:
         if given["weights"] is not None:
             raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
@@ -198,7 +198,7 @@ def array_fields(X: Any, y: Any, given: Given, *, intercept: bool) -> Fields:
         encoder = replace(encoder, origins=move_far_columns(basis, encoder.columns))
     if table is not None:
         table = table.copy(deep=False) if rows is None else table.take(rows)
-    sources = Sources.of(given["weights"], given["offset"])
+    sources = Sources.of(given)
     made.update(intercept=intercept, offset=sample.offset, sources=sources, table=table)
     return made | encoded_fields(encoder, basis)
 

@@ -261,7 +261,8 @@ class Design:
     def new_rows(self, new: Any, **options: Any) -> Iterator[Rows]:
         """Encode a table, a file, a dict of columns or a matrix, in order, in one chunk or more.
 
-        labelled: whether `new` holds the response too, or is the pair (X, y).
+        labelled: whether `new` holds the response too, or is the pair (X, y). Its rows are
+            then repeated, if it has the column that the design's counts were.
         weights, offset: by default, the columns that the design's were. A missing weight is 1.
         groups: False leaves out the group terms.
         """

@@ -14,7 +14,13 @@ from bayesreg.design.columns import Columns, as_table, is_frame, pick, quoted, s
 from bayesreg.design.formulas import columns_in
 from bayesreg.design.response import count_trials
 from bayesreg.design.rows import Rows, row_blocks
-from bayesreg.design.samples import complete_mask, describe_missing, require_same_order, row_values
+from bayesreg.design.samples import (
+    complete_mask,
+    describe_missing,
+    repeated,
+    require_same_order,
+    row_values,
+)
 from bayesreg.design.scaling import from_origins
 from bayesreg.errors import InputError, warn
 from bayesreg.io.formats import TableFormat
@@ -39,6 +45,13 @@ def encode_in_chunks(
     weights, offset, missing = _weights_and_offset(design, table, index, weights, offset, labelled)
     responses = _responses(design, table, y, index) if labelled else None
     missing = responses.missing() | missing if responses else missing
+    if responses and table is not None and (name := design.sources.counts) in table.columns:
+        counts: Any = row_values(name, "counts", table, index)
+        missing[str(name)] = np.isnan(counts)
+        at = repeated(np.arange(len(index)), np.nan_to_num(counts, nan=1), table.shape[1])
+        table, index, responses = table.take(at), index[at], Columns(responses.table.take(at))
+        matrix, weights, offset = (it if it is None else it[at] for it in (matrix, weights, offset))
+        missing = {name: mask[at] for name, mask in missing.items()}
     used = _columns_in_use(design, table, groups) if matrix is None else None
 
     seen: ranges.Ranges = {}

@@ -184,6 +184,15 @@ class Response:
         """False if `inverse` swaps the ends of an interval, as for 1/y."""
         return sum(not step.increasing for step in self._chain() or ()) % 2 == 0
 
+    @property
+    def log_unit(self) -> float | None:
+        """By how much the log of the column rises with the response, if that is a constant."""
+        values = np.array([0.3, 0.7, 20.0])
+        if (slopes := self.log_jacobian(values)) is None or not self.increasing:
+            return None
+        units = np.exp(-slopes) / values
+        return float(units[0]) if np.ptp(units) < 1e-12 * units[0] else None
+
     def log_jacobian(self, original: Any) -> np.ndarray | None:
         """log |d response / d original|, or None if unknown. Infinite for sqrt(y) at 0.
 

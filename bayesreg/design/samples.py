@@ -22,9 +22,9 @@ NO_ROWS = pd.RangeIndex(0)
 
 @dataclass(frozen=True)
 class Sources:
-    """Where a design's weights and offset came from, so that new rows can supply theirs.
+    """Where a design's weights, counts and offset came from, so that new rows can supply theirs.
 
-    weights, offset: the columns that those arguments named.
+    weights, offset, counts: the columns that those arguments named.
     offset_given: whether the argument was used, as a name or as an array.
     offset_terms: what the formula has in `offset(...)`, with what that has `learned`.
     """
@@ -34,11 +34,13 @@ class Sources:
     offset_given: bool = False
     offset_terms: tuple[Factor, ...] = ()
     learned: dict[str, State] = field(default_factory=dict)
+    counts: str | None = None
 
     @classmethod
-    def of(cls, weights: Any, offset: Any, terms: tuple[Factor, ...] = ()) -> Sources:
-        names = [given if isinstance(given, str) else None for given in (weights, offset)]
-        return cls(names[0], names[1], offset is not None, terms)
+    def of(cls, given: Mapping[str, Any], terms: tuple[Factor, ...] = ()) -> Sources:
+        """`given` has `weights`, `counts` and `offset`."""
+        names: Any = {what: it for what, it in given.items() if isinstance(it, str)}
+        return cls(**names, offset_given=given["offset"] is not None, offset_terms=terms)
 
     def total_offset(
         self, given: np.ndarray | None, columns: Columns, *, learn: bool = False
@@ -172,6 +174,17 @@ def complete_mask(missing: Mapping[str, np.ndarray], n: int) -> np.ndarray:
     return ~reduce(np.logical_or, missing.values(), np.zeros(n, dtype=bool))
 
 
+def repeated(positions: np.ndarray, counts: np.ndarray, width: int) -> np.ndarray:
+    """Each position as often as its count, if rows of `width` numbers then fit in memory."""
+    if (total := counts.sum()) > MAX_REPEATED_ROWS:
+        raise InputError(
+            f"The counts add up to {total:,.0f} rows, and the limit is {MAX_REPEATED_ROWS:,}. "
+            "If each row is the mean of that many observations, pass them as weights."
+        )
+    check_size(int(total), width)
+    return np.repeat(positions, counts.astype(int))
+
+
 def sift_rows(
     index: pd.Index,
     missing: Mapping[str, np.ndarray],
@@ -196,12 +209,6 @@ def sift_rows(
         return Sample(None, weights, offset, NO_ROWS, losses)
     positions = np.flatnonzero(usable)
     if counts is not None:
-        if (total := counts[positions].sum()) > MAX_REPEATED_ROWS:
-            raise InputError(
-                f"The counts add up to {total:,.0f} rows, and the limit is {MAX_REPEATED_ROWS:,}. "
-                "If each row is the mean of that many observations, pass them as weights."
-            )
-        check_size(int(total), width)
-        positions = np.repeat(positions, counts[positions].astype(int))
+        positions = repeated(positions, counts[positions], width)
     weights, offset = (None if v is None else v[positions] for v in (weights, offset))
     return Sample(positions, weights, offset, index[~usable] if dropped else NO_ROWS, losses)

@@ -209,8 +209,9 @@ class Decomposition:
         log_weights = 0.0 if design.weights is None else float(np.log(design.weights).sum())
         log_volume = (log_weights - design.intercept * np.log(total_weight)) / 2
         log_volume += np.log(np.abs(np.diagonal(self.factors.to_flat))).sum()
-        m, z = self.m + (design.size or design.n) - design.n, np.ascontiguousarray(z.T)
-        return Spectrum(design.n, m, self.s, z, rss0, intercept, variance, log_volume, log_weights)
+        n, z = design.size or design.n, np.ascontiguousarray(z.T)
+        m = self.m + n - design.n
+        return Spectrum(n, m, self.s, z, rss0, intercept, variance, log_volume, log_weights)
 
     # Training rows
 

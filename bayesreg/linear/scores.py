@@ -7,7 +7,7 @@ from bayesreg.linear.spectrum import Spectrum
 
 
 def information_criteria(
-    log_likelihood: np.ndarray | float, n_parameters: np.ndarray | float, n: int
+    log_likelihood: np.ndarray | float, n_parameters: np.ndarray | float, n: float
 ) -> dict[str, np.ndarray]:
     """AIC, AICc and BIC in their customary form, lower being better. AICc needs n > K + 1."""
     K = np.asarray(n_parameters, dtype=float)

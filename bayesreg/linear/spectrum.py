@@ -11,7 +11,7 @@ import numpy as np
 class Spectrum:
     """The response in the coordinates of `Factors`. Nothing here grows with the rows.
 
-    n: rows. m: rows less the unpenalised directions, the intercept among them.
+    n: rows, or the sum of fractional counts. m: that less the unpenalised directions and the intercept.
     s: (r,) singular values of the penalised columns.
     coordinates: (r + q,) Uᵀy, penalised directions first.
     rss0: residual sum of squares of least squares; exactly 0 where y lies in the span.
@@ -23,7 +23,7 @@ class Spectrum:
     For k responses, `coordinates`, `rss0` and `intercept` have a first axis of length k.
     """
 
-    n: int
+    n: float
     m: float
     s: np.ndarray
     coordinates: np.ndarray

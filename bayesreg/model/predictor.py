@@ -129,9 +129,9 @@ class Predictor:
         """Means and SDs of the Normals that prior draws take for the unshrunk coefficients."""
         center, sd = np.zeros(self.n_flat), np.full(self.n_flat, self.spread)
         first = int(self.intercept)
-        if len(self.free):
-            squares = np.mean(self.design.X[:, self.free] ** 2, axis=0)
-            sd[first : first + len(self.free)] /= np.sqrt(squares)
+        moments, factor = self.design.moments, self.design.scaling.factor[self.free]
+        sizes = np.sqrt(moments.squares[self.free] / moments.total_weight) * factor
+        sd[first : first + len(self.free)] /= sizes
         if first:
             own = self.prior.intercept
             center[0], sd[0] = (own.mu, own.sigma) if own else (self.center, self.spread)

@@ -289,13 +289,14 @@ class Findings:
         which = "By GCV" if fit.design.streamed else "With each row left out in turn"
         if isinstance(fit.posterior.family, Binomial):
             loss, base, rate = log_losses(fit)
-            return f"Log loss {loss:.3f}, against {base:.3f}", (
-                f"By LOO, the log loss is {loss:.3f} a trial, where lower is better. Always "
-                f"predicting the base rate of {100 * rate:.3g}% has {base:.3f}. {score}"
+            return f"Log loss {loss:#.3g}, against {base:#.3g}", (
+                f"By LOO, the log loss is {loss:#.3g} a trial, where lower is better. Always "
+                f"predicting the base rate of {100 * rate:.3g}% has {base:#.3g}. {score}"
             )
         if len(fit.held_out.y) < 2:
             return f"elpd {rounded(loo['elpd'] / fit.design.n)} a row", score
         error, spread = typical_errors(fit)
+        which += "" if fit.design.sample.weights is None else ", and by the rows' weights"
         if fit.held_out.optimistic:
             return f"Typical error above {rounded(error)}", (
                 f"{score} The root mean squared error is above {rounded(error)}: that figure comes "

@@ -60,6 +60,8 @@ def checks_table(rows: Iterable[Sequence[Any]]) -> pd.DataFrame:
 def _residuals(fit: Fit) -> Residuals | str:
     if not can_simulate(fit):
         return "the likelihood is in the model file, so load the fit with model="
+    if fit.design.size:
+        return "the counts are fractions"
     try:
         pit = fit.held_out.pit
     except InputError:
@@ -75,7 +77,7 @@ def _either(*remedies: str) -> str:
 def _log_formula(at: Residuals) -> str:
     """The formula with a log response, if that can be taken."""
     response = at.design.response
-    if response.transform != "identity" or not (at.family and at.family.has_noise):
+    if response.transform != "identity" or at.binary or not (at.family and at.family.has_noise):
         return ""
     least = response.original.min()
     return "" if least < 0 else f"{'log' if least > 0 else 'log1p'}({response.source}) ~ ..."
@@ -91,6 +93,8 @@ def _free_term(at: Residuals, name: str) -> str:
 def _variance(at: Residuals) -> _Tests:
     if at.fit.posterior.discrete:
         return "the family sets the variance, so see dispersion"
+    if at.binary:
+        return "the response is 0 or 1, so see tails"
     rows, log_formula, noise = at.rows, _log_formula(at), "a model of your own with varying noise"
     spreads = {name: tests.spread(rows.z, x) for name, x in at.columns.items()}
     names = sorted(spreads, key=lambda it: (max(spreads[it].p_value, 1e-12), -spreads[it].ratio))
@@ -98,6 +102,8 @@ def _variance(at: Residuals) -> _Tests:
         noise = f'log({at.design.response.source}) ~ ... with noise="~ ."'
     elif at.family and names:
         noise = f'noise="~ {_free_term(at, names[0])}"'
+    elif at.family and at.design.groups:
+        noise = f'noise="~ (1 | {at.design.groups[0].group})"'
 
     def test(subject: str, spread: tests.Spread, count: int) -> _Test:
         grows = rows.fitted[spread.widest].mean() > rows.fitted.mean()
@@ -147,18 +153,21 @@ def _tails(at: Residuals) -> _Tests:
     robust = "family=StudentT(nu=priors.LogNormal(1, 1))"
     robust = 'family="student"' if isinstance(at.family, Gaussian) else robust
     family = 'family="gamma"' if log_formula.startswith("log(") else robust
+    transform, doubted = log_formula or "a transform of the response", "σε or the"
+    if at.family and not at.family.has_noise:
+        logged = f"log({at.design.response.source}) ~ ... with family="
+        transform, family, robust, doubted = "", f'{logged}"gaussian"', f'{logged}"student"', "the"
     binary = (
         "The response is 0 or 1 in every row, so its noise is not normal. Do not trust the "
         'prediction intervals. Try family="bernoulli".'
     )
     skewed = (
         f"The residuals are skewed to the {side} (L-skewness {skewness:.2f}). Do not trust either "
-        "end of a prediction interval. "
-        + _either(log_formula or "a transform of the response", family)
+        f"end of a prediction interval. {_either(transform, family)}"
     )
     heavy = (
         f"The residuals have heavy tails (L-kurtosis {kurtosis:.2f}, against the normal's "
-        f"0.12). Do not trust σε or the prediction intervals. {_either(robust)}"
+        f"0.12). Do not trust {doubted} prediction intervals. {_either(robust)}"
     )
     return [
         _Test(float(not at.binary), True, binary),
@@ -191,6 +200,12 @@ def _dispersion(at: Residuals) -> _Tests:
     ]
 
 
+def _reversals(values: np.ndarray) -> float:
+    """The share of steps that go against the others: 0 if sorted, and 0.5 if shuffled or level."""
+    signs = np.sign(steps := np.diff(values))[np.abs(steps) > 1e-9 * np.abs(values).max()]
+    return float(1 - abs(signs.mean())) / 2 if len(signs) else 0.5
+
+
 def _dependence(at: Residuals) -> _Tests:
     if (np.diff(at.design.positions) == 0).any():
         return "counts= makes copies of rows"
@@ -204,9 +219,10 @@ def _dependence(at: Residuals) -> _Tests:
             f"the intervals, or LOO for a new group. {remedy}"
         )
         found.append(_Test(2 * len(categories) * p_value, icc > 0.05, message))
-    # Sorting by the response makes neighbours alike under any model.
-    steps, adjacent = np.diff(rows.y), np.diff(rows.positions) == 1
-    if at.fit.design.streamed or steps.min() * steps.max() >= 0 or adjacent.sum() < _FEWEST_ROWS:
+    # Sorting by the response makes neighbours alike under any model. A trend sorts the fit too.
+    by_response = _reversals(rows.y) <= 0.05 and _reversals(rows.fitted) > 0.2
+    adjacent = np.diff(rows.positions) == 1
+    if at.fit.design.streamed or by_response or adjacent.sum() < _FEWEST_ROWS:
         return found or "the rows have no order or category to check"
     lag = tests.correlation(rows.z[1:][adjacent], rows.z[:-1][adjacent])
     p_value = special.ndtr(-lag * np.sqrt(adjacent.sum() * at.df_share))

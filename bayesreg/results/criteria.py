@@ -1,12 +1,15 @@
 """AIC, AICc, WAIC and LOO on one scale: the expected log predictive density (elpd)."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
+from bayesreg.design.rows import Rows
 from bayesreg.display import Part
 from bayesreg.linear.scores import information_criteria
 from bayesreg.posterior import PlugIn, Pointwise, sum_error
@@ -29,12 +32,14 @@ class Totals:
     """What the last pass adds. `aic_se` is the standard error of the plug-in log-likelihood.
 
     plug_in: that log-likelihood and its number of parameters, unless a closed form has them.
+    trials: for successes among trials, the sums of `trial_sums`.
     """
 
     loo: Total
     waic: Total
     aic_se: float
     plug_in: Total | None = None
+    trials: Sequence[float] = ()
 
     @classmethod
     def skipped(cls, *, exact: bool) -> Totals:
@@ -65,6 +70,12 @@ class Totals:
     def bic(self, posterior: Any) -> float:
         point = self._estimate(posterior)
         return float(information_criteria(point.elpd, point.p_eff, posterior.design.n)["bic"])
+
+
+def trial_sums(rows: Rows) -> np.ndarray:
+    """Of the successes, the trials, and the logs of the binomial coefficients."""
+    y, trials = rows.response, 1 / rows.variances
+    return np.sum([y, trials, -special.betaln(y + 1, trials - y + 1) - np.log1p(trials)], axis=1)
 
 
 def parameter_charge(n_parameters: float, n: int, kind: str, note: str) -> tuple[float, str]:

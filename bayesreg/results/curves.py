@@ -60,6 +60,8 @@ def curve(
     own = grid.rename(columns={name: f"{name} (column)" for name in found})
     result = pd.concat([own, found], axis=1)
     result.attrs = {"held": held.iloc[0].to_dict()}
+    if design.sources.offset_given and not design.sources.offset_terms:
+        result.attrs["held"][design.sources.offset or "offset"] = float(lent[like[0]])
     return result
 
 

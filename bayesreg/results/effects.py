@@ -27,7 +27,6 @@ _MOST_LINES = 200
 # Rows over which each posterior draw is averaged. The posterior mean is averaged over all.
 _DRAWN_ROWS = 300
 _STEPS = {"<", "<=", ">", ">=", "==", "!=", "//", "%", "floor", "ceil", "round", "sign", "cut", "C"}
-_LOG_UNITS = {"log": 1.0, "log2": np.log(2), "log10": np.log(10)}
 
 # Two values of the column to compare, or None for its slope.
 type _Pair = tuple[Any, Any] | None
@@ -111,7 +110,7 @@ class _Measure:
         self.fit, self.design, self.column, self.scale = fit, fit.design, column, scale
         self.family: Any = family
         self.linear = scale == "link" or (family is not None and family.has_noise)
-        self.logged = scale == "ratio" and self.linear and response.transform in _LOG_UNITS
+        self.logged = scale == "ratio" and self.linear and response.log_unit is not None
         self.ratio = scale == "ratio" and not self.logged
         if self.ratio and response.transform != "identity" and not fit.posterior.discrete:
             raise InputError(
@@ -162,7 +161,7 @@ class _Measure:
             raise InputError(
                 "The mean response may be 0 or less, so it has no ratio. Leave scale= out."
             )
-        table *= _LOG_UNITS[self.design.response.transform] if self.logged else 1
+        table *= self.design.response.log_unit if self.logged else 1
         ratios = np.exp(table)
         ratios[:, 1] = ratios[:, 0] * table[:, 1]
         return ratios

@@ -28,6 +28,10 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _NOT_PICKLED = ("idata", "model", "unshrunk", "held_out", "fitted")
+_FRACTIONAL = (
+    "A fraction of a row has no density. For criteria, give the estimator whole counts or "
+    'weighting="precisions".'
+)
 _NO_AIC = "AIC and BIC need a penalised estimate, which your own model lacks. It has DIC instead."
 
 
@@ -116,13 +120,15 @@ class Fit(Displayed):
                 "A streamed fit keeps the totals of its criteria, in criteria(), and no terms by "
                 "row. stream_pointwise(fit, data) computes those."
             )
+        none = np.full(self.design.n, np.nan)
         match kind:
+            case _ if self.design.size and kind in KINDS:
+                return Pointwise(none, none, note=_FRACTIONAL)
             case "loo" | "waic":
                 return self.posterior.pointwise(kind)
             case "dic" if self.prior is None:
                 return plug_in_terms(self.plug_in, "aic")
             case "aic" | "aicc" if self.prior is None:
-                none = np.full(self.design.n, np.nan)
                 return Pointwise(none, none, note=_NO_AIC)
             case "aic" | "aicc":
                 return plug_in_terms(self.plug_in, kind)
@@ -142,7 +148,7 @@ class Fit(Displayed):
         if self.totals is not None:
             return self.totals.bic(self.posterior)
         point = self.plug_in
-        total = np.nan if self.prior is None else point.log_likelihood.sum()
+        total = np.nan if self.prior is None or self.design.size else point.log_likelihood.sum()
         return float(information_criteria(total, point.n_parameters, self.design.n)["bic"])
 
     @property

@@ -10,6 +10,7 @@ from bayesreg.design.columns import Columns, pick, quoted, show, suggestion
 from bayesreg.design.design import Design
 from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.expressions import quote
+from bayesreg.design.formulas import columns_in
 from bayesreg.design.rows import Rows
 from bayesreg.errors import InputError
 
@@ -39,6 +40,8 @@ def checked_input(design: Design, name: Any) -> str:
         return name
     if isinstance(name, str) and name in input_names(design, groups=True):
         raise InputError(f"{show(name)} is only in a group term. Use group_effects for that.")
+    if name in [design.sources.offset, *columns_in([design.sources.offset_terms])]:
+        raise InputError(f"{show(name)} is only in the offset, which is fixed. Use predict.")
     hint = suggestion(str(name), names, "columns")
     raise InputError(f"The model reads no column {show(name)}. {hint}")
 

@@ -1,7 +1,7 @@
 """A fit beside the simpler models that are quick to fit to the same rows."""
 
 from contextlib import suppress
-from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from bayesreg.families import Family, Gaussian
 from bayesreg.model.model import describe_model
 from bayesreg.posterior import sum_error
 from bayesreg.priors import Flat, Prior, Ridge
+from bayesreg.results.criteria import trial_sums
 from bayesreg.results.fit import Fit
 
 NO_PREDICTORS = "the model with no predictors"
@@ -27,7 +28,7 @@ def loo_leads(fit: Fit) -> dict[str, tuple[float, float]]:
     family = family or Gaussian()
     rivals: dict[str, tuple[Design, Prior, Family]] = {}
     if design.intercept:
-        rivals[NO_PREDICTORS] = replace(design.select([]), noise=None), Flat(), family
+        rivals[NO_PREDICTORS] = design.select([]), Flat(), family
     if design.is_plain and isinstance(fit.prior, Ridge):
         name = "least squares" if family.quadratic else "the model with no shrinkage"
         rivals[name] = design, Flat(), family
@@ -47,23 +48,19 @@ def loo_leads(fit: Fit) -> dict[str, tuple[float, float]]:
 
 
 def log_losses(fit: Fit) -> tuple[float, float, float]:
-    """For successes among trials: LOO's log loss a trial, the base rate's, and that rate.
-
-    A streamed fit takes the rate from the sample of rows that it keeps.
-    """
-    rows = fit.design.sample.rows
-    y, trials = rows.response, np.ones(len(rows)) if rows.weights is None else rows.weights
-    rate, orders = y.sum() / trials.sum(), -special.betaln(y + 1, trials - y + 1) - np.log1p(trials)
-    elpd = fit.criteria().loc["loo", "elpd"] / fit.design.n
-    loss = (orders.mean() - elpd) / trials.mean()
+    """For successes among trials: LOO's log loss a trial, the base rate's, and that rate."""
+    successes, trials, orders = fit.totals.trials if fit.totals else trial_sums(fit.design.rows)
+    loss, rate = (orders - fit.criteria().loc["loo", "elpd"]) / trials, successes / trials
     return float(loss), float(special.entr([rate, 1 - rate]).sum()), float(rate)
 
 
 def typical_errors(fit: Fit) -> tuple[float, float]:
-    """The root mean squared error of left-out rows, and the SD of the response."""
+    """The root mean squared error of left-out rows, and the response's SD, under any weights."""
     design: Any = fit.design
     rows, exact = fit.held_out, fit.posterior.exact
-    if design.streamed and exact and design.sample.weights is None and design.sample.offset is None:
+    if design.streamed and exact and design.sample.offset is None:
         # GCV has all the rows, where `held_out` has a sample.
-        return exact.closed_form.gcv**0.5, design.qr.lengths[-1] / design.qr.weight**0.5
-    return float(np.sqrt(np.mean((rows.y - rows.mean) ** 2))), float(rows.y.std())
+        mse = exact.closed_form.gcv * design.n / design.qr.weight
+        return mse**0.5, design.qr.lengths[-1] / design.qr.weight**0.5
+    mean = partial(np.average, weights=1 / design.sample.rows.variances[rows.positions])
+    return mean((rows.y - rows.mean) ** 2) ** 0.5, mean((rows.y - mean(rows.y)) ** 2) ** 0.5

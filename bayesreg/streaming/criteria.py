@@ -20,10 +20,11 @@ from bayesreg.design.summaries.r_factors import RFactor
 from bayesreg.design.summaries.summary import add_up
 from bayesreg.engines.exact.pointwise import RowRule, criteria_notes, has_waic, refitted_loo
 from bayesreg.errors import InputError, quietly
+from bayesreg.families import Binomial
 from bayesreg.linear.decomposition import CANCELS, TrainingBlock
 from bayesreg.linear.pseudo_observations import PseudoObservations
 from bayesreg.posterior import DOUBTFUL, waic_caution
-from bayesreg.results.criteria import Total, Totals
+from bayesreg.results.criteria import Total, Totals, trial_sums
 from bayesreg.streaming.pieces import Stream
 
 # In the logarithms of a family's parameters, for differences of the log-likelihood.
@@ -179,7 +180,9 @@ def _laplace_score(shared: tuple[Any, np.ndarray, list[Any], bool], rows: Rows) 
     plug_in = [model.given(data, etas, values).log_density(data.y) for values in near]
     table = _table(np.array([loo, lppd, p_waic, plug_in[0]]), rows.index)
     counts = np.sum([np.isnan(loo), error > MOST_ERROR], axis=1)
-    return _sums(table), [table[["loo", "waic"]]] if by_row else [], counts, np.sum(plug_in, axis=1)
+    tables = [table[["loo", "waic"]]] if by_row else []
+    trials = trial_sums(rows) if isinstance(model.family, Binomial) else np.zeros(0)
+    return _sums(table), tables, counts, np.sum(plug_in, axis=1), trials
 
 
 def _laplace_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[Totals, Any]:
@@ -196,7 +199,7 @@ def _laplace_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[T
     moves = np.exp(_STEP * stencil(len(names)))
     near = [values | {k: values[k] * x for k, x in zip(names, it, strict=True)} for it in moves]
     shared = posterior.leave_out(), best.mean[0], near, by_row
-    sums, tables, (undefined, rough), heights = passes(_laplace_score, shared)
+    sums, tables, (undefined, rough), heights, trials = passes(_laplace_score, shared)
 
     note = ""
     if undefined:
@@ -216,4 +219,5 @@ def _laplace_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[T
     step = np.linalg.lstsq(-hessian, slope)[0].clip(-1, 1)
     height = heights[0] + max(step @ (slope + hessian @ step / 2), 0)
     plug_in = Total(height, totals.aic_se, float(best.df[0]) + len(names))
-    return replace(totals, plug_in=plug_in), pd.concat(tables) if by_row else None
+    totals = replace(totals, plug_in=plug_in, trials=trials.tolist())
+    return totals, pd.concat(tables) if by_row else None

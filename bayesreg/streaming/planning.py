@@ -97,7 +97,7 @@ def make_plan(
             categorical[name] = [*map(as_level, getattr(value.dtype, "categories", ()))]
             if codes is None or "levels" in dict(getattr(factor.tree, "keywords", ())):
                 stated[name] = stated_order(factor.tree, encoder.levels[name])
-    sources = Sources.of(weights, offset, formula.offsets)
+    sources = Sources.of(given, formula.offsets)
     known = dict.fromkeys(map(term_name, formula.terms), slice(0))
     return Plan(
         text,

@@ -135,7 +135,12 @@ def _distances(reference: Fit, summary: pd.DataFrame, sampled: Fit) -> pd.DataFr
         named = draws_by_name(reference)
         theirs = np.stack([named[name] for name in compared.index])
     skewed = set(compared.index) - {*reference.design.coef_names, "sigma_eps"}
-    return z_scores(compared, np.stack([draws[name] for name in compared.index]), skewed, theirs)
+    ours, most = np.stack([draws[name] for name in compared.index]), np.full(len(compared), np.inf)
+    # Laplace's draws share few values of the scales. Over many seeds, the tail of a group's SD
+    # varies as if a quarter of the effective ones were independent.
+    if (accuracy := getattr(reference.posterior, "accuracy", None)) and accuracy.points > 1:
+        most = accuracy.effective_points / np.where(compared.index.isin(skewed), 4, 1)
+    return z_scores(compared, ours, skewed, theirs, most)
 
 
 def _posterior_check(z: pd.DataFrame, rival: str, twin: Model | None) -> Check:

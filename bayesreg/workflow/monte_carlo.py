@@ -42,6 +42,7 @@ def z_scores(
     draws: np.ndarray,
     skewed: Collection[str] = (),
     source: np.ndarray | None = None,
+    most_ess: np.ndarray | float = np.inf,
 ) -> pd.DataFrame:
     """By how many Monte Carlo errors the draws lie above each mean and quantile of `exact`.
 
@@ -49,36 +50,40 @@ def z_scores(
     judged by the share of draws below it, which needs no moments. A mean is judged only where the
     SD is finite and the row is not `skewed`. Each z is standard normal, or a little narrower, if
     the sampler is right. `mcse` is the Monte Carlo error of the mean. If `exact` is itself a
-    summary of draws, give those as `source`, and their error counts too.
+    summary of draws, give those as `source`, and their error counts too. `most_ess` caps their
+    ESS, by row, for a dependence that their order does not show.
     """
     runs = [draws] if source is None else [draws, source]
     blocks = row_blocks(len(exact), draws[0].size, cells=1 << 20)
-    table = pd.concat([_scores(exact.iloc[rows], [it[rows] for it in runs]) for rows in blocks])
+    most = np.broadcast_to(most_ess, len(exact))
+    parts = (_scores(exact.iloc[rows], [it[rows] for it in runs], most[rows]) for rows in blocks)
+    table = pd.concat(parts)
     table.loc[~np.isfinite(exact["sd"].to_numpy()) | table.index.isin(skewed), "mean"] = np.nan
     return table
 
 
-def _scores(exact: pd.DataFrame, runs: list[np.ndarray]) -> pd.DataFrame:
+def _scores(exact: pd.DataFrame, runs: list[np.ndarray], most: np.ndarray) -> pd.DataFrame:
     draws, total = runs[0], runs[0][0].size
     with np.errstate(invalid="ignore"):
         center = exact["median"].to_numpy()[:, None, None]
-        errors, ess = draws - center, _joint_ess([run - center for run in runs])
+        errors, ess = draws - center, _joint_ess([run - center for run in runs], most)
         # With the draws' own SD, one far draw cannot make a large z.
         mcse = np.maximum(exact["sd"].to_numpy(), errors.std(axis=(1, 2))) / np.sqrt(ess)
         shift = errors.mean(axis=(1, 2)) - (exact["mean"] - exact["median"]).to_numpy()
         columns = {"mcse": mcse, "mean": _calibrated(shift / mcse, ess, total)}
     for name, level in LEVELS.items():
         quantile = exact[name].to_numpy()[:, None, None]
-        below, size = draws < quantile, _joint_ess([(run < quantile) * 1.0 for run in runs])
+        below, size = draws < quantile, _joint_ess([(run < quantile) * 1.0 for run in runs], most)
         # Where no draw is in the tail, the tail cannot say how the chains mix.
         size = np.where(np.ptp(below.astype(np.int8), axis=(1, 2)), size, np.minimum(ess, total))
         columns[name] = _calibrated(_binomial_z(below.mean(axis=(1, 2)), level, size), size, total)
     return pd.DataFrame(columns, exact.index)
 
 
-def _joint_ess(runs: list[np.ndarray]) -> np.ndarray:
+def _joint_ess(runs: list[np.ndarray], most: np.ndarray) -> np.ndarray:
     """The ESS whose Monte Carlo variance is the sum of the runs'."""
-    return 1 / np.sum([1 / mean_ess(run) for run in runs], axis=0)
+    own, *source = map(mean_ess, runs)
+    return 1 / (1 / own + sum(1 / np.minimum(each, most) for each in source))
 
 
 def _binomial_z(share: np.ndarray, level: float, size: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from scipy import special, stats
 import bayesreg as br
 from bayesreg.report.findings import Findings
 from bayesreg.results.held_out import replicates
-from bayesreg.results.rivals import log_losses
+from bayesreg.results.rivals import log_losses, typical_errors
 
 
 @pytest.fixture(scope="module")
@@ -107,3 +107,40 @@ def test_the_choice_follows_loo(table):
     assert f"no predictors ({lead:+.1f} ±" in useful.full
     overshrunk = br.fit("y ~ x", table, prior=br.priors.Ridge(penalty=300))
     assert Findings(overshrunk).answers[1].short == "Prefer least squares"
+
+
+def test_a_streamed_rare_outcome_has_the_base_rate_of_all_its_rows():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=20_000), "n": rng.integers(1, 4, 20_000)})
+    table["k"] = rng.binomial(table.n, special.expit(table.x - 7))
+    formula = "cbind(k, n - k) ~ x"
+    streamed, whole = (log_losses(how(formula, table, seed=1)) for how in (br.fit_stream, br.fit))
+    assert streamed[2] == pytest.approx(table.k.sum() / table.n.sum(), rel=1e-12)
+    assert streamed == pytest.approx(whole, rel=1e-3)
+
+
+def test_a_model_for_the_noise_earns_idle_predictors_no_credit():
+    x, idle, noise = np.random.default_rng(1).normal(size=(3, 400))
+    table = {"x": x, "idle": idle, "y": noise * np.exp(0.7 * x)}
+    answer = Findings(br.fit("y ~ idle", table, noise="~ x", seed=1)).answers[1]
+    assert answer.short == "No clear gain from predictors"
+
+
+@pytest.mark.parametrize("how", [br.fit, br.fit_stream])
+def test_the_typical_error_is_weighted_as_r2_is(how):
+    x, log_weights, noise = np.random.default_rng(0).normal(size=(3, 300))
+    table = pd.DataFrame({"x": x, "w": np.exp(2 * log_weights)})
+    table["y"] = x + noise / np.sqrt(table.w)
+    error, spread = typical_errors(how("y ~ x", table, weights="w"))
+    loo = br.fit("y ~ x", table, weights="w").r2()["loo"]
+    assert spread**2 == pytest.approx(np.cov(table.y, aweights=table.w, ddof=0))
+    # A stream has GCV, which gives every row the mean leverage.
+    assert 1 - (error / spread) ** 2 == pytest.approx(loo, abs=1e-9 if how is br.fit else 0.02)
+
+
+@pytest.mark.parametrize("options", [{"prior": br.priors.Flat()}, {"unpenalized": ["x"]}], ids=str)
+def test_a_streamed_fit_with_unshrunk_columns_has_a_report_and_a_prior(table, options, tmp_path):
+    streamed, whole = (it("y ~ x + z", table, seed=1, **options) for it in (br.fit_stream, br.fit))
+    np.testing.assert_allclose(streamed.idata["prior"]["w"], whole.idata["prior"]["w"], rtol=1e-8)
+    br.write_report(streamed, tmp_path / "page.html")
+    assert "How much to shrink?" in (tmp_path / "page.html").read_text(encoding="utf-8")

@@ -174,3 +174,20 @@ def test_leave_out_finds_a_column_that_the_model_does_not_read():
     assert fit.criteria(leave_out="school").equals(fit.criteria(leave_out=labels))
     other = br.fit("y ~ x", fit.design.whole_table, seed=1)
     assert "cannot tell" in br.compare({"a": fit, "b": other}, leave_out="school").verdict
+
+
+def test_rows_nearly_sorted_by_the_response_are_not_dependent_but_a_trend_is():
+    births = br.fit("bwt ~ lwt + smoke + C(race) + ht + ui", data("MASS", "birthwt"))
+    assert births.checks().loc["dependence", "passed"]
+    steps = np.random.default_rng(0).uniform(0.1, 2, 200)
+    walk = br.fit("y ~ year", {"year": np.arange(200), "y": steps.cumsum()})
+    assert "Neighbouring rows" in walk.checks().loc["dependence", "message"]
+
+
+def test_each_remedy_suits_the_family_and_the_terms():
+    gamma = simulated(lambda r, x, e, u: np.exp(x + e), family="gamma").checks().message["tails"]
+    assert gamma.endswith('Try log(y) ~ ... with family="gaussian".')
+    sleep = br.fit("Reaction ~ (1 | Subject)", data("lme4", "sleepstudy"), seed=1)
+    assert 'noise="~ (1 | Subject)"' in sleep.checks().message["variance"]
+    binary = br.fit("low ~ lwt + smoke + C(race) + ht + ui", data("MASS", "birthwt"))
+    assert binary.failed_checks[0].endswith('Try family="bernoulli".')

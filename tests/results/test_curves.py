@@ -86,3 +86,11 @@ def test_a_streamed_fit_has_curves_and_checks_and_refuses_the_rest(tmp_path):
     for call in (lambda: fit.effect("times"), lambda: fit.fitted, fit.r2):
         with pytest.raises(br.InputError, match="streamed"):
             call()
+
+
+def test_a_curve_says_where_it_holds_an_offset_and_does_not_vary_one():
+    table = BIRTHS.assign(exposure=np.log(BIRTHS.age))
+    fit = br.fit("ftv ~ lwt", table, offset="exposure", family="poisson", seed=1)
+    assert fit.curve("lwt").attrs["held"] == {"exposure": table.exposure.median()}
+    with pytest.raises(br.InputError, match="'exposure' is only in the offset"):
+        fit.curve("exposure")

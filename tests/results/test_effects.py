@@ -258,3 +258,17 @@ def test_under_a_likelihood_of_ones_own_a_slope_is_the_coefficients_posterior():
     with pytest.warns(br.BayesregWarning, match="built-in famil"):
         found = fit.effect("Days").filter(like="posterior").iloc[0]
     np.testing.assert_allclose(found, fit.summary().loc["Days", ["mean", "lower", "upper"]])
+
+
+@pytest.mark.parametrize("response", ["log(bwt, 3)", "log(bwt / 1000)", "I(100 * log(bwt))"])
+def test_a_ratio_is_the_same_for_any_logarithm_of_the_response(response):
+    found, plain = (
+        estimates(f"{y} ~ smoke", "smoke", scale="ratio") for y in (response, "log(bwt)")
+    )
+    np.testing.assert_allclose(found, plain, rtol=1e-9)
+
+
+@pytest.mark.parametrize("response", ["log1p(bwt)", "log(bwt + 1)", "sqrt(bwt)"])
+def test_other_transforms_have_no_ratio(response):
+    with pytest.raises(br.InputError, match="says nothing of the column itself"):
+        estimates(f"{response} ~ smoke", "smoke", scale="ratio")

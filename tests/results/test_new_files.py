@@ -1,6 +1,7 @@
 """New rows are read as the training table was."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 import bayesreg as br
@@ -86,3 +87,26 @@ def test_the_columns_of_a_matrix_have_ranges_too():
     assert fit.design.ranges["x2"] == (X[:, 2].min(), X[:, 2].max())
     with pytest.warns(br.BayesregWarning, match="'x1' reaches -50"):
         fit.predict(np.vstack([X, [0, -50, 0]]))
+
+
+@pytest.mark.parametrize("how", [br.fit, br.fit_stream])
+def test_scores_repeat_the_test_rows_by_their_counts(how, tmp_path):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
+    table = table.assign(times=np.arange(30) % 4, w=np.linspace(1, 2, 30))
+    repeated = table.loc[table.index.repeat(table.times)].drop(columns="times")
+    how("y ~ x", table, counts="times", weights="w").save(tmp_path / "fit.nc")
+    fit = br.load(tmp_path / "fit.nc")
+    pd.testing.assert_frame_equal(fit.score_rows(table), fit.score_rows(repeated))
+    assert (fit.score(table)["n"], len(fit.predict(table))) == (table.times.sum(), 30)
+    with pytest.warns(br.BayesregWarning, match="1 in 'times'"):
+        assert fit.score(table.assign(times=table.times.mask(table.index == 3)))["n"] == 40
+
+
+def test_a_selections_test_table_is_repeated_by_its_counts():
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(30, 2)), columns=["x", "y"])
+    table["times"] = np.arange(30) % 4
+    first, second = (
+        br.select_model(["y ~ x", "y ~ 1"], table, counts="times", test=it, folds=2, seed=1).test
+        for it in (table, table.loc[table.index.repeat(table.times), ["x", "y"]])
+    )
+    assert first.equals(second)

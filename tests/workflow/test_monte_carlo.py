@@ -46,3 +46,15 @@ def test_a_summary_of_draws_adds_its_own_error():
 
 def test_the_limit_shares_the_false_alarms_among_the_comparisons():
     assert 2 * stats.norm.sf(z_limit(50)) * 50 == pytest.approx(0.001)
+
+
+def test_draws_that_repeat_a_few_values_count_as_those_few():
+    rng = np.random.default_rng(2)
+    flat = rng.permuted(rng.normal(size=(400, 1000)).repeat(10, axis=1), axis=1)
+    ends = np.quantile(flat, [0.5, 0.025, 0.975], axis=1)
+    summary = pd.DataFrame(np.vstack([flat.mean(1), flat.std(1), ends]).T)
+    summary.columns = ["mean", "sd", "median", "lower", "upper"]
+    given = summary, chains(400, 0.0), (), flat.reshape(400, 4, -1)
+    assert z_scores(*given)["median"].std() > 1.3
+    z = z_scores(*given, most_ess=1000).drop(columns="mcse")
+    np.testing.assert_allclose(z.std(), 1, atol=4 / np.sqrt(2 * 400))

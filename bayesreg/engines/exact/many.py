@@ -72,7 +72,7 @@ class SharedModel:
         spectrum, width = self.decomposition.spectrum, self.blank(0).moments.shape[2]
         if self.request.loo or not self._model(spectrum).conjugate:
             return 32
-        return max(_BLOCK_CELLS // max(spectrum.r, spectrum.n // 8, width // 16, 512), 128)
+        return max(_BLOCK_CELLS // max(spectrum.r, int(spectrum.n) // 8, width // 16, 512), 128)
 
     def blank(self, k: int) -> Answers:
         """Room for k responses."""
