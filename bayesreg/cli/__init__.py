@@ -28,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> NoReturn:
 
     # Imports make a million objects that stay. Left alone, the collector would go through them
     # again and again, and once more at exit: a fifth of a small job's time.
-    gc.set_threshold(200_000)
+    gc.set_threshold(1_000_000)
     atexit.register(gc.freeze)
     signal.signal(signal.SIGINT, interrupt)
     sys.unraisablehook = unraisable

@@ -11,7 +11,8 @@ import numpy as np
 class Spectrum:
     """The response in the coordinates of `Factors`. Nothing here grows with the rows.
 
-    n: rows, or the sum of fractional counts. m: that less the unpenalised directions and the intercept.
+    n: rows, or the sum of fractional counts.
+    m: that, less the unpenalised directions and the intercept.
     s: (r,) singular values of the penalised columns.
     coordinates: (r + q,) Uᵀy, penalised directions first.
     rss0: residual sum of squares of least squares; exactly 0 where y lies in the span.
