@@ -231,6 +231,18 @@ class GroupedRidge(ScaledPrior):
             ) from None
         object.__setattr__(self, "groups", groups)
 
+    def without(self, whole: Design, part: Design) -> Self:
+        """For `part`, which has only some of the terms of `whole`."""
+        if self.groups is None:
+            return self
+        absent = {*whole.terms, *whole.features} - {*part.terms, *part.features}
+        by_position: dict[Any, str] = dict(enumerate(whole.features))
+        groups = {
+            name: [it for it in (by_position.get(it, it) for it in members) if it not in absent]
+            for name, members in self.groups
+        }
+        return replace(self, groups=groups)
+
     def block(self, design: Design, spread: float) -> Block:
         positions = np.arange(design.p)
         known: dict[str | int, np.ndarray] = {j: positions[j : j + 1] for j in range(design.p)}

@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse, special
-from sklearn.datasets import load_diabetes
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeCV
+from sklearn.datasets import load_diabetes, load_digits
+from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier, RidgeCV
 from sklearn.model_selection import GridSearchCV, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
@@ -268,3 +268,22 @@ def test_fractional_counts_have_no_criteria_and_say_why():
     assert 'weighting="precisions"' in fractional.criteria().loc["loo", "note"]
     assert not fractional.failed_checks
     assert np.isfinite([*whole.criteria()["elpd"], whole.bic]).all()
+
+
+def test_the_classifier_converges_on_a_few_rows_of_digits():
+    X, y = load_digits(return_X_y=True)
+    ours, theirs = (
+        kind().fit(X[:60], y[:60]) for kind in (BayesianLogisticClassifier, RidgeClassifier)
+    )
+    assert ours.score(X[60:], y[60:]) > theirs.score(X[60:], y[60:]) - 0.05
+
+
+@pytest.mark.parametrize("outputs", [1, 2])
+def test_a_fixed_penalty_on_wide_weighted_rows_is_scikit_learns(outputs):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(43, 100)), rng.integers(1, 10, 40)
+    y = np.squeeze(X[:40, :outputs] + rng.normal(size=(40, outputs)))
+    model = BayesianRidgeRegressor(prior=br.priors.Ridge(penalty=200), standardize=False)
+    mean, lower, upper = model.fit(X[:40], y, weights).predict(X[40:], interval=0.9)
+    expected = Ridge(200).fit(X[:40], y, weights).predict(X[40:])
+    np.testing.assert_allclose([mean, (lower + upper) / 2], [expected, expected], atol=1e-8)

@@ -119,13 +119,17 @@ class Shaping(Group, panel="Design"):
 
 
 def _typed(values: list[str], column: pd.Series | None, flag: str) -> list[Any]:
-    """Numbers, if the column holds them."""
-    if column is None or column.dtype.kind not in "iuf":
+    """Numbers or truth values, if the column holds them."""
+    if column is None or column.dtype.kind not in "iufb":
         return values
+    truths = {"true": True, "false": False}
+    if column.dtype.kind == "b":
+        return [truths.get(text.lower(), text) for text in values]
     try:
-        return [int(x) if x.is_integer() else x for x in map(float, values)]
+        numbers = [float(it[:-1] + "e-2" if it.endswith("%") else it) for it in values]
     except ValueError:
         raise InputError(f"{flag}: {column.name!r} holds numbers, so give numbers.") from None
+    return [int(x) if x.is_integer() else x for x in numbers]
 
 
 class Effects(Group, panel="Effects"):
@@ -189,6 +193,8 @@ class EngineChoice(Sampling):
             return br.Laplace(**given)
         if self.engine == "nuts" or (self.engine is None and own and not has_exact):
             return br.NUTS(**given)
+        if own == {"refits"}:
+            raise InputError("--refits needs --engine laplace or nuts. Add one, or leave it out.")
         if own:
             raise InputError(
                 f"--{min(own).replace('_', '-')} is a setting of NUTS, which this fit does not "

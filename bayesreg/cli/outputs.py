@@ -73,6 +73,8 @@ class FitOutput(IntervalOutput):
             tell(f"Wrote {self.out / FIT}")
         if self.report:
             super().write(result, **options)
+        elif self.out and (self.out / REPORT).is_file():
+            tell(f"{self.out / REPORT} is from before. To renew it, run bayesreg report.")
 
 
 class PredictionOutput(IntervalOutput):

@@ -78,7 +78,11 @@ def _results(
         rows, incomplete = rows + len(table), incomplete + len(empty)
         first = empty[0] if first is None and len(empty) else first
         renamed = {name: f"{name}_given" for name in ("row", *table)}
-        yield pick(chunk, keep).rename(columns=renamed).join(table) if keep else table
+        if keep:  # As floats, long identifiers would be written like 1e+11.
+            kept = pick(chunk, keep)
+            kept = kept.astype(kept.select_dtypes(float).convert_dtypes().dtypes)
+            table = kept.rename(columns=renamed).join(table)
+        yield table
         if rows % _ROWS_BETWEEN_REPORTS < len(chunk) < rows:
             tell(f"{rows:,} rows done")
     if incomplete:

@@ -106,7 +106,7 @@ def formula_fields(
         given = {**given, "weights": count_trials(formula.trials, columns)}
     sample = sift_rows(table.index, columns.missing(), table, columns.table.shape[1], **given)
     shared, columns = _row_fields(sample, table.index), columns.take(sample.positions)
-    response, y = learn_response(formula.response, columns)
+    response, y = learn_response(formula.response, columns, levels.get(formula.response.name))
     shared.update(y=y, response=replace(response, trials=formula.trials), table=columns.table)
 
     def predictor(own: Formula, **settings: Any) -> Fields:

@@ -45,7 +45,7 @@ class Design:
     whole_table: the user's table itself, for columns that only a later question names. It is
         neither saved nor pickled.
     index, positions: the label of each row, and its position in the user's table.
-    dropped: the labels of the rows left out for a missing value or a weight of 0.
+    dropped: the labels of the rows left out for a missing value, or a weight or count of 0.
     aliased: features that are held at 0, since the columns before them span them.
     penalized_terms, term_rows: the smooth and group terms, and their columns by name.
     noise: the design of log σε on the same rows, whose variables' names have the `prefix` "noise_".
@@ -432,6 +432,14 @@ class Design:
         row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
         rows = "".join(row.format(key, escape(text)) for key, text in self._facts())
         return f'<table class="tex2jax_ignore"><caption>Design</caption>{rows}</table>'
+
+
+def require_design(design: Any) -> None:
+    if not isinstance(design, Design):
+        raise InputError(
+            f"Expected a Design, not {type(design).__name__}. Make one with "
+            "Design.from_formula(formula, table) or Design.from_arrays(X, y)."
+        )
 
 
 def as_design(design: Design | str, table: Any = None, **options: Any) -> Design:

@@ -36,8 +36,8 @@ def _log(x: np.ndarray, base: np.ndarray | None = None) -> np.ndarray:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def _dates(values: Any) -> Any:
-    """pandas' accessor for a column of dates, which a file may have left as ISO text."""
+def as_dates(values: Any) -> pd.Series:
+    """A column of dates, which a file may have left as ISO text."""
     if not isinstance(values, pd.Series):
         raise ValueError("it needs a column of dates")
     if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "M":
@@ -48,12 +48,12 @@ def _dates(values: Any) -> Any:
             cell = values[parsed.isna().to_numpy()].iloc[0]
             raise ValueError(f"{show(cell)} is not a date written like 2024-12-31")
         values = parsed
-    return values.dt
+    return values
 
 
 def _days(values: Any) -> np.ndarray:
     if values.dtype.kind != "m":
-        dates = _dates(values)
+        dates = as_dates(values).dt
         values = (dates.tz_convert(None) if dates.tz else dates.tz_localize(None)) - pd.Timestamp(0)
     return as_numbers(values / pd.Timedelta(days=1))
 
@@ -92,7 +92,7 @@ def _compare_labels(node: Call, args: list[Any], learned: dict[str, State]) -> n
     return np.array(state["truths"])[level_codes(values, state["labels"], node.text, values.index)]
 
 
-def _lower(values: Any) -> pd.Series:
+def lower(values: Any) -> pd.Series:
     return pd.Series(values).astype(str).str.strip().str.lower()
 
 
@@ -123,12 +123,13 @@ _ON_COLUMNS: dict[str, Callable[..., Any]] = {
     "as.numeric": _as_numeric,
     "==": _equal,
     "!=": lambda left, right: ~_equal(left, right),
-    "lower": _lower,
+    "lower": lower,
     "days": _days,
-    "year": lambda x: _dates(x).year.to_numpy(dtype=int),
-    "month": lambda x: _dates(x).month.to_numpy(dtype=int),
-    "weekday": lambda x: _dates(x).day_of_week.to_numpy(dtype=int),
+    "year": lambda x: as_dates(x).dt.year.to_numpy(dtype=int),
+    "month": lambda x: as_dates(x).dt.month.to_numpy(dtype=int),
+    "weekday": lambda x: as_dates(x).dt.day_of_week.to_numpy(dtype=int),
 }
+OF_DATES = ("days", "year", "month", "weekday")
 _INSTEAD = {"ti": "te(x, z)", "t2": "te(x, z)", "relevel": 'C(g, reference="b")'}
 _FUNCTIONS = sorted(filter(str.isidentifier, [*_ON_NUMBERS, *_ON_COLUMNS, *BASES, "C", "offset"]))
 # What this option asks of formulaic is what happens here anyway.

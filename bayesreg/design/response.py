@@ -1,6 +1,6 @@
 """The left side of a formula: its values, and the way back to the column it was made from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from bayesreg.design.column_checks import categories
 from bayesreg.design.columns import (
     Columns,
     Level,
+    as_level,
     as_numbers,
     level_codes,
     quoted,
@@ -97,7 +98,10 @@ def _steps(node: Node, learned: dict[str, State]) -> list[_Step] | None:
     def constant(part: Node) -> Any:
         if isinstance(part, Call) and "value" in learned.get(part.text, {}):
             return learned[part.text]["value"]
-        return None if columns_of(part) else float(evaluate(part, _NO_TABLE, {}, learn=False))
+        if columns_of(part):
+            return None
+        value = np.asarray(evaluate(part, _NO_TABLE, {}, learn=False))
+        return float(value) if value.dtype.kind in "biuf" and not value.ndim else np.nan
 
     args = (*node.args, *(part for _, part in node.keywords))
     values = [constant(part) for part in args]
@@ -242,15 +246,21 @@ class Response:
         return y
 
 
-def learn_response(factor: Factor, columns: Columns) -> tuple[Response, np.ndarray]:
-    """The description and the values, from complete rows."""
+def learn_response(
+    factor: Factor, columns: Columns, stated: Sequence[Any] | None = None
+) -> tuple[Response, np.ndarray]:
+    """The description and the values, from complete rows. `stated` are its levels in order."""
     learned: dict[str, State] = {}
     values = evaluate(factor.tree, columns, learned, learn=True)
     if np.shape(values) != (len(columns.index),):
         raise InputError(f"The response {show(factor.name)} must have one value for each row.")
     levels: tuple[Level, ...] | None = None
     source = values if factor.computed else columns.table[factor.name]
-    if pd.api.types.infer_dtype(source) == "boolean":
+    if stated is not None:
+        if len(levels := tuple(dict.fromkeys(map(as_level, stated)))) != 2:
+            raise InputError(f"levels= gives the response {quoted(levels)}. Give it two labels.")
+        values = level_codes(source, levels, factor.name, columns.index)
+    elif pd.api.types.infer_dtype(source) == "boolean":
         levels = (False, True)
     elif isinstance(values, pd.Series) and (coded := categories(values, asked=factor.computed)):
         values, levels = coded[0], tuple(coded[1])

@@ -54,11 +54,15 @@ class Sources:
         return given
 
 
-def require_same_order(values: Any, index: pd.Index, what: str) -> None:
-    """Rows are matched by position, which is surely wrong if the same labels are shuffled."""
+def require_same_order(values: Any, index: pd.Index, what: str, others: pd.Index = NO_ROWS) -> None:
+    """Rows are matched by position, which is surely wrong if the same labels are shuffled.
+
+    `others` are the labels of further rows, among which `values` may have been shuffled too.
+    """
     if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(index):
         return
-    if values.index.nlevels == index.nlevels and values.index.isin(index).all():
+    known = index.append(others) if len(others) else index
+    if values.index.nlevels == index.nlevels and values.index.isin(known).all():
         raise InputError(
             f"{what} has the table's row labels in another order. Align it with "
             ".loc[table.index], or pass .to_numpy() to match rows by position."
@@ -209,6 +213,6 @@ def sift_rows(
         return Sample(None, weights, offset, NO_ROWS, losses)
     positions = np.flatnonzero(usable)
     if counts is not None:
-        positions = repeated(positions, counts[positions], width)
+        positions, usable = repeated(positions, counts[positions], width), usable & (counts > 0)
     weights, offset = (None if v is None else v[positions] for v in (weights, offset))
-    return Sample(positions, weights, offset, index[~usable] if dropped else NO_ROWS, losses)
+    return Sample(positions, weights, offset, NO_ROWS if usable.all() else index[~usable], losses)

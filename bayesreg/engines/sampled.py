@@ -17,7 +17,7 @@ from bayesreg.engines import Exact, Laplace
 from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
 from bayesreg.engines.exact.posterior import ExactPosterior, median_and_ends
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
-from bayesreg.engines.laplace.expansion import Approximation, Expansion
+from bayesreg.engines.laplace.expansion import Approximation
 from bayesreg.engines.laplace.importance import Accuracy
 from bayesreg.engines.laplace.leave_out import MOST_ERROR, LeaveOut, harmonic_mean
 from bayesreg.engines.laplace.search import approximation
@@ -146,8 +146,7 @@ class SampledPosterior:
         """The Gaussian posterior of a built-in model's coefficients, at the mode of the scales."""
         assert self.model is not None
         if self.found.expansion and self.found.approximation is None:
-            expansion = Expansion.from_arrays(self.model, self.found.expansion)
-            return expansion.given(expansion.anchor.values)
+            return Approximation.from_arrays(self.model, self.found.expansion)
         return self.found.approximation or approximation(self.model)
 
     def leave_out(self, times: float = 1, rows: int = 0) -> LeaveOut:

@@ -18,13 +18,16 @@ def convert_penalty(design: Design, **given: float) -> pd.Series:
     df: the trace of the hat matrix, intercept included.
     sklearn: `Ridge(alpha=)` on the columns `design.X`.
     statsmodels: `fit_regularized(alpha=, L1_wt=0)` on those columns, 0 for the intercept.
-    glmnet: `lambda` with `alpha=0, standardize=FALSE` on those columns.
+    glmnet: `lambda` with `alpha=0, standardize=FALSE` on those columns, and a `penalty.factor` of
+        0 for any that are unpenalised.
     """
     require_linear(design, "convert_penalty")
     spectrum = decompose(design).spectrum
     total_weight = design.moments.total_weight
     sd = np.sqrt((spectrum.rss0 + spectrum.coordinates @ spectrum.coordinates) / total_weight)
-    factors = {"penalty": 1, "sklearn": 1, "statsmodels": 1 / design.n, "glmnet": sd / total_weight}
+    # glmnet rescales its penalty factors to a mean of 1.
+    glmnet = sd / total_weight * (design.penalized.mean() if design.penalized.any() else 1)
+    factors = {"penalty": 1, "sklearn": 1, "statsmodels": 1 / design.n, "glmnet": glmnet}
     names = [*factors, "sigma_ratio", "df"]
     if len(given) != 1 or not given.keys() <= set(names):
         raise InputError(f"Give exactly one of {', '.join(names)}; got {sorted(given) or 'none'}.")

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesreg.design.design import Design
+from bayesreg.design.design import Design, require_design
 from bayesreg.design.rows import Matrix, row_blocks
 from bayesreg.errors import InputError
 from bayesreg.linear.factors import (
@@ -25,11 +25,7 @@ CANCELS = 1e-4
 
 def require_linear(design: Design, route: str) -> None:
     """Refuse a design of which `decompose` would miss a part, or take trials for precisions."""
-    if not isinstance(design, Design):
-        raise InputError(
-            f"Expected a Design, not {type(design).__name__}. Make one with "
-            "Design.from_formula(formula, table) or Design.from_arrays(X, y)."
-        )
+    require_design(design)
     if design.response.trials is not None:
         raise InputError(
             f"{route} needs a Gaussian response, and cbind(...) is binomial. Use fit or "

@@ -233,10 +233,11 @@ def plot_curve(
     category, many = inputs.is_category(design, inputs.column_at(design, column)), len(parts) > 7
     dashes = not (by or category or binomial)
     made, axes = figure(height=3.0)
-    for k, (name, curve, x, y) in enumerate(parts):
+    handles = []
+    for k, (_, curve, x, y) in enumerate(parts):
         color, grid = style.COLORS[k % 7], curve.iloc[:, 0]
         band = curve["mean_lower"], curve["mean_upper"]
-        look: dict[str, Any] = {"color": color, "label": label(name, 20)}
+        look: dict[str, Any] = {"color": color}
         if category:
             axes.set_xticks(range(len(grid)), [label(it, 160 // len(grid) + 3) for it in grid])
             width = 0.7 / len(parts)
@@ -246,7 +247,7 @@ def plot_curve(
             look |= {"marker": "D", "ls": "", "mec": "white", "ms": 6}
         elif not many:
             axes.fill_between(grid, *band, color=color, alpha=0.3, lw=0, zorder=2.5)
-        axes.plot(grid, curve["mean"], zorder=4, **look)
+        handles += axes.plot(grid, curve["mean"], zorder=4, **look)
         if dashes:
             axes.plot(grid, curve[["lower", "upper"]], color=color, lw=0.8, ls="--")
         dots = {"ms": 2.2 if len(x) > 300 else 3.5, "mew": 0, "rasterized": len(x) > 300}
@@ -255,7 +256,8 @@ def plot_curve(
     axes.set(title=f"{response} against {label(column)}", xlabel=label(column))
     axes.set_ylabel("probability" if binomial else response)
     if by is not None and not many:
-        made.legend(loc="outside right upper", title=label(by, 20))
+        names = [label(part[0], 20) for part in parts]
+        made.legend(handles, names, loc="outside right upper", title=label(by, 20))
     made.caption = f"The mean with its {findings.interval}" if category or not many else "The means"
     made.caption += ", and in dashes that of a new observation." if dashes else "."
     if binomial:

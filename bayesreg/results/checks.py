@@ -17,7 +17,7 @@ from bayesreg.families import Binomial, Gaussian, Poisson
 from bayesreg.priors import Ridge
 from bayesreg.results import residual_tests as tests
 from bayesreg.results.held_out import can_simulate
-from bayesreg.results.inputs import is_coded
+from bayesreg.results.inputs import column_at, is_coded
 from bayesreg.results.residual_tests import LEVEL, Residuals
 
 if TYPE_CHECKING:
@@ -87,7 +87,9 @@ def _free_term(at: Residuals, name: str) -> str:
     """The term that lets something vary freely with a column."""
     if (x := at.columns[name]).dtype.kind != "f":
         return f"C({quote(name)})" if is_coded(at.design, name) else quote(name)
-    return f"s({quote(name)})" if ((x.min() < x) & (x < x.max())).any() else quote(name)
+    dated = column_at(at.design, name).dtype.kind in "mM"
+    number = f"days({quote(name)})" if dated else quote(name)
+    return f"s({number})" if ((x.min() < x) & (x < x.max())).any() else number
 
 
 def _variance(at: Residuals) -> _Tests:

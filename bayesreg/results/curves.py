@@ -69,6 +69,7 @@ def _grid(design: Design, values: pd.Series, at: Any) -> pd.Series:
     if at is not None:
         if np.ndim(at) > 1 or not np.size(at) or pd.isna(np.ravel(at)).any():
             raise InputError(f"at= takes a list of values of {show(values.name)}.")
+        inputs.warn_if_far(design, str(values.name), at)
         return pd.Series(at if np.ndim(at) else [at]).reset_index(drop=True)
     if inputs.is_category(design, values):
         return inputs.levels_of(design, values)
@@ -90,10 +91,13 @@ def _strata(design: Design, by: str, labels: bool) -> pd.Series:
 
 
 def _typical(table: pd.DataFrame) -> pd.DataFrame:
-    """One row, with each number's lower median and each category's commonest label."""
+    """One row, with each number's or date's lower median and each category's commonest label."""
     numbers = [name for name, kind in table.dtypes.items() if kind.kind in "fiu"]
     medians = np.quantile(table[numbers].to_numpy(float), [0.5], axis=0, method="lower")
-    others = {name: table[name].mode().iloc[:1] for name in table.columns.difference(numbers)}
+    others = {}
+    for name, values in table.drop(columns=numbers).items():
+        typical = values.quantile([0.5], "lower") if values.dtype.kind in "mM" else values.mode()
+        others[name] = typical.iloc[:1].reset_index(drop=True)
     return pd.DataFrame(medians, columns=numbers).assign(**others)
 
 

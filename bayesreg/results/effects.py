@@ -281,6 +281,7 @@ def _pairs(design: Design, column: str, at: Any) -> list[_Pair]:
         levels = [*at] if np.ndim(at) == 1 else []
         if len(levels) < 2 or len(set(levels)) < len(levels) or pd.isna(levels).any():
             raise InputError(f"at={at!r}: give two different values of {show(column)}, or more.")
+        inputs.warn_if_far(design, column, levels)
     elif inputs.is_category(design, values):
         if len(levels := [*inputs.levels_of(design, values)]) < 2:
             raise InputError(f"{show(column)} is the same in every row, so it shows no effect.")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.columns import factorize, show
+from bayesreg.design.columns import factorize
 from bayesreg.design.design import Design
 from bayesreg.display import Displayed, Part
 from bayesreg.engines import Laplace
@@ -20,11 +20,11 @@ from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.repair import bridge
 from bayesreg.errors import InputError, listing
 from bayesreg.model.model import describe_model
-from bayesreg.posterior import Pointwise, sum_error
+from bayesreg.posterior import Pointwise
 from bayesreg.progress import tracked
 from bayesreg.results.fit import Fit
 from bayesreg.results.inputs import labels_at, rows_by_code
-from bayesreg.results.verdicts import elpd_lead
+from bayesreg.results.verdicts import elpd_lead, highest, merged_notes, paired_sums
 from bayesreg.threads import serial_blas
 
 # A group's weights have long tails, so its Monte Carlo error can be several times the estimate.
@@ -100,28 +100,28 @@ class GroupComparison(Displayed):
     @cached_property
     def table(self) -> pd.DataFrame:
         """By model, best first. `elpd_aic` is −½ of the marginal AIC."""
-        elpd = self.pointwise().to_numpy().T
-        differences = elpd - elpd[np.nan_to_num(elpd.sum(axis=1), nan=-np.inf).argmax()]
-        columns = {"elpd_loo": elpd.sum(axis=1), "se": sum_error(elpd)}
-        columns |= {"elpd_diff": differences.sum(axis=1), "dse": sum_error(differences)}
+        columns: dict[str, Any] = paired_sums(self.pointwise().to_numpy().T)
         columns["elpd_aic"] = [it["aic"].elpd.sum() for it in self.terms.values()]
         table = pd.DataFrame(columns, pd.Index(self.terms, name="model"))
-        return table.sort_values("elpd_loo", ascending=False, kind="stable")
+        table = table.sort_values("elpd", ascending=False, kind="stable")
+        return table.rename(columns={"elpd": "elpd_loo"})
 
     @property
-    def best(self) -> str:
-        return str(self.table.index[0])
+    def best(self) -> str | None:
+        return highest({"loo": self.table["elpd_loo"]}).get("loo")
 
     @property
     def verdict(self) -> str:
-        second = self.table.index[1]
+        first, second = self.table.index[:2]
         lead, error = self.table.loc[second, ["elpd_diff", "dse"]]
+        if np.isnan(lead):
+            return "There is no verdict: under two of the models can predict every group."
         by = f"LOO over {len(self.groups):,} groups"
-        return f"For a new group, {elpd_lead(self.best, second, by, lead, error)}"
+        return f"For a new group, {elpd_lead(first, second, by, lead, error)}"
 
     @property
     def notes(self) -> tuple[str, ...]:
-        own = (f"{show(k)}: {it['loo'].note}" for k, it in self.terms.items() if it["loo"].note)
+        own = merged_notes({name: [it["loo"].note] for name, it in self.terms.items()})
         return (*self.data_notes, *own)
 
     def _parts(self) -> list[Part]:

@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesreg.design.columns import Columns, pick, quoted, show, suggestion
+from bayesreg.design.columns import Columns, is_numeric, pick, quoted, show, suggestion
 from bayesreg.design.design import Design
 from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.evaluation import OF_DATES, as_dates, lower
 from bayesreg.design.expressions import quote
 from bayesreg.design.formulas import columns_in
+from bayesreg.design.ranges import warn_of_extrapolation
 from bayesreg.design.rows import Rows
+from bayesreg.design.samples import require_same_order
 from bayesreg.errors import InputError
 
 
@@ -49,11 +52,26 @@ def checked_input(design: Design, name: Any) -> str:
 def input_table(design: Design, rows: np.ndarray) -> pd.DataFrame:
     """The columns in use at these rows."""
     if design.table is not None:
-        return design.table.iloc[rows]
+        table = design.table.iloc[rows]
+        labels = (name for name, kind in table.dtypes.items() if not is_numeric(kind))
+        return table.assign(**{name: _as_read(design, table[name]) for name in labels})
     values = design.basis[rows]
     values = values if isinstance(values, np.ndarray) else values.toarray()
     table = pd.DataFrame(values, design.index[rows], [*design.features])
     return table.assign(**{name: table[name] + it for name, it in design.encoder.origins})
+
+
+def _as_read(design: Design, values: pd.Series) -> pd.Series:
+    """As dates, or in lower case, if that is the only way in which the model reads the text."""
+    name = str(values.name)
+    designs = [design, *filter(None, [design.noise])]
+    grouped = any(name in term.columns for own in designs for term in own.groups)
+    if is_numeric(values.dtype) or values.dtype.kind == "m" or grouped or is_coded(design, name):
+        return values
+    terms = " ".join(term for own in designs for term in own.term_names)
+    if any(f"{function}({quote(name)})" in terms for function in OF_DATES):
+        return as_dates(values).set_axis(values.index).rename(name)
+    return lower(values) if f"lower({quote(name)})" in terms else values
 
 
 def column_at(design: Design, name: str) -> pd.Series:
@@ -64,7 +82,7 @@ def column_at(design: Design, name: str) -> pd.Series:
         origin = dict(design.encoder.origins).get(name, 0.0)
         return pd.Series(values[:, 0] + origin, design.index, name=name)
     if design.table is not None and name in design.table:
-        return design.table[name]
+        return _as_read(design, design.table[name])
     if design.whole_table is None:
         raise InputError(
             f"This fit keeps only the columns that its model reads, and {show(name)} is not among "
@@ -81,10 +99,13 @@ def labels_at(design: Design, given: Any, option: str) -> pd.Series:
     elif np.ndim(given) != 1 or design.n != len(given) <= design.positions.max():
         raise InputError(f"{option}= takes one column's name, or a label for each row.")
     else:
-        design.require_same_order(given, option)
         values = pd.Series(given, name=getattr(given, "name", None) or option)
         whole = len(values) > design.positions.max()
         values = values.iloc[design.positions] if whole else values
+        if isinstance(given, pd.Series) and whole and len(design.dropped):
+            require_same_order(values, design.index, option, design.dropped)
+        elif isinstance(given, pd.Series):
+            design.require_same_order(values, option)
     if missing := int(values.isna().sum()):
         raise InputError(
             f"{option}= needs a label in every row, and {show(values.name)} lacks {missing:,}. "
@@ -104,6 +125,12 @@ def cluster_codes(design: Design, cluster: Any) -> np.ndarray | None:
 
 def clusters_named(cluster: Any) -> str:
     return f"clusters by {show(cluster)}" if isinstance(cluster, str) else "clusters"
+
+
+def warn_if_far(design: Design, name: str, at: Any) -> None:
+    """Of values of a column that the user asks about."""
+    if (values := np.ravel(at)).dtype.kind in "iuf":
+        warn_of_extrapolation(design.ranges, {name: (values.min(), values.max())})
 
 
 def is_coded(design: Design, name: str) -> bool:

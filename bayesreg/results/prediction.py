@@ -1,6 +1,6 @@
 """What a fit predicts, for new rows and for its own, and the scores of those predictions."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -45,9 +45,22 @@ def predict(
     then `median`, `median_lower`, `median_upper`, `lower`, `upper` and `mean`.
     An unseen level of a group term is a new group, and `groups=False` gives the population.
     """
-    chunks = fit.design.new_rows(new, weights=weights, offset=offset, groups=groups)
+    chunks = _new_rows(fit, new, weights=weights, offset=offset, groups=groups)
     response = fit.design.response if original_scale else None
     return predictions(fit.posterior, chunks, checked_prob(prob), response)
+
+
+def _new_rows(fit: Fit, new: Any, **options: Any) -> Iterator[Rows]:
+    """With a warning if they are left at a weight of 1, and no training row is near that."""
+    design, weights = fit.design, fit.design.sample.weights
+    for count, rows in enumerate(design.new_rows(new, **options)):
+        unweighted = rows.weights is None and not (count or design.size or design.response.trials)
+        if unweighted and weights is not None and not weights.min() / 4 < 1 < 4 * weights.max():
+            warn(
+                f"The new rows have weight 1, against {weights.min():g} to {weights.max():g} in "
+                "training, which sets the noise in their intervals. Give them weights=."
+            )
+        yield rows
 
 
 def predictions(
@@ -61,6 +74,8 @@ def predictions(
             return [values[name] for name in PREDICTION_COLUMNS]
         low, high = ("lower", "upper") if response.increasing else ("upper", "lower")
         ends = [values[name] for name in (f"mean_{low}", f"mean_{high}", low, high)]
+        if posterior.discrete or (posterior.family and not posterior.family.has_noise):
+            ends[:2] = np.full((2, len(rows)), np.nan)  # The median is not the mean.
         quantiles = [response.inverse(it) for it in (_median(posterior, rows), *ends)]
         return [*quantiles, _original_mean(posterior, response, values["mean"], values["sd"])]
 
@@ -115,9 +130,11 @@ def predict_draws(
         parts = (at.simulate(rng) if noise else at.mean() for _, at in blocks)
         return np.vstack([it[:, np.arange(draws) * it.shape[1] // draws] for it in parts]).T
 
-    table = _by_row(fit.design.new_rows(new, **options), range(draws), compute)
+    table = _by_row(_new_rows(fit, new, **options), range(draws), compute)
     table = table.rename_axis(columns="draw")
-    return table.apply(fit.design.response.inverse, raw=True) if original_scale else table
+    if original_scale:
+        table.loc[:] = fit.design.response.inverse(table)
+    return table
 
 
 def score_rows(
@@ -136,13 +153,13 @@ def score_rows(
     def compute(rows: Rows) -> list[np.ndarray]:
         y, values = rows.response, posterior.predict(rows, prob)
         density, error = posterior.log_predictive(rows), y - values["mean"]
-        if original_scale:
+        if original_scale and response.transform != "identity":
             original = response.inverse(y)
             density = density + response.log_jacobian(original)
             error = original - response.inverse(_median(posterior, rows))
         return [density, error, (values["lower"] <= y) & (y <= values["upper"])]
 
-    chunks = fit.design.new_rows(test, labelled=True, weights=weights, offset=offset, groups=groups)
+    chunks = _new_rows(fit, test, labelled=True, weights=weights, offset=offset, groups=groups)
     return _by_row(chunks, ("log_density", "error", "covered"), compute)
 
 

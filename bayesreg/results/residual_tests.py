@@ -56,7 +56,10 @@ class Residuals:
             values = inputs.column_at(design, name)
             if is_numeric(values.dtype) and not inputs.is_coded(design, name):
                 found[name] = values.to_numpy(float)[positions]
-            elif values.dtype.kind not in "mM":
+            elif values.dtype.kind in "mM" and not inputs.is_coded(design, name):
+                days = (values - values.min()) / pd.Timedelta(days=1)
+                found[name] = days.to_numpy(float)[positions]
+            else:
                 found[name] = pd.factorize(values.iloc[positions])[0]
         return found
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from bayesreg.design.columns import is_frame, show
+from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
 from bayesreg.display import Displayed, Part, number
-from bayesreg.errors import InputError
+from bayesreg.errors import InputError, warn
 from bayesreg.linear.closed_form import RidgeFit
 from bayesreg.results.fit import Fit
 from bayesreg.selection.splits import Splitter, as_splitter
@@ -122,6 +123,7 @@ def select_model(
     splitter, validator = as_splitter(folds), _validator(models, table, options)
     rows, locator = validator.rows, validator.locator
     if is_frame(test) or (isinstance(test, tuple) and any(map(np.ndim, test))):
+        _require_named(locator.design)
         validation = validator.validate(splitter, rows)
         fitted = validator.candidates[validation.best].fitted
         chunks = [it for it in fitted.design.new_rows(test, labelled=True) if len(it)]
@@ -130,7 +132,7 @@ def select_model(
         scores = np.concatenate([validator.score([fitted], it) for it in chunks], axis=-1)
         labels = [it.index[it.complete] for it in chunks]
         index = labels[0].append(labels[1:])
-        return Selection(validation, fitted, _totals(scores, np.arange(len(index))), index)
+        return Selection(validation, fitted, _totals(scores, _units(splitter, chunks)), index)
 
     if np.ndim(test) == 0:
         ((train, held),) = splitter.resized(1, test).splits(locator, rows, validator.rng)
@@ -143,6 +145,29 @@ def select_model(
     fits, held_out = validator.refit([validation.best], train, held)
     totals = _totals(validator.score(fits, held_out), splitter.units(locator)[held])
     return Selection(validation, fits[0], totals, validator.alignment.index[held])
+
+
+def _require_named(design: Design) -> None:
+    sources, weighted = design.sources, design.weights is not None and not design.response.trials
+    if (weighted and not sources.weights) or (sources.offset_given and not sources.offset):
+        raise InputError(
+            "The test rows need weights or offsets of their own. Put them in a column of both "
+            "tables, and give its name."
+        )
+
+
+def _units(splitter: Splitter, chunks: list[Rows]) -> np.ndarray:
+    """Of test rows from another table: their groups or times, if the folds have those."""
+    given = getattr(splitter, "time", splitter.groups)
+    if isinstance(given, str) and chunks[0].table is not None and given in chunks[0].table:
+        labels = pd.concat([it.table[given] for it in chunks])  # type: ignore[index]
+        return pd.factorize(labels, use_na_sentinel=False)[0]
+    if given is not None:
+        warn(
+            "The test rows lack the folds' groups or times, so their standard errors take them "
+            "as independent. Name a column of both tables."
+        )
+    return np.arange(sum(map(len, chunks)))
 
 
 def nested_cv(

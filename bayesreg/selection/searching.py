@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,8 +21,9 @@ from bayesreg.engines.exact.student import log_peak
 from bayesreg.errors import InputError, quietly, warn
 from bayesreg.families import Family
 from bayesreg.linear.decomposition import CANCELS, Decomposition, TrainingBlock
+from bayesreg.model.model import describe_model
 from bayesreg.posterior import sum_error
-from bayesreg.priors import Prior, Ridge
+from bayesreg.priors import GroupedRidge, Prior, Ridge
 from bayesreg.progress import tracked
 from bayesreg.results.fit import Fit
 from bayesreg.selection.candidates import Candidate
@@ -110,6 +111,8 @@ def forward_select(
     start = find_terms(keep, dict.fromkeys(full.term_names, slice(0)))
     if not start and not full.intercept:
         raise InputError("With no intercept there is no model to start from. Give keep=.")
+    if described := candidate.prior_and_family:
+        _ = describe_model(full, *described).blocks  # The search would pass over their faults.
     with quietly():
         fitted, path = _search(candidate, full, start, most)
     for note in fitted.posterior.notes:
@@ -128,7 +131,14 @@ def _search(
     candidate: Candidate, design: Design, terms: list[str], most: int | None
 ) -> tuple[Fit, pd.DataFrame]:
     """The last fit and the path to it, starting from `terms`."""
-    current, needs = candidate.fit(design.select(terms)), _lower_terms(design)
+
+    def fit(terms: list[str]) -> Fit:
+        part, settings = design.select(terms), candidate.settings
+        if isinstance(prior := settings.get("prior"), GroupedRidge):
+            settings = settings | {"prior": prior.without(design, part)}
+        return replace(candidate, settings=settings).fit(part)
+
+    current, needs = fit(terms), _lower_terms(design)
     if np.isnan((loo := current.criterion("loo")).elpd).any():
         raise InputError(f"The search has nothing to start from. {loo.note}")
     steps = [("(start)", loo.elpd.sum(), np.nan, np.nan)]
@@ -142,7 +152,7 @@ def _search(
                 break
             # A term that leaves no proper posterior, or no LOO of these rows, is not a candidate.
             with suppress(InputError):
-                trial = candidate.fit(design.select([*terms, term]))
+                trial = fit([*terms, term])
                 if trial.design.n == best.design.n and _loo(trial).sum() > _loo(best).sum() + 1e-8:
                     best, added = trial, term
         if added is None:

@@ -43,7 +43,7 @@ class RowLocator:
         else:
             values = pd.Series(given).iloc[self.places]
             if isinstance(given, pd.Series):
-                require_same_order(values, self.design.index, what)
+                require_same_order(values, self.design.index, what, self.design.dropped)
         if (missing := values.isna().to_numpy()).any():
             row = show(self.design.index[missing.argmax()])
             raise InputError(f"{what} is missing in row {row}. Fill it, or drop the row.")
@@ -241,6 +241,14 @@ class _Given(Splitter):
                 raise InputError(f"A fold both trains and tests on row {row}. Keep them apart.")
             if train.any() and test.any():
                 yield rows[train], rows[test]
+
+    def resized(self, k: int, share: Any = None) -> Splitter:
+        """Pairs that only ever test later rows are taken to follow time."""
+        arrays = (map(np.asarray, pair) for pair in self.pairs)
+        parts = ([np.flatnonzero(it) if it.dtype == bool else it for it in two] for two in arrays)
+        if all(train.size and test.size and train.max() < test.min() for train, test in parts):
+            return ForwardInTime(k, share=share)
+        return super().resized(k, share)
 
     def __str__(self) -> str:
         return f"{len(self.pairs)} given split{'s' if len(self.pairs) > 1 else ''}"

@@ -217,7 +217,7 @@ def _scores(candidates: dict[str, Candidate]) -> tuple[pd.DataFrame, list[str]]:
             except InputError as error:
                 own[name].insert(0, f"There is no WAIC or LOO. {error}")
                 continue
-        elif isinstance(exact := fitted.posterior, ExactPosterior):
+        elif isinstance(exact := fitted.posterior, ExactPosterior) and not exact.prior.intercept:
             rows[name], own[name] = _ridge_scores(exact.closed_form)
             learned |= exact.model.fixed_ratio is None
         else:

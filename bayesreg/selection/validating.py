@@ -237,7 +237,9 @@ class CrossValidator:
                 del fits  # They hold a copy of the training rows, which the next refit makes again.
             counts[test] += 1
         if not records:
-            raise InputError("No fold has both training and test rows. Check the folds.")
+            raise InputError(
+                "No fold has both training and test rows. Check them, or give nested_cv inner=."
+            )
         if not (tested := counts > 0).all():
             totals = totals[..., tested]
         totals /= counts[tested]
@@ -247,6 +249,11 @@ class CrossValidator:
             notes.append(
                 f"The elpd of {quoted(np.array(names)[lacking])} is undefined: some fold is fitted "
                 "exactly, or with no penalty leaves a weight undetermined. Use a penalty above 0."
+            )
+        if (endless := np.isinf(totals[0]).any(axis=1)).any():
+            notes.append(
+                f"The mse of {quoted(np.array(names)[endless])} is undefined: some prediction is "
+                'infinite in the column\'s own units. Compare by="elpd".'
             )
         for note in notes:
             warn(note)

@@ -92,12 +92,13 @@ def _totals(sums: pd.DataFrame, loo_note: str, waic_note: str) -> Totals:
 
 @dataclass(frozen=True, eq=False)
 class _ExactScorer:
-    """What a worker needs for its rows. `complement` and `variance` are of AIC's estimate."""
+    """What a worker needs. `complement`, `shift` and `variance` are of AIC's estimate."""
 
     design: StreamedDesign
     W: np.ndarray
     rule: RowRule
     complement: np.ndarray
+    shift: float
     variance: float
     has_waic: bool
     by_row: bool
@@ -105,6 +106,7 @@ class _ExactScorer:
     def block_terms(self, block: TrainingBlock) -> np.ndarray:
         loo, lppd, p_waic = self.rule.evaluate(block)
         e = block.residuals + block.U @ (self.complement * self.rule.model.spectrum.coordinates)
+        e -= self.shift * block.root_weights
         plug_in = np.log(block.root_weights) - e * e / (2 * self.variance)  # less a constant
         return np.array([loo, lppd if self.has_waic else lppd * np.nan, p_waic, plug_in])
 
@@ -148,7 +150,8 @@ def _exact_criteria(posterior: Any, passes: Callable, by_row: bool) -> tuple[Tot
     complement = model.spectrum.complement(np.array([closed.penalty]))[0]
     rule, variance = RowRule.of(posterior.scales), closed.likelihood_variance or 1
     whole = posterior.decomposition
-    scorer = _ExactScorer(design, whole.W, rule, complement, variance, has_waic(model), by_row)
+    estimate = complement, posterior.intercept_shift, variance
+    scorer = _ExactScorer(design, whole.W, rule, *estimate, has_waic(model), by_row)
     sums, tables = passes(_ExactScorer.score, scorer)
     table, undefined = pd.concat(tables) if by_row else None, []
     if sums.loc["rows", "sum"] < design.n:

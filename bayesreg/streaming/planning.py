@@ -88,7 +88,8 @@ def make_plan(
         f"random {len(survey.index):,} of {n:,} rows and the extremes. The fit uses all the rows."
     )
 
-    described, _ = learn_response(response, survey if wanted >= {*response.columns} else head)
+    seen = survey if wanted >= {*response.columns} else head
+    described, _ = learn_response(response, seen, levels.get(response.name))
     encoder = FormulaEncoder((), True, True, learned=_learned(factors, survey))
     categorical, stated = {}, {}
     for factor in factors:

@@ -1,12 +1,13 @@
 """`find_map`: one best value of the weights, and which of the possible meanings of best it has."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy.optimize import brentq
 
-from bayesreg.design.design import Design, as_design
+from bayesreg.design.design import Design, as_design, require_design
 from bayesreg.display import number
 from bayesreg.distributions import ScaleDistribution
 from bayesreg.engines import Exact
@@ -51,11 +52,17 @@ def penalized_estimate(
     A penalty that the prior leaves open is set at the marginal mode of the scales. With group
     terms, all that is shrunk is integrated out and the rest maximised, as in lme4.
     """
+    require_design(design)
     model = describe_model(design, prior, family)
     if model.is_plain:
         return penalized(model)
-    gaussian = all(block.gaussian for block in model.blocks) and design.noise is None
-    return marginal_estimate(model) if design.groups and gaussian else mode_estimate(model)
+    if not design.groups:
+        return mode_estimate(model)
+    if design.noise is None and all(block.gaussian for block in model.blocks):
+        return marginal_estimate(model)
+    found = mode_estimate(model)
+    note = "With noise= or a lasso the groups stay in, so there is no marginal AIC. Use compare."
+    return replace(found, marginal_likelihood=math.nan, notes=(*found.notes, note))
 
 
 def _is_improper(scale: object) -> bool:
@@ -76,7 +83,7 @@ def _closed_form(model: Model) -> MapEstimate | None:
         if prior.intercept is not None or not (known or _is_improper(noise)):
             return None
         kind, penalty = "reml", best_penalty(decomposition, "reml", known)
-        misfit = spectrum.evidence_terms(np.array([penalty]))[1][0]
+        misfit = spectrum.rss0 + spectrum.evidence_terms(np.array([penalty]))[1][0]
         sigma_eps = known or math.sqrt(misfit / spectrum.m)
         if penalty in (0, math.inf):
             limit = "σw = 0, so every weight is 0" if penalty else "σε = 0, so the fit is exact"

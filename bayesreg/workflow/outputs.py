@@ -72,13 +72,15 @@ class Outputs:
         return self._together(Request(sd=False))
 
     def _together(self, request: Request) -> Answers | None:
-        several = self.design.y.ndim == 2
-        return answer_all(self.design, self.prior, self.family, request) if several else None
+        design, model = self.design, (self.prior, self.family)
+        if design.y.ndim == 1 or _repeats_hide_noise(design.with_response(design.y[:, 0]), *model):
+            return None
+        return answer_all(design, *model, request)
 
     def _each(self, answers: Answers | None, of_all: Callable, of_one: Callable) -> np.ndarray:
         """One quantity, from the `answers` where they have it and otherwise from one posterior."""
         if answers is None:
-            return self.shaped([of_one(self._fit(0).posterior)])
+            return self.shaped([of_one(each.posterior) for each in self.fits])
         rows = of_all(answers).copy()
         # Where a mean does not exist, the centre of the posterior still predicts.
         for i in {*answers.refusals, *np.flatnonzero(np.isnan(answers.moments[0, :, 0])).tolist()}:
@@ -96,10 +98,9 @@ class Outputs:
 
 def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
     """`fit` refuses data that leave no noise to learn from. In a search, one must go on."""
-    spectrum, learned = decompose(design).spectrum, isinstance(family.sigma_eps, ScaleDistribution)
-    if learned and spectrum.rss0 == 0 and spectrum.r != spectrum.m:
+    if _repeats_hide_noise(design, prior, family):
         design = _without_repeats(design)
-        spectrum = decompose(design).spectrum
+    spectrum = decompose(design).spectrum
     noiseless = spectrum.rss0 == 0 and (spectrum.r < spectrum.m or not spectrum.z.any())
     if noiseless and not ScaleModel.of(spectrum, prior, family).finite():
         sigma_eps = _NOISE_FLOOR * float(design.y.std() or abs(design.y[0]) or 1)
@@ -109,6 +110,13 @@ def _fit_anyway(design: Design, prior: Prior, family: Gaussian) -> Fit:
             "for a column derived from y, or give σε with family=Gaussian(sigma_eps=...)."
         )
     return fit(design, prior=prior, family=family, seed=0)
+
+
+def _repeats_hide_noise(design: Design, prior: Prior, family: Gaussian) -> bool:
+    """Whether copies of rows could draw σε toward 0. A fixed penalty ties it to σw."""
+    spectrum, learned = decompose(design).spectrum, isinstance(family.sigma_eps, ScaleDistribution)
+    free = learned and not getattr(prior, "penalty", None)
+    return free and spectrum.rss0 == 0 and spectrum.r != spectrum.m
 
 
 def _without_repeats(design: Design) -> Design:

@@ -89,7 +89,7 @@ def fit_stream(
     if not exact:
         from bayesreg.engines.sampled import Found
 
-        expansion = posterior.approximation.expansion.to_arrays()
+        expansion = posterior.approximation.to_arrays()
         posterior = replace(posterior, found=Found(expansion=expansion), refitter=None)
     return Fit(design, model.prior, model.family, engine, seed, posterior, totals)
 

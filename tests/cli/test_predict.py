@@ -93,3 +93,18 @@ def test_odd_names_stay_text_in_the_terminal_the_saved_file_and_csv(run):
     found = read(predicted)
     np.testing.assert_allclose(found["'=SUM(A1)"], table["=SUM(A1)"])
     assert list(found["g"][:2]) == ["'=1+1", "'@cmd"]
+
+
+def test_values_are_asked_for_and_kept_as_the_file_writes_them(run):
+    rows = (f"{k * k % 7},{k}%,{k % 3 == 0},{10**11 * (1 + k % 4)}" for k in range(30))
+    Path("t.csv").write_text("\n".join(["y,share,flag,store", *rows]))
+    assert run("fit", "t.csv", "-f", "y ~ share + flag + store", "-o", "o", "--no-report").code == 0
+    for name, *spellings in [("share", "5% 20%", "0.05 0.2"), ("flag", "FALSE TRUE", "False True")]:
+        first, second = (
+            run("report", "o", "--json", "--effect", name, *(f"--at={x}" for x in it.split())).json
+            for it in spellings
+        )
+        assert first["effects"] == second["effects"]
+    assert (
+        run("predict", "o", "t.csv", "--keep", "store").out.split()[1].startswith("0,100000000000,")
+    )

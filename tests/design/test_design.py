@@ -221,3 +221,10 @@ def test_the_moments_of_many_rows_are_those_of_the_centred_columns(origin):
     np.testing.assert_allclose(moments.products, centred.T @ centred, rtol=1e-13, atol=1e-10)
     found = moments.center - shift + moments.center_error
     np.testing.assert_allclose(found, columns.mean(axis=0), rtol=0, atol=1e-15)
+
+
+@pytest.mark.parametrize("response", ["I(g == 'a')", "I('a' != g)", "I(lower(g) == 'a')"])
+def test_a_response_may_compare_a_column_with_a_label(response):
+    design = Design.from_formula(f"{response} ~ x", TABLE)
+    assert design.y.tolist() == ((TABLE.g == "a") ^ ("!=" in response)).tolist()
+    assert (design.response.levels, design.response.transform) == ((False, True), "unknown")

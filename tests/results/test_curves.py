@@ -94,3 +94,47 @@ def test_a_curve_says_where_it_holds_an_offset_and_does_not_vary_one():
     assert fit.curve("lwt").attrs["held"] == {"exposure": table.exposure.median()}
     with pytest.raises(br.InputError, match="'exposure' is only in the offset"):
         fit.curve("exposure")
+
+
+@pytest.mark.parametrize("kind", ["str", "datetime64[s]", "date32[pyarrow]"])
+def test_dates_are_a_scale_however_they_are_stored(kind):
+    days, (x, noise) = np.arange(201), np.random.default_rng(0).normal(size=(2, 201))
+    dates = pd.Series(pd.date_range("2020-01-01", periods=201)).astype(kind)
+    table = pd.DataFrame({"day": dates, "t": days, "x": x})
+    table["y"] = x + days / 50 + noise * np.exp(days / 80)
+    dated, numbered = (br.fit(f"y ~ x + {it}", table) for it in ("days(day)", "t"))
+    np.testing.assert_allclose(dated.curve("x"), numbered.curve("x"), atol=1e-7)
+    np.testing.assert_allclose(dated.effect("day"), numbered.effect("t"), rtol=1e-6)
+    assert len(dated.curve("day")) == 100
+    assert len(br.plot_curve(dated, "day").axes[0].get_xticks()) < 20
+    assert dated.checks()["p_value"].tolist() == pytest.approx(
+        numbered.checks()["p_value"].tolist(), nan_ok=True, abs=1e-6
+    )
+
+
+def test_spellings_that_the_formula_merges_are_one_level():
+    table = BIRTHS.assign(mixed=BIRTHS.race.where(BIRTHS.age < 25, BIRTHS.race.str.upper()))
+    merged, plain = br.fit("bwt ~ lower(mixed)", table), br.fit("bwt ~ race", table)
+    np.testing.assert_allclose(merged.effect("mixed"), plain.effect("race"))
+    assert merged.curve("mixed")["mixed"].tolist() == ["a", "b", "c"]
+
+
+def test_a_value_far_outside_the_data_gets_a_warning_in_curves_and_effects():
+    fit = br.fit("bwt ~ age", BIRTHS)
+    for ask in (fit.curve, fit.effect):
+        with pytest.warns(br.BayesregWarning, match="'age' reaches 2000"):
+            ask("age", at=[20, 2000])
+
+
+def test_a_skewed_familys_median_is_not_given_the_means_interval():
+    fit = br.fit("bwt ~ age", BIRTHS, family="gamma", seed=1)
+    found = fit.predict(BIRTHS[:3], original_scale=True)
+    assert found[["median_lower", "median_upper"]].isna().all(axis=None)
+    assert fit.score(BIRTHS, original_scale=True).equals(fit.score(BIRTHS))
+
+
+def test_new_rows_that_lack_weights_of_another_size_get_a_warning():
+    fit = br.fit("log(bwt) ~ age", BIRTHS, weights="lwt")
+    assert fit.predict_draws(BIRTHS[:0], original_scale=True).shape == (0, 1000)
+    with pytest.warns(br.BayesregWarning, match="weight 1, against 80 to 250"):
+        fit.predict({"age": [30]})

@@ -272,3 +272,12 @@ def test_a_ratio_is_the_same_for_any_logarithm_of_the_response(response):
 def test_other_transforms_have_no_ratio(response):
     with pytest.raises(br.InputError, match="says nothing of the column itself"):
         estimates(f"{response} ~ smoke", "smoke", scale="ratio")
+
+
+def test_clusters_as_a_series_are_held_to_the_tables_order():
+    air = data("airquality")
+    with pytest.warns(br.BayesregWarning, match="Dropped 37"):
+        fit = br.fit("Ozone ~ Wind", air, counts=1 + air.Day % 2)
+    assert fit.effect("Wind", cluster=air.Month).equals(fit.effect("Wind", cluster="Month"))
+    with pytest.raises(br.InputError, match="another order"):
+        fit.effect("Wind", cluster=air.sort_values("Temp").Month)

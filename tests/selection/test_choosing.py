@@ -99,3 +99,28 @@ def test_inner_folds_keep_the_outer_groups(table):
 def test_mistakes_are_named(table, models, test, message):
     with pytest.raises(br.InputError, match=message):
         br.select_model(models, table, test=test)
+
+
+def test_positions_are_the_tables_though_some_counts_are_0(table):
+    counts = 1 * (np.arange(len(table)) > 2)
+    fits = [br.fit(it, table, counts=counts) for it in FORMULAS[:2]]
+    found = br.select_model(fits, test=[10, 11, 12], folds=br.KFold(3, groups=table.g), seed=1)
+    assert found.test_index.equals(table.index[10:13])
+
+
+def test_a_test_table_has_the_errors_of_the_same_rows_held_out(table):
+    table = table.assign(site=np.arange(len(table)) // 10)
+    held, options = table.site > 6, {"folds": br.KFold(3, groups="site"), "seed": 1}
+    by_mask = br.select_model(FORMULAS, table, test=held, **options)
+    by_table = br.select_model(FORMULAS, table[~held], test=table[held], **options)
+    np.testing.assert_allclose(by_table.test, by_mask.test)
+    with pytest.warns(br.BayesregWarning, match="lack the folds' groups"):
+        br.select_model(FORMULAS, table[~held], test=table[held].drop(columns="site"), **options)
+    for option in ("weights", "offset"):
+        with pytest.raises(br.InputError, match="column of both tables"):
+            br.select_model(FORMULAS, table, test=table, **{option: np.full(len(table), 9.0)})
+
+
+def test_given_folds_that_follow_time_are_tested_on_the_last_rows(table):
+    pairs = list(model_selection.TimeSeriesSplit(3).split(table))
+    assert br.select_model(FORMULAS, table, folds=pairs).test_index.equals(table.index[-24:])

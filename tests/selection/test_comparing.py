@@ -297,3 +297,9 @@ def test_arviz_can_tell_whether_scores_are_of_the_same_response(table):
     assert len(az.compare(scores | br.compare(["log(y) ~ b", "y ~ b"], table).elpd_data())) == 4
     with pytest.warns(UserWarning, match="same observed data"):
         az.compare(scores | {"other": br.fit("a ~ b", table).elpd_data()})
+
+
+def test_no_model_wins_on_new_groups_that_none_can_predict(table):
+    found = br.compare(["y ~ g", "y ~ a + g"], table, prior=br.priors.Flat(), leave_out="g", seed=1)
+    assert found.best is None
+    assert found.verdict.startswith("There is no verdict")

@@ -134,3 +134,12 @@ def test_a_search_stops_short_of_a_model_that_must_leave_rows_out():
     chosen, scores = greedy(["x1"], table, start="x0")
     assert result.terms == chosen
     np.testing.assert_allclose(result.path["elpd_loo"], scores)
+
+
+def test_a_grouped_prior_may_name_terms_that_are_not_in_yet(table):
+    prior = br.priors.GroupedRidge({"pair": ["b", 2]})
+    found = br.forward_select("y ~ a + b + c", table, prior=prior, folds=None, seed=1)
+    plain = br.forward_select("y ~ a + b + c", table, folds=None)
+    assert found.path["term"][:3].tolist() == plain.path["term"][:3].tolist()
+    with pytest.raises(br.InputError, match="lists 'typo'"):
+        br.forward_select("y ~ a + b", table, prior=br.priors.GroupedRidge({"one": "typo"}))

@@ -79,3 +79,10 @@ def test_unsorted_and_tied_times_train_only_on_the_past(table, form):
 def test_mistakes_are_named(table, folds, message):
     with pytest.raises(br.InputError, match=message):
         br.cross_validate("y ~ a", table, folds=folds())
+
+
+def test_shuffled_groups_are_refused_though_rows_were_dropped(table):
+    with pytest.warns(br.BayesregWarning, match="Dropped"):
+        fit = br.fit("y ~ a", table.assign(a=table.a.mask(table.b > 1)))
+    with pytest.raises(br.InputError, match="another order"):
+        br.cross_validate(fit, folds=br.KFold(3, groups=table.g.sample(frac=1, random_state=0)))

@@ -232,3 +232,10 @@ def test_a_fold_learns_the_defaults_that_depend_on_the_response(table):
 def test_mistakes_are_named(table, options, message):
     with pytest.raises(br.InputError, match=message):
         br.cross_validate("y ~ a", table, **options)
+
+
+def test_an_infinite_prediction_is_named_as_the_reason_for_no_mse():
+    x = np.linspace(0, 1, 40)
+    table = {"x": x, "y": np.exp(6 * x + np.random.default_rng(0).normal(0, 0.1, 40))}
+    with pytest.warns(br.BayesregWarning, match="mse of 'I.1 / y. ~ x' is undefined"):
+        assert br.cross_validate(["I(1 / y) ~ x", "y ~ x"], table, folds=4, seed=1).best == "y ~ x"

@@ -1,7 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import optimize, stats
+from scipy import linalg, optimize, stats
 
 import bayesreg as br
 from bayesreg import families, priors
@@ -133,3 +133,43 @@ def test_a_search_says_so_when_the_best_sigma_w_is_0(formula, family):
         found = br.find_map(formula, table, prior=prior, family=family)
     assert found.on_boundary
     assert found.scales["sigma_w"] < 1e-12
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+def test_the_reml_scales_maximise_the_dense_restricted_likelihood(weighted):
+    X, y = simulate(40, 5, seed=3)
+    weights = np.linspace(0.5, 2, 40) if weighted else np.ones(40)
+    design = br.Design.from_arrays(X, y, weights=weights if weighted else None)
+    contrasts = linalg.helmert(40)
+
+    def loss(logs):
+        eps, w = np.exp(2 * logs)
+        covariance = contrasts @ (np.diag(eps / weights) + w * design.X @ design.X.T) @ contrasts.T
+        return -stats.multivariate_normal(cov=covariance).logpdf(contrasts @ y)
+
+    expected = np.exp(optimize.minimize(loss, [0, 0], jac="3-point", tol=1e-9).x)
+    found = br.find_map(design, prior=priors.Ridge(sigma_w=priors.HalfFlat()))
+    assert found.kind == "reml"
+    np.testing.assert_allclose([found.sigma_eps, found.sigma_w], expected, rtol=1e-5)
+
+
+@pytest.mark.parametrize("intercept", [priors.Normal(-20, 1), priors.Normal(1, 0.1)], ids=repr)
+def test_aic_stands_on_the_intercept_that_its_prior_has_pulled(intercept):
+    design, prior = (
+        br.Design.from_arrays(*simulate(40, 5, seed=3)),
+        priors.Ridge(intercept=intercept),
+    )
+    fit, point = br.fit(design, prior=prior), br.penalized_estimate(design, prior)
+    assert fit.criteria().loc["aic", "deviance"] == pytest.approx(point.aic, abs=1e-3)
+    mse = np.mean((design.y - point.fitted) ** 2)
+    assert fit.posterior.closed_form.train_mse == pytest.approx(mse, rel=1e-4)
+
+
+def test_groups_with_a_model_for_the_noise_have_no_marginal_aic():
+    x, y = np.random.default_rng(0).normal(size=(2, 90))
+    table = {"x": x, "y": y + np.arange(90) % 6, "g": np.arange(90) % 6}
+    point = br.penalized_estimate(br.Design.from_formula("y ~ x + (1 | g)", table, noise="~ x"))
+    assert np.isnan(point.aic)
+    assert "no marginal AIC" in repr(point)
+    with pytest.raises(br.InputError, match="Expected a Design, not str"):
+        br.penalized_estimate("y ~ x", table)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
@@ -146,10 +146,21 @@ class ExactPosterior:
 
     @cached_property
     def closed_form(self) -> RidgeFit:
-        """Ridge at the mode of the scales."""
-        sigma = self.family.sigma_eps
+        """Ridge at the mode of the scales. Only its residuals ignore a prior on the intercept."""
+        sigma, spectrum = self.family.sigma_eps, self.model.spectrum
         known = None if isinstance(sigma, ScaleDistribution) else sigma
-        return RidgeFit(self.decomposition, self.scales.mode[0], None, known)
+        decomposition = self.decomposition
+        if shift := self.intercept_shift:
+            rss0 = spectrum.rss0 + shift**2 / spectrum.intercept_variance
+            moved = replace(spectrum, intercept=spectrum.intercept + shift, rss0=rss0)
+            decomposition = replace(decomposition, projected=moved)
+        return RidgeFit(decomposition, self.scales.mode[0], None, known)
+
+    @property
+    def intercept_shift(self) -> float:
+        """How far its prior pulls the intercept, at the mode of the scales."""
+        variance = np.square([self.scales.mode[1]])
+        return intercept_given(self.model.spectrum, self.prior.intercept, variance)[0].item()
 
     @property
     def plug_in_note(self) -> str:
@@ -163,7 +174,8 @@ class ExactPosterior:
     def plug_in(self) -> PlugIn:
         closed = self.closed_form
         precision = self.decomposition.root_weights**2 / (closed.likelihood_variance or np.nan)
-        terms = (np.log(precision) - LOG_2PI - closed.residuals.to_numpy() ** 2 * precision) / 2
+        residuals = closed.residuals.to_numpy() - self.intercept_shift
+        terms = (np.log(precision) - LOG_2PI - residuals**2 * precision) / 2
         return PlugIn(terms, closed.df, closed.n_parameters, self.plug_in_note)
 
     def log_evidence(self) -> float:

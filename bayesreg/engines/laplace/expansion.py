@@ -232,6 +232,14 @@ class Approximation:
         own = sum(it.log_evidence for it in self.posteriors)
         return own + self.expansion.base(self.values, self.precision)
 
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Of a single value of the scales. See `Expansion.to_arrays`."""
+        return self.expansion.to_arrays() | {"mode": self.expansion.model.to_point(self.values)}
+
+    @staticmethod
+    def from_arrays(model: Model, saved: dict[str, np.ndarray]) -> Approximation:
+        return Expansion.from_arrays(model, saved).at(saved.get("mode", saved["point"]))
+
     def expanded(self) -> Expansion:
         """The likelihood again, on average over this posterior at a single value of the scales."""
         return Expansion(self.expansion.model, Anchor(self.mean[0], self.values, self.posteriors))

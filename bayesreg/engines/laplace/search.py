@@ -43,8 +43,14 @@ class Search:
             exact = model.is_gaussian and best.posteriors[0].fit[0] < 1e5 * model.design.n
             if exact or max(moved, here.length(step)) < self.tolerance:
                 return best
-            # A search this long may be creeping toward a boundary.
-            here = self._stepped(self.at_boundaries(best)[0] if count == 20 else best, step)
+            # A search this long may be creeping toward a boundary, or else swinging to and fro.
+            if count == 20:
+                best = self.at_boundaries(best)[0]
+            elif count > 20 and not model.family.has_noise:
+                ends = model.to_point(best.values), model.to_point(here.anchor.values)
+                best = _with_lasso(here.at(np.mean(ends, axis=0)))
+                step = best.mean[0] - here.anchor.theta
+            here = self._stepped(best, step)
         if model.family.has_noise:
             return best
         raise Inaccurate("The search for the mode has not converged.")

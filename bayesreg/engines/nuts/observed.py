@@ -159,7 +159,8 @@ class OwnLikelihood:
         else:
             raise InputError(
                 "This model cannot predict, because its rows depend on more than their own data. "
-                'Read the columns only through pm.Data("X", design.X, dims=("obs", "feature")).'
+                'Read the columns only through pm.Data("X", design.X, dims=("obs", "feature")). '
+                "With several linear predictors, use set_rows and pm.sample_posterior_predictive."
             )
 
     def evaluate(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pymc.model.transform.conditioning import remove_value_transforms
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, graph_inputs
 
 from bayesreg.builders.data import Tensor, on_training_rows, sources
 from bayesreg.design.design import Design
@@ -93,6 +93,18 @@ def _check_observed(model: pm.Model, design: Design) -> None:
                 f"The design has {name}, but the model does not use them. Add "
                 f'pm.Data("{name}", design.{name}, dims="obs") to the likelihood.'
             )
+    if not design.is_plain and not _reads_more_than_columns(y, design):
+        raise InputError(
+            "The design has smooth or group terms or noise=, but the model reads only its plain "
+            "columns. Leave those out, or build on bayesreg.builders.linear_predictor(design)."
+        )
+
+
+def _reads_more_than_columns(y: Tensor, design: Design) -> bool:
+    leaves = (it for it in graph_inputs([y]) if getattr(it, "ndim", 0))
+    by_row = [it for leaf in leaves if design.n in (it := leaf.eval(mode="FAST_COMPILE")).shape]
+    plain: Any = design.X, design.X.T, design.weights, design.offset
+    return not all(any(np.array_equal(it, each) for each in plain) for it in by_row)
 
 
 def _check_parameters(model: pm.Model, design: Design) -> None:

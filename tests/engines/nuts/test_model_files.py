@@ -154,3 +154,13 @@ def test_what_is_not_a_model_for_this_design_is_refused(tmp_path):
     ]:
         with pytest.raises(br.InputError, match=message):
             br.fit(design, model=model)
+
+
+@pytest.mark.parametrize(("terms", "noise"), [("(1 | g)", None), ("s(z)", None), ("z", "~ z")])
+def test_a_model_that_would_ignore_terms_or_the_noise_is_refused(terms, noise):
+    table = dict(zip("xyz", np.random.default_rng(0).normal(size=(3, 40)), strict=True))
+    table["g"] = np.arange(40) % 5
+    design = br.Design.from_formula(f"y ~ x + {terms}", table, noise=noise)
+    with pytest.raises(br.InputError, match="reads only its plain columns"):
+        checked_model(Path(__file__).parents[3] / "models" / "ridge.py", design)
+    assert checked_model(build_model, design).observed_RVs
