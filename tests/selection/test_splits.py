@@ -83,6 +83,6 @@ def test_mistakes_are_named(table, folds, message):
 
 def test_shuffled_groups_are_refused_though_rows_were_dropped(table):
     with pytest.warns(br.BayesregWarning, match="Dropped"):
-        fit = br.fit("y ~ a", table.assign(a=table.a.mask(table.b > 1)))
+        fit = br.fit("y ~ a", table.assign(a=table.a.mask(table.b > table.b.median())))
     with pytest.raises(br.InputError, match="another order"):
         br.cross_validate(fit, folds=br.KFold(3, groups=table.g.sample(frac=1, random_state=0)))
