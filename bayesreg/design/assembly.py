@@ -12,9 +12,8 @@ import pandas as pd
 from bayesreg.design import arrays
 from bayesreg.design.column_checks import identifies_rows, left_out
 from bayesreg.design.columns import Columns, as_table, is_numeric, pick, quoted, show, suggestion
-from bayesreg.design.encoders import FormulaEncoder, GivenLevels
-from bayesreg.design.expressions import is_logical
-from bayesreg.design.formulas import Formula, Product, fully_coded, read_formula, term_name
+from bayesreg.design.encoders import FormulaEncoder, GivenLevels, flag_levels, given_levels
+from bayesreg.design.formulas import Formula, Product, read_formula, term_name
 from bayesreg.design.response import count_trials, learn_response
 from bayesreg.design.rows import Matrix
 from bayesreg.design.samples import (
@@ -39,14 +38,6 @@ def formula_on(text: str, table: pd.DataFrame, reserved: Collection[str]) -> For
     names = table.columns.tolist()
     labels = {name for name, kind in zip(names, table.dtypes, strict=True) if not is_numeric(kind)}
     return read_formula(text, names, labels, reserved)
-
-
-def flag_levels(terms: Sequence[Product], intercept: bool, table: pd.DataFrame) -> dict[str, list]:
-    """Truth values are categories, as in R. Elsewhere than here, 0 and 1 give the same model."""
-    factors = fully_coded(terms, intercept)
-    used = {name for factor in factors for name in factor.columns}
-    flags = {name for name in used if pd.api.types.infer_dtype(table[name]) == "boolean"}
-    return {factor.name: [False, True] for factor in factors if is_logical(factor.tree, flags)}
 
 
 def leave_out(formula: Formula, reasons: Mapping[str, str]) -> tuple[Formula, list[str]]:
@@ -97,8 +88,7 @@ def formula_fields(
     """Of the design, and then of any design of its noise."""
     table = as_table(table)
     (formula, *of_noise), columns, notes = _read_formulas(text, table, given, noise, levels)
-    if unknown := levels.keys() - {factor.name for term in formula.terms for factor in term}:
-        pick(table, unknown)  # refuses a misspelt name
+    pick(table, levels.keys() - formula.factor_names)  # refuses a misspelt name
     sources = Sources.of(given, formula.offsets)
     if formula.trials is not None:
         if given["weights"] is not None:
@@ -106,7 +96,7 @@ def formula_fields(
         given = {**given, "weights": count_trials(formula.trials, columns)}
     sample = sift_rows(table.index, columns.missing(), table, columns.table.shape[1], **given)
     shared, columns = _row_fields(sample, table.index), columns.take(sample.positions)
-    response, y = learn_response(formula.response, columns, levels.get(formula.response.name))
+    response, y = learn_response(formula.response, columns, given_levels(formula.response, levels))
     shared.update(y=y, response=replace(response, trials=formula.trials), table=columns.table)
 
     def predictor(own: Formula, **settings: Any) -> Fields:

@@ -12,7 +12,7 @@ import pandas as pd
 from bayesreg.design import assembly, new_rows
 from bayesreg.design.arrays import ArrayEncoder, learn_responses, response_columns
 from bayesreg.design.columns import Columns, factorize, is_numeric, pick, quoted
-from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.encoders import FormulaEncoder, flag_levels
 from bayesreg.design.formulas import term_name, write_formula
 from bayesreg.design.ranges import Ranges, column_ranges, matrix_ranges
 from bayesreg.design.response import Response
@@ -397,7 +397,7 @@ class Design:
         sources = [name for name in self.term_names[len(self.terms) :] if name in names]
         levels = dict(self.encoder.levels)
         if len(terms) < len(self.encoder.terms):
-            levels = assembly.flag_levels(terms, self.intercept, self.table) | levels
+            levels = flag_levels(terms, self.intercept, self.table) | levels
         for term in self.penalized_terms:
             levels |= term.known_levels
         return assembly.learned_fields(made, Columns(made["table"]), terms, sources, levels)

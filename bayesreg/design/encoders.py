@@ -20,9 +20,9 @@ from bayesreg.design.columns import (
     require_finite,
     show,
 )
-from bayesreg.design.evaluation import evaluate, stated_order
-from bayesreg.design.expressions import Call, Column, Factor
-from bayesreg.design.formulas import Product, columns_in
+from bayesreg.design.evaluation import evaluate, lower, stated_order
+from bayesreg.design.expressions import Call, Column, Factor, is_logical
+from bayesreg.design.formulas import Product, columns_in, fully_coded
 from bayesreg.design.layout import Layout, TermColumns
 from bayesreg.design.limits import check_size
 from bayesreg.design.rows import Matrix, row_blocks
@@ -32,6 +32,25 @@ from bayesreg.errors import InputError
 type GivenLevels = Mapping[str, Sequence[Any]]
 # Each factor's level codes, or its (n, k) numbers.
 type _Values = dict[Factor, np.ndarray]
+
+
+def given_levels(factor: Factor, levels: GivenLevels) -> list[Level] | None:
+    """Those that are given for a factor, or else for its column."""
+    given = levels.get(factor.name)
+    match factor.tree:
+        case Call("C", (Column(name), *_)) if given is None:
+            given = levels.get(name)
+        case Call("lower", (Column(name),)) if given is None and name in levels:
+            given = lower(levels[name]).tolist()
+    return None if given is None else list(dict.fromkeys(map(as_level, given)))
+
+
+def flag_levels(terms: Sequence[Product], intercept: bool, table: pd.DataFrame) -> dict[str, list]:
+    """Truth values are categories, as in R. Elsewhere than here, 0 and 1 give the same model."""
+    factors = fully_coded(terms, intercept)
+    used = {name for factor in factors for name in factor.columns}
+    flags = {name for name in used if pd.api.types.infer_dtype(table[name]) == "boolean"}
+    return {factor.name: [False, True] for factor in factors if is_logical(factor.tree, flags)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,12 +136,8 @@ class FormulaEncoder:
                 self.labels[factor.name] = column_labels(factor.function, value.shape[1])
                 return value, None
             value = evaluate(factor.tree, columns, self.learned, learn=False)
-        given = levels.get(factor.name)
-        match factor.tree:
-            case Call("C", (Column(name), *_)) if given is None:
-                given = levels.get(name)
-        if given is not None:
-            self.levels[factor.name] = list(dict.fromkeys(map(as_level, given)))
+        if (given := given_levels(factor, levels)) is not None:
+            self.levels[factor.name] = given
         elif isinstance(value, pd.Series) and (coded := categories(value, asked=factor.computed)):
             codes, self.levels[factor.name] = coded
         return value, codes

@@ -21,9 +21,11 @@ from bayesreg.design.columns import (
     show,
     suggestion,
 )
-from bayesreg.design.expressions import Call, Column, Node, columns_of
+from bayesreg.design.expressions import Call, Column, Factor, Node, calls_in, columns_of
 from bayesreg.design.limits import MAX_DEGREE
 from bayesreg.errors import InputError
+
+_UTC_OFFSET = r"(\d:\d\d(?:\.\d+)?) ?(?:Z|[-+]\d\d(?::?\d\d)?)$"
 
 
 def _power(x: np.ndarray, exponent: np.ndarray) -> np.ndarray:
@@ -36,24 +38,29 @@ def _log(x: np.ndarray, base: np.ndarray | None = None) -> np.ndarray:
     return np.log(x) if base is None else np.log(x) / np.log(base)
 
 
-def as_dates(values: Any) -> pd.Series:
-    """A column of dates, which a file may have left as ISO text."""
+def as_dates(values: Any, *, local: bool = True) -> pd.Series:
+    """A column of dates, which a file may have left as ISO text: by its own clock, or in UTC."""
     if not isinstance(values, pd.Series):
         raise ValueError("it needs a column of dates")
     if isinstance(values.dtype, pd.ArrowDtype) and values.dtype.kind == "M":
         values = pa.array(values).to_pandas(date_as_object=False)
     if values.dtype.kind != "M":
-        parsed = pd.to_datetime(values.astype(str), format="ISO8601", errors="coerce")
+        text = values.astype(str)
+        text = text.str.replace(_UTC_OFFSET, r"\1", regex=True) if local else text
+        parsed = pd.to_datetime(text, format="ISO8601", errors="coerce", utc=True)
         if parsed.isna().any():
             cell = values[parsed.isna().to_numpy()].iloc[0]
-            raise ValueError(f"{show(cell)} is not a date written like 2024-12-31")
-        values = parsed
+            raise ValueError(
+                f"{show(cell)} is not a date written like 2024-12-31. Save the column so, or "
+                "convert it with pandas.to_datetime"
+            )
+        values = parsed.dt.tz_localize(None)
     return values
 
 
 def _days(values: Any) -> np.ndarray:
     if values.dtype.kind != "m":
-        dates = as_dates(values).dt
+        dates = as_dates(values, local=False).dt
         values = (dates.tz_convert(None) if dates.tz else dates.tz_localize(None)) - pd.Timestamp(0)
     return as_numbers(values / pd.Timedelta(days=1))
 
@@ -180,6 +187,16 @@ def evaluate(
         raise
     except (ValueError, TypeError, AttributeError, IndexError) as error:
         raise InputError(f"Cannot compute {show(node.text)}: {error}.") from None
+
+
+def require_by_row(factor: Factor, role: str) -> None:
+    """Refuse a function that learns from all the rows, in a place that keeps nothing learned."""
+    for call in calls_in(factor.tree):
+        if call.function in BASES:
+            raise InputError(
+                f"{role} cannot use {show(call.text)}, which depends on the other rows. Write "
+                "the number, or add a column to the table."
+            )
 
 
 def _whole(value: Any) -> Any:

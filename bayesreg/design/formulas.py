@@ -42,6 +42,10 @@ class Formula:
     trials: Factor | None
 
     @property
+    def factor_names(self) -> set[str]:
+        return {self.response.name, *(factor.name for term in self.terms for factor in term)}
+
+    @property
     def columns(self) -> list[str]:
         """The columns of the table that it reads."""
         sides = (self.response, *filter(None, [self.trials]))

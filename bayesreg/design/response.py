@@ -1,6 +1,6 @@
 """The left side of a formula: its values, and the way back to the column it was made from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -12,14 +12,13 @@ from bayesreg.design.column_checks import categories
 from bayesreg.design.columns import (
     Columns,
     Level,
-    as_level,
     as_numbers,
     level_codes,
     quoted,
     require_finite,
     show,
 )
-from bayesreg.design.evaluation import evaluate
+from bayesreg.design.evaluation import evaluate, require_by_row, stated_order
 from bayesreg.design.expressions import Call, Column, Factor, Node, columns_of
 from bayesreg.errors import InputError
 
@@ -247,28 +246,25 @@ class Response:
 
 
 def learn_response(
-    factor: Factor, columns: Columns, stated: Sequence[Any] | None = None
+    factor: Factor, columns: Columns, stated: list[Level] | None = None
 ) -> tuple[Response, np.ndarray]:
     """The description and the values, from complete rows. `stated` are its levels in order."""
     learned: dict[str, State] = {}
     values = evaluate(factor.tree, columns, learned, learn=True)
     if np.shape(values) != (len(columns.index),):
         raise InputError(f"The response {show(factor.name)} must have one value for each row.")
-    levels: tuple[Level, ...] | None = None
-    source = values if factor.computed else columns.table[factor.name]
+    source, levels = values if factor.computed else columns.table[factor.name], None
+    if stated is None and pd.api.types.infer_dtype(source) == "boolean":
+        stated = [False, True]
+    elif stated is None and isinstance(values, pd.Series):
+        stated = (coded := categories(values, asked=factor.computed)) and coded[1]
     if stated is not None:
-        if len(levels := tuple(dict.fromkeys(map(as_level, stated)))) != 2:
-            raise InputError(f"levels= gives the response {quoted(levels)}. Give it two labels.")
-        values = level_codes(source, levels, factor.name, columns.index)
-    elif pd.api.types.infer_dtype(source) == "boolean":
-        levels = (False, True)
-    elif isinstance(values, pd.Series) and (coded := categories(values, asked=factor.computed)):
-        values, levels = coded[0], tuple(coded[1])
-        if len(levels) != 2:
+        if len(levels := tuple(stated_order(factor.tree, stated))) != 2:
             raise InputError(
                 f"The response {show(factor.name)} has the labels {quoted(levels)}. It needs "
                 f"numbers or two labels; I({factor.source} == {levels[0]!r}) would give two."
             )
+        values = level_codes(source, levels, factor.name, columns.index)
     y = np.array(as_numbers(values))
     require_finite(y, [factor.name], columns.index)
     original, (first, *others) = y, factor.columns
@@ -280,6 +276,7 @@ def learn_response(
 
 def count_trials(trials: Factor, columns: Columns) -> np.ndarray:
     """Each row's number of trials, or NaN."""
+    require_by_row(trials, "cbind(...)")
     index = columns.index
     counts = np.full(len(index), as_numbers(evaluate(trials.tree, columns, {}, learn=True)))
     if (bad := (counts < 0) | (counts > np.floor(counts)) | np.isinf(counts)).any():

@@ -10,15 +10,16 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesreg.design.columns import quoted, show
-from bayesreg.design.expressions import quote
+from bayesreg.design.columns import is_numeric, quoted, show
+from bayesreg.design.expressions import as_factor, quote
 from bayesreg.errors import InputError
 from bayesreg.families import Binomial, Gaussian, Poisson
 from bayesreg.priors import Ridge
 from bayesreg.results import residual_tests as tests
 from bayesreg.results.held_out import can_simulate
-from bayesreg.results.inputs import column_at, is_coded
+from bayesreg.results.inputs import column_at
 from bayesreg.results.residual_tests import LEVEL, Residuals
+from bayesreg.results.uses import functions_of
 
 if TYPE_CHECKING:
     from bayesreg.results.fit import Fit
@@ -86,7 +87,9 @@ def _log_formula(at: Residuals) -> str:
 def _free_term(at: Residuals, name: str) -> str:
     """The term that lets something vary freely with a column."""
     if (x := at.columns[name]).dtype.kind != "f":
-        return f"C({quote(name)})" if is_coded(at.design, name) else quote(name)
+        function = max(functions_of(at.design, name) & {"C", "lower"}, default="")
+        bare = not (function or is_numeric(column_at(at.design, name).dtype))
+        return quote(name) if bare else f"{function or 'C'}({quote(name)})"
     dated = column_at(at.design, name).dtype.kind in "mM"
     number = f"days({quote(name)})" if dated else quote(name)
     return f"s({number})" if ((x.min() < x) & (x < x.max())).any() else number
@@ -133,8 +136,10 @@ def _curvature(at: Residuals) -> _Tests:
         return share, _Test(p_value * count, share > 0.02, message)
 
     def remedy(name: str) -> str:
-        if own := [it for it in at.design.smooths if name in it.columns]:
-            return f"Try k={2 * len(own[0].knots[0])} in {own[0].name}."
+        for term in at.design.smooths:
+            for text, knots in zip(term.inputs, term.knots, strict=True):
+                if name in as_factor(text).columns:
+                    return f"Try k={2 * len(knots)} in {term.name}."
         place = f"place of {quote(name)}" if name in at.design.terms else "the formula"
         return f"Try {_free_term(at, name)} in {place if at.design.formula else 'a formula'}."
 
@@ -152,16 +157,17 @@ def _tails(at: Residuals) -> _Tests:
         return "for a discrete response, see dispersion"
     skewness, p_skewed, kurtosis, p_heavy = tests.l_moments(at.rows.z)
     side, log_formula = ("right", _log_formula(at)) if skewness > 0 else ("left", "")
+    unweighted = at.design.weights is None
     robust = "family=StudentT(nu=priors.LogNormal(1, 1))"
     robust = 'family="student"' if isinstance(at.family, Gaussian) else robust
-    family = 'family="gamma"' if log_formula.startswith("log(") else robust
+    family = 'family="gamma"' if log_formula.startswith("log(") and unweighted else robust
     transform, doubted = log_formula or "a transform of the response", "σε or the"
     if at.family and not at.family.has_noise:
         logged = f"log({at.design.response.source}) ~ ... with family="
         transform, family, robust, doubted = "", f'{logged}"gaussian"', f'{logged}"student"', "the"
     binary = (
         "The response is 0 or 1 in every row, so its noise is not normal. Do not trust the "
-        'prediction intervals. Try family="bernoulli".'
+        f'prediction intervals. Try family="bernoulli"{"" if unweighted else " without weights"}.'
     )
     skewed = (
         f"The residuals are skewed to the {side} (L-skewness {skewness:.2f}). Do not trust either "

@@ -10,12 +10,12 @@ from bayesreg.design.columns import Columns, is_numeric, pick, quoted, show, sug
 from bayesreg.design.design import Design
 from bayesreg.design.encoders import FormulaEncoder
 from bayesreg.design.evaluation import OF_DATES, as_dates, lower
-from bayesreg.design.expressions import quote
 from bayesreg.design.formulas import columns_in
 from bayesreg.design.ranges import warn_of_extrapolation
 from bayesreg.design.rows import Rows
 from bayesreg.design.samples import require_same_order
 from bayesreg.errors import InputError
+from bayesreg.results.uses import coded_levels, functions_of
 
 
 def rows_by_code(codes: np.ndarray) -> list[np.ndarray]:
@@ -63,15 +63,13 @@ def input_table(design: Design, rows: np.ndarray) -> pd.DataFrame:
 
 def _as_read(design: Design, values: pd.Series) -> pd.Series:
     """As dates, or in lower case, if that is the only way in which the model reads the text."""
-    name = str(values.name)
-    designs = [design, *filter(None, [design.noise])]
-    grouped = any(name in term.columns for own in designs for term in own.groups)
-    if is_numeric(values.dtype) or values.dtype.kind == "m" or grouped or is_coded(design, name):
+    if is_numeric(values.dtype) or values.dtype.kind == "m":
         return values
-    terms = " ".join(term for own in designs for term in own.term_names)
-    if any(f"{function}({quote(name)})" in terms for function in OF_DATES):
-        return as_dates(values).set_axis(values.index).rename(name)
-    return lower(values) if f"lower({quote(name)})" in terms else values
+    functions = functions_of(design, str(values.name))
+    if functions and functions <= {*OF_DATES}:
+        dates = as_dates(values, local=functions != {"days"})
+        return dates.set_axis(values.index).rename(values.name)
+    return lower(values) if functions == {"lower"} else values
 
 
 def column_at(design: Design, name: str) -> pd.Series:
@@ -133,19 +131,9 @@ def warn_if_far(design: Design, name: str, at: Any) -> None:
         warn_of_extrapolation(design.ranges, {name: (values.min(), values.max())})
 
 
-def is_coded(design: Design, name: str) -> bool:
-    """Whether the model takes a column's values for labels, even if they are numbers."""
-    coded = [*design.encoder.levels, *(it.by for it in design.smooths if it.levels)]
-    return any(_codes(str(factor), name) for factor in coded)
-
-
-def _codes(factor: str, name: str) -> bool:
-    return factor == name or factor.startswith((f"C({quote(name)})", f"C({quote(name)},"))
-
-
 def is_category(design: Design, values: pd.Series) -> bool:
     """Whether a column holds labels, or only two values."""
-    if values.dtype.kind not in "fiumM" or is_coded(design, str(values.name)):
+    if values.dtype.kind not in "fiumM" or coded_levels(design, str(values.name)):
         return True
     return bool(((values == values.min()) | (values == values.max())).all())
 
@@ -153,11 +141,10 @@ def is_category(design: Design, values: pd.Series) -> bool:
 def levels_of(design: Design, values: pd.Series) -> pd.Series:
     """The distinct values, in the order of the model's levels if it has them."""
     distinct = values.drop_duplicates().sort_values(ignore_index=True)
-    for name, levels in design.encoder.levels.items():
-        if _codes(name, str(values.name)):
-            rank = {str(level): k for k, level in enumerate(levels)}
-            order = [rank.get(str(it).removesuffix(".0"), len(rank)) for it in distinct]
-            return distinct.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
+    if levels := coded_levels(design, str(values.name)):
+        rank = {str(level): k for k, level in enumerate(levels)}
+        order = [rank.get(str(it).removesuffix(".0"), len(rank)) for it in distinct]
+        return distinct.iloc[np.argsort(order, kind="stable")].reset_index(drop=True)
     return distinct
 
 

@@ -12,6 +12,7 @@ from scipy import special
 
 from bayesreg.design.columns import is_numeric
 from bayesreg.results import inputs
+from bayesreg.results.uses import coded_levels
 
 if TYPE_CHECKING:
     from bayesreg.results.fit import Fit
@@ -54,9 +55,9 @@ class Residuals:
             names = [*dict.fromkeys([*first, *names])][:_MOST_COLUMNS]
         for name in names:
             values = inputs.column_at(design, name)
-            if is_numeric(values.dtype) and not inputs.is_coded(design, name):
+            if is_numeric(values.dtype) and not coded_levels(design, name):
                 found[name] = values.to_numpy(float)[positions]
-            elif values.dtype.kind in "mM" and not inputs.is_coded(design, name):
+            elif values.dtype.kind in "mM" and not coded_levels(design, name):
                 days = (values - values.min()) / pd.Timedelta(days=1)
                 found[name] = days.to_numpy(float)[positions]
             else:

@@ -14,7 +14,7 @@ from bayesreg.design import assembly
 from bayesreg.design.bases import BASES, State
 from bayesreg.design.column_checks import left_out, named_like_identifiers
 from bayesreg.design.columns import Columns, as_level, factorize, is_numeric, pick, quoted
-from bayesreg.design.encoders import FormulaEncoder
+from bayesreg.design.encoders import FormulaEncoder, flag_levels, given_levels
 from bayesreg.design.evaluation import evaluate, stated_order
 from bayesreg.design.expressions import Call, Factor, Node, columns_of
 from bayesreg.design.formulas import Formula, read_groups, term_name
@@ -60,7 +60,7 @@ def make_plan(
     if (top := _head(stream.map(_first_rows, []))) is None:
         raise DroppedRows().nothing_left()
     formula = assembly.formula_on(text, top, reserved)
-    pick(top, levels.keys() - {factor.name for term in formula.terms for factor in term})
+    pick(top, levels.keys() - formula.factor_names)
     formula, cautions = assembly.leave_out(formula, _left_out(stream, top, formula, levels))
     if formula.trials and weights:
         raise InputError("cbind(...) gives each row its trials, so it takes no weights=.")
@@ -72,7 +72,7 @@ def make_plan(
         raise stream.sum(partial(_dropped, complete), names).nothing_left()
     head = survey = Columns(table)
 
-    levels = {**assembly.flag_levels(formula.terms, formula.intercept, table), **levels}
+    levels = {**flag_levels(formula.terms, formula.intercept, table), **levels}
     response, factors = formula.response, list(dict.fromkeys(chain(*formula.terms)))
     learners = _learners(it.tree for it in (response, *factors, *formula.offsets))
     wanted, n = set(chain(*map(columns_of, learners), *formula.penalized.values())), 0
@@ -89,7 +89,7 @@ def make_plan(
     )
 
     seen = survey if wanted >= {*response.columns} else head
-    described, _ = learn_response(response, seen, levels.get(response.name))
+    described, _ = learn_response(response, seen, given_levels(response, levels))
     encoder = FormulaEncoder((), True, True, learned=_learned(factors, survey))
     categorical, stated = {}, {}
     for factor in factors:

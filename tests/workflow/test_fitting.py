@@ -149,3 +149,21 @@ def test_levels_say_which_label_of_the_response_counts_as_1(how):
     pd.testing.assert_series_equal(fit.coef, how("I(y == 'case') ~ x", table, seed=1).coef)
     with pytest.raises(br.InputError, match="has the level 'c"):
         how("y ~ x", table, levels={"y": ["no", "yes"]})
+
+
+@pytest.mark.parametrize("how", [br.fit, br.fit_stream])
+@pytest.mark.parametrize(
+    ("response", "levels"),
+    [
+        ("C(y, levels=['control', 'case'])", None),
+        ("C(y, reference='control')", None),
+        ("C(y)", {"y": ["control", "case"]}),
+        ("lower(y)", {"y": ["Control", "Case"]}),
+        ("lower(y)", {"lower(y)": ["control", "case"]}),
+    ],
+)
+def test_a_computed_response_keeps_its_stated_order(how, response, levels):
+    x, noise = np.random.default_rng(0).normal(size=(2, 100))
+    table = pd.DataFrame({"x": x, "y": np.where(x + noise > 0, "case", "control")})
+    design = how(f"{response} ~ x", table, levels=levels, seed=1).design.sample
+    assert design.y.tolist() == (x + noise > 0).tolist()

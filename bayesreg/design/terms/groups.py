@@ -12,9 +12,9 @@ from scipy.special import ndtri
 
 from bayesreg.blocks import Block, Hold, Hyperparameter, Values, as_is
 from bayesreg.design.column_checks import refuse_lookalikes
-from bayesreg.design.columns import Columns, Level, factorize, show
-from bayesreg.design.encoders import FormulaEncoder, GivenLevels
-from bayesreg.design.evaluation import evaluate
+from bayesreg.design.columns import Columns, Level, factorize, require_finite, show
+from bayesreg.design.encoders import FormulaEncoder, GivenLevels, flag_levels
+from bayesreg.design.evaluation import evaluate, require_by_row
 from bayesreg.design.expressions import as_factor
 from bayesreg.design.formulas import read_groups
 from bayesreg.design.rows import Matrix, TermRows
@@ -133,8 +133,8 @@ class Groups(Term):
         codes, found = label_rows(self.factors, columns)
         known = {tuple(map(str, level)): k for k, level in enumerate(self.levels)}
         keys = [tuple(map(str, level)) for level in found]
-        if len(self.factors) == 1 and (new := [key[0] for key in keys if key not in known]):
-            refuse_lookalikes(self.group, [*(key[0] for key in known), *new])
+        if not known.keys() >= {*keys}:
+            _refuse_lookalikes(self.factors, [*known, *keys])
         own = [known[it] if it in known else -1 - zlib.crc32(repr(it).encode()) for it in keys]
         return np.array(own, dtype=np.int64)[codes]
 
@@ -179,12 +179,20 @@ class Groups(Term):
         return result
 
 
+def _refuse_lookalikes(factors: Sequence[str], levels: Sequence[Sequence[Level]]) -> None:
+    for factor, labels in zip(map(as_factor, factors), zip(*levels, strict=True), strict=True):
+        if isinstance(labels[0], str) and not factor.computed:
+            refuse_lookalikes(factor.name, list(dict.fromkeys(labels)))
+
+
 def label_rows(factors: Sequence[str], columns: Columns) -> tuple[np.ndarray, list[list[Level]]]:
     """A code for each row, and the combinations of labels that occur, in order."""
     codes, levels = np.zeros(len(columns.index), dtype=np.int64), [list[Level]()]
     for factor in map(as_factor, factors):
+        require_by_row(factor, "A group")
         values = evaluate(factor.tree, columns, {}, learn=False) if factor.computed else None
         own, labels = factorize(columns.table[factor.name] if values is None else values)
+        require_finite(np.where(own < 0, np.nan, 0), [factor.name], columns.index)
         codes, used = factorize(codes * len(labels) + own)
         levels = [[*levels[int(k) // len(labels)], labels[int(k) % len(labels)]] for k in used]
     return codes, levels
@@ -194,6 +202,7 @@ def learn_groups(source: str, columns: Columns, levels: GivenLevels) -> Iterator
     """One term for each grouping, as `a/b` has two. `levels` are those known beforehand."""
     effects, correlated, groupings = read_groups(source, columns.table.columns.tolist())
     slopes, intercept = tuple(filter(None, effects)), () in effects
+    levels = {**flag_levels(slopes, intercept, columns.table), **levels}
     encoder, basis = FormulaEncoder(slopes, intercept, False).learn(columns, None, levels)
     if not 0 < (d := basis.shape[1] + intercept) <= MOST_COLUMNS:
         raise InputError(
@@ -214,9 +223,7 @@ def learn_groups(source: str, columns: Columns, levels: GivenLevels) -> Iterator
                 f"{show(group)} has one level, so {show(source)} has no spread to learn. "
                 "Leave it out."
             )
-        for factor, labels in zip(grouping, zip(*found, strict=True), strict=True):
-            if isinstance(labels[0], str) and not factor.computed:
-                refuse_lookalikes(factor.name, list(dict.fromkeys(labels)))
+        _refuse_lookalikes(factors, found)
         yield Groups(
             source=source,
             name=f"({source[1:].partition('|')[0].strip()} {'|' if correlated else '||'} {group})",

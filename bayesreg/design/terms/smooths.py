@@ -12,7 +12,7 @@ import pandas as pd
 from bayesreg.blocks import Block, Hold, Hyperparameter, RidgeBlock, Values, as_is
 from bayesreg.design.column_checks import categories
 from bayesreg.design.columns import Columns, Level, level_codes, show
-from bayesreg.design.encoders import GivenLevels, numeric_columns, row_products
+from bayesreg.design.encoders import GivenLevels, given_levels, numeric_columns, row_products
 from bayesreg.design.evaluation import evaluate
 from bayesreg.design.expressions import Call, Factor, as_factor, columns_of, text_of
 from bayesreg.design.limits import MAX_BASIS, check_size
@@ -191,7 +191,9 @@ def _numbers(text: str, columns: Columns, learned: dict[str, Any], learn: bool) 
             f"{show(factor.name)} holds labels, and a smooth needs numbers. For effects of its "
             f"levels that are shrunk together, write (1 | {factor.source})."
         )
-    return numeric_columns(factor, value, columns.index)[:, :1]
+    if (numbers := numeric_columns(factor, value, columns.index)).shape[1] > 1:
+        raise InputError(f"A smooth takes one column where it has {show(factor.name)}. Give one.")
+    return numbers
 
 
 def _read_smooth(source: str) -> tuple[list[Factor], Factor | None, list[dict[str, Any]]]:
@@ -274,9 +276,11 @@ def learn_smooths(
         value = columns.table[by.name] if not by.computed else value
         if pd.api.types.is_bool_dtype(value):
             found = [False, True]
+        elif stated := levels.get(by.source) or given_levels(by, levels):
+            found = list(stated)
         elif isinstance(value, pd.Series) and by.name not in columns.numeric:
             labelled = categories(value, asked=by.computed)
-            found = levels.get(by.source) or (labelled and labelled[1])
+            found = labelled and labelled[1]
     check_size(len(x), size * len(found) if found else size)
     name = f"{source.partition('(')[0]}({', '.join(it.name for it in inputs)})"
     base = Smooth(
