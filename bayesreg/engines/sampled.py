@@ -247,12 +247,16 @@ class SampledPosterior:
         # A second look at the doubtful rows alone, with more draws, saves most refits.
         if len(rows := np.flatnonzero(error > MOST_ERROR)):
             terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
-        # Where the Gaussian is rough, the draws do better on each row that they can measure.
-        if self.accuracy and self.accuracy.rough and len(data) <= _MOST_BY_DRAWS:
+        # Where the Gaussian is rough it flatters the fit. The draws do better on each row that
+        # they can measure, and refits on the others.
+        if self.accuracy and self.accuracy.uneven and len(data) <= _MOST_BY_DRAWS:
             own = self._by_row(
                 lambda it: np.vstack([*harmonic_mean(it), log_mean_exp(it), it.var(axis=1)])
             )
-            terms[:] = np.where(own[1] < MOST_ERROR / 2, own, terms)
+            terms[:] = np.where(measured := own[1] < MOST_ERROR / 2, own, terms)
+            spare = (self.refitter.budget if self.refitter else 0) - np.sum(error > MOST_ERROR)
+            worst = np.argsort(-own[1])[: max(min(np.sum(~measured), spare), 0)]
+            error[worst] = np.maximum(error[worst], 2 * MOST_ERROR)
         return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
 
     @cached_property

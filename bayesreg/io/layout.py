@@ -217,14 +217,15 @@ def without_blanks_and_notes(cells: Cells, footer: int | None) -> Cells:
     n = end = len(cells.table)
     if cells.last and footer is not None:
         end = max(n - footer, 0)
-    elif cells.last and len(names) > 1:
+    elif cells.last:
         while end > max(n - TAIL_ROWS, 1) and _is_closing_note(cells, end - 1):
             end -= 1
     return cells.without_rows(range(end, n))
 
 
 def _is_closing_note(cells: Cells, position: int) -> bool:
-    row = cells.row(position)
+    if len(row := cells.row(position)) == 1 and not _NOTE.match(row[0]):
+        return False
     (j, text), *others = [(j, cell) for j, cell in enumerate(row) if cell]
     if not is_word(text) or 2 * len(others) >= len(row) or (others and not _NOTE.match(text)):
         return False

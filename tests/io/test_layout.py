@@ -163,3 +163,8 @@ def test_a_category_called_total_is_kept_though_one_row_adds_up_by_chance(read):
 def test_a_footer_is_no_proof_of_the_decimal_mark(read):
     text = "x\ty\n2,5\t1.250\n3,5\t2.500\n\t0.5\n"
     assert read(text, footer=1)["y"].tolist() == [1250, 2500]
+
+
+def test_a_table_of_one_column_loses_its_source_note_and_keeps_its_labels(read):
+    assert read("a\n1\n3\n4\nSource: survey\n")["a"].tolist() == [1, 3, 4]
+    assert len(read("a\nyes\nno\nyes\nwould rather not say at all\n")) == 4

@@ -64,6 +64,11 @@ class Accuracy:
 
     problems = ()
 
+    @property
+    def uneven(self) -> bool:
+        """Whether the posterior given the scales is noticeably not Gaussian."""
+        return self.rough or self.effective_draws < 0.8 * self.proposals
+
     def __repr__(self) -> str:
         tail = "" if math.isnan(self.pareto_k) else f", Pareto k {self.pareto_k:.2f}"
         return (

@@ -9,7 +9,7 @@ import numpy as np
 from bayesreg.blocks import noise_scale
 from bayesreg.engines import Laplace
 from bayesreg.engines.laplace.basis_size import basis_notes
-from bayesreg.engines.laplace.expansion import Anchor, Approximation
+from bayesreg.engines.laplace.expansion import Anchor, Approximation, Expansion
 from bayesreg.engines.laplace.importance import Accuracy, Sampler
 from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.engines.propriety import check_proper
@@ -26,6 +26,8 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
     best = approximation(model, _start(model))
     cautions += basis_notes(model, best.mean[0], best.values)
     draws, accuracy = _draws(best, count, np.random.default_rng(seed))
+    for name in set(model.family_scales) - {"sigma_eps"}:
+        _require_upper_tail(best, name, np.log(draws[name]))
     again = partial(_redraw, replace(best.expansion.anchor, posteriors=()), count, seed)
     return SampledPosterior.of(
         model,
@@ -60,6 +62,24 @@ def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[A
         left = gram[k:, k:] - gram[k:, :k] @ np.linalg.solve(gram[:k, :k], gram[:k, k:])
         squares = np.linalg.eigvalsh(left).clip(0) * noise_scale(best.expansion.anchor.values) ** 2
     return model.variables(theta, values, squares), accuracy
+
+
+def _require_upper_tail(best: Approximation, name: str, logs: np.ndarray) -> None:
+    """As φ or ν grows the likelihood levels off, which no quadratic in its log can foresee."""
+    model, spread, edge = best.expansion.model, logs.std(), np.quantile(logs, 0.995)
+
+    def height(log: float) -> float:
+        values = {**best.values, name: np.exp(log)}
+        at = Expansion(model, Anchor(best.mean[0], values)).given(values)
+        return (at.log_evidence + model.log_hyperprior(values)).item()
+
+    top, near, far = map(height, (np.median(logs), edge, edge + spread))
+    # The mass beyond the edge, if the density falls on exponentially. It should be 0.005.
+    if np.exp(near - top) / (2.5 * max(near - far, 0.2)) > 0.02:
+        raise Inaccurate(
+            f"Laplace's approximation misses the upper tail of {name}, which may be so large that "
+            "a family without it would do."
+        )
 
 
 def _redraw(start: Anchor, count: int, seed: int, model: Model, number: int) -> Arrays:
