@@ -30,9 +30,10 @@ def smoothed(log_weights: np.ndarray, efficiency: float = 1.0) -> tuple[np.ndarr
     from arviz_stats.base import array_stats
 
     with np.errstate(all="ignore"), suppress(ValueError):
-        weights, k = array_stats.psislw(-log_weights, r_eff=efficiency)
-        if np.isfinite(k):
-            return weights, float(k)
+        if 1e-12 < np.ptp(log_weights) < np.inf:  # ArviZ would warn of the others.
+            weights, k = array_stats.psislw(-log_weights, r_eff=efficiency)
+            if np.isfinite(k):
+                return weights, float(k)
     # A fit fails on ties: either the weights are all but equal, or a few dwarf the rest.
     weights = log_weights - log_mean_exp(log_weights) - math.log(len(log_weights))
     return weights, math.inf if weights.max() > math.log(5 / len(weights)) else 0.0

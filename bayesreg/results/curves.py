@@ -94,11 +94,11 @@ def _typical(table: pd.DataFrame) -> pd.DataFrame:
     """One row, with each number's or date's lower median and each category's commonest label."""
     numbers = [name for name, kind in table.dtypes.items() if kind.kind in "fiu"]
     medians = np.quantile(table[numbers].to_numpy(float), [0.5], axis=0, method="lower")
-    others = {}
+    row = pd.DataFrame(medians, columns=numbers, index=[0])
     for name, values in table.drop(columns=numbers).items():
         typical = values.quantile([0.5], "lower") if values.dtype.kind in "mM" else values.mode()
-        others[name] = typical.iloc[:1].reset_index(drop=True)
-    return pd.DataFrame(medians, columns=numbers).assign(**others)
+        row[name] = typical.iloc[:1].reset_index(drop=True)
+    return row
 
 
 def curved_inputs(design: Design) -> dict[str, str | None]:

@@ -43,7 +43,8 @@ def checked_input(design: Design, name: Any) -> str:
         return name
     if isinstance(name, str) and name in input_names(design, groups=True):
         raise InputError(f"{show(name)} is only in a group term. Use group_effects for that.")
-    if name in [design.sources.offset, *columns_in([design.sources.offset_terms])]:
+    offsets = [design.sources.offset, *columns_in([design.sources.offset_terms])]
+    if isinstance(name, str) and name in offsets:
         raise InputError(f"{show(name)} is only in the offset, which is fixed. Use predict.")
     hint = suggestion(str(name), names, "columns")
     raise InputError(f"The model reads no column {show(name)}. {hint}")
@@ -53,12 +54,15 @@ def input_table(design: Design, rows: np.ndarray) -> pd.DataFrame:
     """The columns in use at these rows."""
     if design.table is not None:
         table = design.table.iloc[rows]
-        labels = (name for name, kind in table.dtypes.items() if not is_numeric(kind))
-        return table.assign(**{name: _as_read(design, table[name]) for name in labels})
+        for name in [name for name, kind in table.dtypes.items() if not is_numeric(kind)]:
+            table[name] = _as_read(design, table[name])
+        return table
     values = design.basis[rows]
     values = values if isinstance(values, np.ndarray) else values.toarray()
     table = pd.DataFrame(values, design.index[rows], [*design.features])
-    return table.assign(**{name: table[name] + it for name, it in design.encoder.origins})
+    for name, origin in design.encoder.origins:
+        table[name] += origin
+    return table
 
 
 def _as_read(design: Design, values: pd.Series) -> pd.Series:
@@ -67,8 +71,10 @@ def _as_read(design: Design, values: pd.Series) -> pd.Series:
         return values
     functions = functions_of(design, str(values.name))
     if functions and functions <= {*OF_DATES}:
-        dates = as_dates(values, local=functions != {"days"})
-        return dates.set_axis(values.index).rename(values.name)
+        # `days` reads the instant and the others the local clock, and one column must serve all.
+        dates, *others = (as_dates(values, local=it) for it in {f != "days" for f in functions})
+        if all(map(dates.equals, others)):
+            return dates.set_axis(values.index).rename(values.name)
     return lower(values) if functions == {"lower"} else values
 
 

@@ -29,7 +29,8 @@ def _totals(scores: np.ndarray, units: np.ndarray) -> pd.Series:
 
 def score_in_words(score: pd.Series) -> str:
     mse, mse_se, elpd, se = (number(score[name]) for name in _TOTALS)
-    return f"mean squared error {mse} ± {mse_se} and elpd {elpd} ± {se} on {score['n']:,.0f} rows"
+    text = f"mean squared error {mse} ± {mse_se} and elpd {elpd} ± {se} on {score['n']:,.0f} rows"
+    return text.replace(" ± nan", "")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -161,6 +162,8 @@ def _units(splitter: Splitter, chunks: list[Rows]) -> np.ndarray:
     given = getattr(splitter, "time", splitter.groups)
     if isinstance(given, str) and chunks[0].table is not None and given in chunks[0].table:
         labels = pd.concat([it.table[given] for it in chunks])  # type: ignore[index]
+        if labels.nunique(dropna=False) == 1:
+            warn("The test rows are of one group or time, which gives no standard error.")
         return pd.factorize(labels, use_na_sentinel=False)[0]
     if given is not None:
         warn(

@@ -32,6 +32,7 @@ def test_times_written_across_a_change_of_the_clocks_are_the_same_dates():
     formula, text = "days(day) + (1 | weekday(day))", TABLE.assign(day=TABLE.day.astype(str))
     written, stored = fit(formula, text), fit(formula)
     np.testing.assert_allclose(written.summary(), stored.summary())
+    written, stored = (fit("days(day) + (1 | floor(days(day) / 30))", it) for it in (text, TABLE))
     np.testing.assert_allclose(written.effect("day"), stored.effect("day"), rtol=1e-6)
 
 
@@ -78,3 +79,20 @@ def test_a_new_group_is_checked_for_lookalikes_in_each_factor_that_is_not_comput
 def test_a_bend_in_a_multiplier_asks_for_a_smooth_of_its_own():
     checks = fit("s(z, by=x)", TABLE.assign(y=TABLE.y + 30 * (TABLE.x - 0.5) ** 2)).checks()
     assert "Try s(x) in" in checks.loc["curvature", "message"]
+
+
+def test_a_curve_reads_both_the_instant_and_the_local_clock_of_written_times():
+    own = fit("z + days(day) + weekday(day)", TABLE.assign(day=TABLE.day.astype(str)))
+    curve = own.curve("z", at=[0.0])
+    assert curve["mean"][0] == pytest.approx(
+        own.predict(pd.DataFrame([curve.attrs["held"] | {"z": 0}]))["mean"][0]
+    )
+    assert "+0" in curve.attrs["held"]["day"]
+
+
+def test_a_column_may_be_called_self():
+    named, plain = fit("z + self", TABLE.rename(columns={"g": "self"})), fit("z + g")
+    assert named.effect("z").equals(plain.effect("z"))
+    assert named.curve("z").equals(plain.curve("z"))
+    with pytest.raises(br.InputError, match="reads no column None"):
+        named.effect(None)

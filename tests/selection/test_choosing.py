@@ -124,3 +124,10 @@ def test_a_test_table_has_the_errors_of_the_same_rows_held_out(table):
 def test_given_folds_that_follow_time_are_tested_on_the_last_rows(table):
     pairs = list(model_selection.TimeSeriesSplit(3).split(table))
     assert br.select_model(FORMULAS, table, folds=pairs).test_index.equals(table.index[-24:])
+
+
+def test_a_test_table_of_one_group_has_no_standard_error_and_says_so(table):
+    table, folds = table.assign(site=np.arange(len(table)) // 30), br.KFold(3, groups="site")
+    with pytest.warns(br.BayesregWarning, match="one group or time"):
+        found = br.select_model(FORMULAS, table[:90], test=table[90:], folds=folds, seed=1)
+    assert "± nan" not in repr(found)

@@ -4,6 +4,7 @@ import pickle
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from pandas.testing import assert_frame_equal
@@ -201,3 +202,12 @@ def test_a_gaussian_fit_with_groups_keeps_the_df_of_its_mode(tmp_path):
     br.fit_stream(formula, sleep, seed=1).save(tmp_path / "fit.nc")
     expected = br.fit(formula, sleep, seed=1).plug_in.df
     assert br.load(tmp_path / "fit.nc").plug_in.df == pytest.approx(expected, abs=0.1)
+
+
+def test_a_stream_of_poisson_counts_is_fitted_with_a_warning_about_phi():
+    rng = np.random.default_rng(1000)
+    x = rng.normal(size=1000)
+    table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1.3 + 0.5 * x))})
+    with pytest.warns(br.BayesregWarning, match="upper tail of phi"):
+        fit = br.fit_stream("y ~ x", table, family="negbin", seed=2)
+    assert fit.coef["x"] == pytest.approx(0.5, abs=3 * fit.summary().loc["x", "sd"])

@@ -27,7 +27,14 @@ def laplace_posterior(model: Model, engine: Laplace, seed: int, progress: bool) 
     cautions += basis_notes(model, best.mean[0], best.values)
     draws, accuracy = _draws(best, count, np.random.default_rng(seed))
     for name in set(model.family_scales) - {"sigma_eps"}:
-        _require_upper_tail(best, name, np.log(draws[name]))
+        if _misses_upper_tail(best, name, np.log(draws[name])):
+            cause = (
+                f"Laplace's approximation misses the upper tail of {name}, which may be so large "
+                "that the family without it, such as Poisson or Gaussian, would do."
+            )
+            if not model.stream:
+                raise Inaccurate(cause)
+            cautions.append(f"{cause} Do not trust its upper limit.")  # NUTS takes no stream.
     again = partial(_redraw, replace(best.expansion.anchor, posteriors=()), count, seed)
     return SampledPosterior.of(
         model,
@@ -64,7 +71,7 @@ def _draws(best: Approximation, count: int, rng: np.random.Generator) -> tuple[A
     return model.variables(theta, values, squares), accuracy
 
 
-def _require_upper_tail(best: Approximation, name: str, logs: np.ndarray) -> None:
+def _misses_upper_tail(best: Approximation, name: str, logs: np.ndarray) -> bool:
     """As φ or ν grows the likelihood levels off, which no quadratic in its log can foresee."""
     model, spread, edge = best.expansion.model, logs.std(), np.quantile(logs, 0.995)
 
@@ -75,11 +82,7 @@ def _require_upper_tail(best: Approximation, name: str, logs: np.ndarray) -> Non
 
     top, near, far = map(height, (np.median(logs), edge, edge + spread))
     # The mass beyond the edge, if the density falls on exponentially. It should be 0.005.
-    if np.exp(near - top) / (2.5 * max(near - far, 0.2)) > 0.02:
-        raise Inaccurate(
-            f"Laplace's approximation misses the upper tail of {name}, which may be so large that "
-            "a family without it would do."
-        )
+    return bool(np.exp(near - top) / (2.5 * max(near - far, 0.2)) > 0.02)
 
 
 def _redraw(start: Anchor, count: int, seed: int, model: Model, number: int) -> Arrays:

@@ -18,3 +18,7 @@ def test_psis_is_arvizs_and_waic_its_definition():
     assert elpd == pytest.approx(theirs.elpd_i.values, abs=0.02)
     lppd = special.logsumexp(terms, axis=1) - np.log(2000)
     assert waic_terms(terms)[0] == pytest.approx(lppd - terms.var(axis=1, ddof=1))
+
+
+def test_equal_weights_are_kept_with_no_warning():
+    np.testing.assert_allclose(psis_terms(np.full((2, 400), -1.5)), [[-1.5, -1.5], [0, 0]])
