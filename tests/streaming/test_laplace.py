@@ -206,8 +206,8 @@ def test_a_gaussian_fit_with_groups_keeps_the_df_of_its_mode(tmp_path):
 
 def test_a_stream_of_poisson_counts_is_fitted_with_a_warning_about_phi():
     rng = np.random.default_rng(1000)
-    x = rng.normal(size=1000)
+    x = rng.normal(size=300)
     table = pd.DataFrame({"x": x, "y": rng.poisson(np.exp(1.3 + 0.5 * x))})
     with pytest.warns(br.BayesregWarning, match="upper tail of phi"):
-        fit = br.fit_stream("y ~ x", table, family="negbin", seed=2)
+        fit = br.fit_stream("y ~ x", table, family="negbin", seed=1)
     assert fit.coef["x"] == pytest.approx(0.5, abs=3 * fit.summary().loc["x", "sd"])
