@@ -120,19 +120,22 @@ class Fit(Displayed):
                 "A streamed fit keeps the totals of its criteria, in criteria(), and no terms by "
                 "row. stream_pointwise(fit, data) computes those."
             )
-        none = np.full(self.design.n, np.nan)
         match kind:
             case _ if self.design.size and kind in KINDS:
-                return Pointwise(none, none, note=_FRACTIONAL)
+                return self._undefined(_FRACTIONAL)
             case "loo" | "waic":
                 return self.posterior.pointwise(kind)
             case "dic" if self.prior is None:
                 return plug_in_terms(self.plug_in, "aic")
             case "aic" | "aicc" if self.prior is None:
-                return Pointwise(none, none, note=_NO_AIC)
+                return self._undefined(_NO_AIC)
             case "aic" | "aicc":
                 return plug_in_terms(self.plug_in, kind)
         raise InputError(f"There is no criterion {kind!r}. Give one of {', '.join(KINDS)}.")
+
+    def _undefined(self, note: str) -> Pointwise:
+        none = np.full(self.design.n, np.nan)
+        return Pointwise(none, none, note=note)
 
     def pointwise(self, kind: str = "loo") -> pd.Series:
         """Each row's log predictive density by "loo", "waic", "aic" or "aicc"."""

@@ -54,10 +54,10 @@ class Residuals:
             first += [design.features[j] for j in order if design.features[j] in names]
             names = [*dict.fromkeys([*first, *names])][:_MOST_COLUMNS]
         for name in names:
-            values = inputs.column_at(design, name)
-            if is_numeric(values.dtype) and not coded_levels(design, name):
+            values, coded = inputs.column_at(design, name), coded_levels(design, name)
+            if is_numeric(values.dtype) and not coded:
                 found[name] = values.to_numpy(float)[positions]
-            elif values.dtype.kind in "mM" and not coded_levels(design, name):
+            elif values.dtype.kind in "mM" and not coded:
                 days = (values - values.min()) / pd.Timedelta(days=1)
                 found[name] = days.to_numpy(float)[positions]
             else:

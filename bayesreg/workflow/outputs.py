@@ -71,11 +71,16 @@ class Outputs:
     def _plain(self) -> Answers | None:
         return self._together(Request(sd=False))
 
+    @cached_property
+    def _apart(self) -> bool:
+        """Whether each response needs a `Fit` of its own."""
+        y = self.design.y
+        if y.ndim == 1:
+            return True
+        return _repeats_hide_noise(self.design.with_response(y[:, 0]), self.prior, self.family)
+
     def _together(self, request: Request) -> Answers | None:
-        design, model = self.design, (self.prior, self.family)
-        if design.y.ndim == 1 or _repeats_hide_noise(design.with_response(design.y[:, 0]), *model):
-            return None
-        return answer_all(design, *model, request)
+        return None if self._apart else answer_all(self.design, self.prior, self.family, request)
 
     def _each(self, answers: Answers | None, of_all: Callable, of_one: Callable) -> np.ndarray:
         """One quantity, from the `answers` where they have it and otherwise from one posterior."""

@@ -62,7 +62,7 @@ def test_a_category_is_one_in_smooth_and_group_terms_too(formula, levels, same):
         ("y ~ s(x, by=poly(z, 2))", "takes one column"),
         ("y ~ (1 | I(x > median(x)))", "depends on the other rows"),
         ("cbind(k, max(k) - k) ~ z", "depends on the other rows"),
-        ("y ~ (1 | floor(log(z)))", "row"),
+        ("y ~ (1 | floor(log(z)))", r"floor\(log\(z\)\).* row \d"),
     ],
 )
 def test_what_a_term_would_misread_is_refused(formula, message):

@@ -45,10 +45,8 @@ class Mixture:
     @cached_property
     def center(self) -> tuple[float, np.ndarray]:
         """Posterior means of the intercept less `spectrum.intercept`, and of each shrinkage."""
-        nodes = self.scales.nodes
-        shift = (
-            nodes.weights @ intercept_given(self.spectrum, self.intercept_prior, nodes.variance)[0]
-        )
+        nodes, prior = self.scales.nodes, self.intercept_prior
+        shift = nodes.weights @ intercept_given(self.spectrum, prior, nodes.variance)[0]
         weights = nodes.weights.reshape(len(nodes.u), -1).sum(axis=1)
         return shift.item(), weights @ self.spectrum.shrinkage(nodes.penalties)
 
@@ -65,10 +63,8 @@ class Mixture:
         loc = nodes.repeat(f.mean(None, (shrinkage - mean_shrinkage) * spectrum.coordinates))
         variance = nodes.repeat(f.variance(None, shrinkage, np.exp(-2 * nodes.u)))
         intercept_variance: np.ndarray | float = spectrum.intercept_variance
-        if self.intercept_prior is not None:
-            shift, intercept_variance = intercept_given(
-                spectrum, self.intercept_prior, nodes.variance
-            )
+        if (prior := self.intercept_prior) is not None:
+            shift, intercept_variance = intercept_given(spectrum, prior, nodes.variance)
             loc += (shift - mean_shift) * f.intercept
         variance += intercept_variance * f.intercept**2 + noise
         variance *= nodes.variance
