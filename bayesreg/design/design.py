@@ -3,13 +3,12 @@
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import InitVar, dataclass, field, fields, replace
 from functools import cached_property
-from html import escape
 from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.design import assembly, new_rows
+from bayesreg.design import assembly, new_rows, views
 from bayesreg.design.arrays import ArrayEncoder, learn_responses, response_columns
 from bayesreg.design.columns import Columns, factorize, is_numeric, pick, quoted
 from bayesreg.design.encoders import FormulaEncoder, flag_levels
@@ -23,7 +22,6 @@ from bayesreg.design.state import read_state, write_state
 from bayesreg.design.terms.base import Term
 from bayesreg.design.terms.groups import Groups
 from bayesreg.design.terms.smooths import Smooth
-from bayesreg.display import printable
 from bayesreg.errors import InputError, warn
 from bayesreg.io.formats import TableFormat
 from bayesreg.io.numerals import MISSING_AMONG_NUMBERS
@@ -405,33 +403,8 @@ class Design:
     def __getstate__(self) -> dict[str, Any]:
         return self._fields(whole_table=None)
 
-    def _facts(self) -> list[tuple[str, str]]:
-        free = [name for name, columns in self.terms.items() if not self.penalized[columns].all()]
-        levels, names = self.response.levels, self.response.names
-        coded = f", with {quoted(levels[1:])} as 1" if levels else ""
-        scale = "standardised" if self.standardize else "not standardised"
-        weights = "trials" if self.response.trials else "precisions"
-        facts = [
-            ("formula", " ".join((self.formula or "").split())),
-            ("response", quoted(names or [self.response.name]) + coded),
-            ("rows", f"{self.n:,}" + (f" ({self.n_dropped:,} dropped)" if self.n_dropped else "")),
-            ("columns", f"{self.p:,}, {scale}, {'with an' if self.intercept else 'no'} intercept"),
-            ("terms", quoted(self.term_names, 12)),
-            ("noise", quoted(self.noise.term_names if self.noise else (), 12)),
-            ("unpenalised", quoted(free, 12)),
-            ("weights", "" if self.sample.weights is None else weights),
-            ("offset", "" if self.sample.offset is None else "added to the linear predictor"),
-            *(("note", note) for note in self.notes),
-        ]
-        return [(key, printable(text)) for key, text in facts if text]
-
-    def __repr__(self) -> str:
-        return "\n".join(["Design", *(f"  {key:<12} {text}" for key, text in self._facts())])
-
-    def _repr_html_(self) -> str:
-        row = '<tr><th style="text-align:left">{}</th><td style="text-align:left">{}</td></tr>'
-        rows = "".join(row.format(key, escape(text)) for key, text in self._facts())
-        return f'<table class="tex2jax_ignore"><caption>Design</caption>{rows}</table>'
+    __repr__ = views.as_text
+    _repr_html_ = views.as_html
 
 
 def require_design(design: Any) -> None:

@@ -3,17 +3,17 @@
 import itertools
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from bayesreg.descriptions import Description
 from bayesreg.design.design import Design
 from bayesreg.design.rows import Rows
 from bayesreg.engines import Exact, Laplace
+from bayesreg.engines.cavities import cavity_terms
 from bayesreg.engines.diagnostics import Diagnostics, diagnose, mean_ess
 from bayesreg.engines.exact.posterior import ExactPosterior, median_and_ends
 from bayesreg.engines.laplace.estimates import estimate_at, penalized
@@ -24,6 +24,7 @@ from bayesreg.engines.laplace.search import approximation
 from bayesreg.engines.psis import log_mean_exp, psis_terms, reliable_k, waic_terms
 from bayesreg.engines.repair import Refitter, integrated_loo, repaired_loo
 from bayesreg.engines.responses import Blocks, Likelihood, describe, linear_blocks
+from bayesreg.engines.sampled_state import Found, read_state, write_state
 from bayesreg.errors import InputError
 from bayesreg.families import Family
 from bayesreg.model.model import Model, describe_model
@@ -47,25 +48,10 @@ type Arrays = dict[str, np.ndarray]
 _PER_COLUMN = {"feature", "term", "shrunk_feature", "free_feature"}
 # The variables of smooth and group terms that a summary shows through others, or not at all.
 _INNER = ("b(", "sd_std(", "cor_std(", "noise_w_std")
-_MOST_BY_DRAWS = 2500
 
 
 def join_chains(draws: Arrays) -> Arrays:
     return {name: x.reshape(x.shape[0] * x.shape[1], *x.shape[2:]) for name, x in draws.items()}
-
-
-@dataclass(frozen=True, eq=False)
-class Found:
-    """Answers that an engine or a saved file supplies, so that the draws need not.
-
-    expansion: for a streamed design, the arrays from which `approximation` is made again.
-    """
-
-    plug_in: PlugIn | None = None
-    loo: Pointwise | None = None
-    waic: np.ndarray | None = None
-    approximation: Approximation | None = None
-    expansion: Arrays = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -227,7 +213,7 @@ class SampledPosterior:
             report(done, len(rows))
         return np.concatenate(parts, axis=-1)
 
-    def _by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    def by_row(self, terms: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """A function of the training rows' log-likelihoods, of shape (rows, draws)."""
         rows, y = self.design.rows, self.design.y
         return self._by_block(rows, lambda at, some: terms(at.log_density(y[some, None])))
@@ -242,28 +228,13 @@ class SampledPosterior:
 
     @cached_property
     def _cavity_terms(self) -> np.ndarray:
-        data = self.approximation.expansion.model.data
-        elpd, error, lppd, p_waic = terms = self.leave_out().terms(data)
-        # A second look at the doubtful rows alone, with more draws, saves most refits.
-        if len(rows := np.flatnonzero(error > MOST_ERROR)):
-            terms[:, rows] = self.leave_out(4, len(rows)).terms(data[rows])
-        # Where the Gaussian is rough it flatters the fit. The draws do better on each row that
-        # they can measure, and refits on the others.
-        if self.accuracy and self.accuracy.uneven and len(data) <= _MOST_BY_DRAWS:
-            own = self._by_row(
-                lambda it: np.vstack([*harmonic_mean(it), log_mean_exp(it), it.var(axis=1)])
-            )
-            terms[:] = np.where(measured := own[1] < MOST_ERROR / 2, own, terms)
-            spare = (self.refitter.budget if self.refitter else 0) - np.sum(error > MOST_ERROR)
-            worst = np.argsort(-own[1])[: max(min(np.sum(~measured), spare), 0)]
-            error[worst] = np.maximum(error[worst], 2 * MOST_ERROR)
-        return np.stack([elpd, np.nan_to_num(error), lppd - p_waic, p_waic])
+        return cavity_terms(self)
 
     @cached_property
     def _waic(self) -> np.ndarray:
         if self.found.waic is not None:
             return self.found.waic
-        return self._cavity_terms[2:] if self.has_cavities else self._by_row(waic_terms)
+        return self._cavity_terms[2:] if self.has_cavities else self.by_row(waic_terms)
 
     @cached_property
     def _efficiency(self) -> float:
@@ -275,7 +246,7 @@ class SampledPosterior:
 
     @cached_property
     def _psis(self) -> np.ndarray:
-        return self._by_row(lambda terms: psis_terms(terms, self._efficiency))
+        return self.by_row(lambda terms: psis_terms(terms, self._efficiency))
 
     def psis_loo(self) -> Pointwise:
         """LOO by importance sampling over all the parameters, with no row repaired."""
@@ -296,7 +267,7 @@ class SampledPosterior:
             return replace(found, pareto_k=None)
         terms = integrated_loo(self.model, self.flat, self._efficiency) if self.model else None
         if terms is None:
-            terms = self._by_row(self._smoothed_if_uneven) if self.accuracy else self._psis.copy()
+            terms = self.by_row(self._smoothed_if_uneven) if self.accuracy else self._psis.copy()
         failed = terms[1] > (limit := reliable_k(self.count))
         if failed.any() and self.exact is not None and self.refitter and self.refitter.budget:
             terms[0, failed], terms[1, failed] = self.exact.pointwise("loo").elpd[failed], 0
@@ -374,54 +345,9 @@ class SampledPosterior:
             groups["sample_stats"] = dataset(self.stats, {})
         return xr.DataTree.from_dict(groups)
 
-    def to_state(self) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-        """JSON and arrays for `from_state`. LOO is among them, since a loaded fit cannot refit."""
-        arrays = {f"variable{j}": values for j, values in enumerate(self.variables.values())}
-        arrays |= {f"stat_{name}": values for name, values in self.stats.items()}
-        state = {
-            "prior": self.prior and self.prior.to_dict(),
-            "family": self.family and self.family.to_dict(),
-            "discrete": self.discrete,
-            "variables": list(self.variables),
-            "stats": list(self.stats),
-            "dims": self.dims,
-            "coords": self.coords,
-            "cautions": list(self.cautions),
-            "accuracy": self.accuracy and asdict(self.accuracy),
-        }
-        if self.design.streamed:
-            return state, arrays | self.found.expansion
-        loo, waic, plug_in = self.pointwise("loo"), self.pointwise("waic"), self.plug_in()
-        k = 0 * loo.elpd if loo.pareto_k is None else loo.pareto_k
-        arrays["loo"] = np.stack([loo.elpd, loo.p_eff, k])
-        arrays["plug_in"] = np.append(plug_in.log_likelihood, [plug_in.df, plug_in.n_parameters])
-        arrays["waic"] = np.stack([waic.elpd, waic.p_eff])
-        return state | {"loo_note": loo.note, "plug_in_note": plug_in.note}, arrays
+    def to_state(self) -> tuple[dict[str, Any], Arrays]:
+        return write_state(self)
 
     @classmethod
-    def from_state(
-        cls, design: Design, state: dict[str, Any], arrays: dict[str, np.ndarray]
-    ) -> SampledPosterior:
-        stats = {name: arrays[f"stat_{name}"] for name in state["stats"]}
-        if design.streamed:
-            own = (name for name in arrays if not name.startswith("variable"))
-            found = Found(expansion={name: arrays[name] for name in own})
-        else:
-            elpd, p_eff, pareto_k = arrays["loo"]
-            df, n_parameters = arrays["plug_in"][-2:].tolist()
-            plug_in = PlugIn(arrays["plug_in"][:-2], df, n_parameters, state["plug_in_note"])
-            loo = Pointwise(elpd, p_eff, pareto_k if stats else None, state["loo_note"])
-            found = Found(plug_in, loo, arrays["waic"])
-        return cls(
-            design=design,
-            prior=state["prior"] and Description.from_dict(state["prior"]),
-            response=state["family"] and Description.from_dict(state["family"]),
-            own_discrete=not state["family"] and bool(state["discrete"]),
-            variables={name: arrays[f"variable{j}"] for j, name in enumerate(state["variables"])},
-            stats={k: it.astype(bool) if k == "diverging" else it for k, it in stats.items()},
-            accuracy=state["accuracy"] and Accuracy(**state["accuracy"]),
-            dims=state["dims"],
-            coords=state["coords"],
-            cautions=tuple(state["cautions"]),
-            found=found,
-        )
+    def from_state(cls, design: Design, state: dict[str, Any], arrays: Arrays) -> SampledPosterior:
+        return cls(**read_state(design, state, arrays))

@@ -87,7 +87,7 @@ def fit_stream(
         if criteria and data is not None:
             totals, _ = stream_criteria(posterior, stream)
     if not exact:
-        from bayesreg.engines.sampled import Found
+        from bayesreg.engines.sampled_state import Found
 
         expansion = posterior.approximation.to_arrays()
         posterior = replace(posterior, found=Found(expansion=expansion), refitter=None)

@@ -14,7 +14,8 @@ from bayesreg.engines.laplace.importance import Accuracy, Sampler
 from bayesreg.engines.laplace.search import Search, approximation
 from bayesreg.engines.propriety import check_proper
 from bayesreg.engines.repair import refitter
-from bayesreg.engines.sampled import Arrays, Found, SampledPosterior
+from bayesreg.engines.sampled import Arrays, SampledPosterior
+from bayesreg.engines.sampled_state import Found
 from bayesreg.errors import Inaccurate
 from bayesreg.model.model import Model
 

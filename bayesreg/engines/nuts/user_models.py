@@ -22,7 +22,8 @@ from bayesreg.engines.nuts.chains import interpreted, read_draws, run_chains
 from bayesreg.engines.nuts.compiled import compile_natively
 from bayesreg.engines.nuts.observed import Observed, coefficient_names
 from bayesreg.engines.repair import Refitter
-from bayesreg.engines.sampled import Arrays, Found, SampledPosterior, join_chains
+from bayesreg.engines.sampled import Arrays, SampledPosterior, join_chains
+from bayesreg.engines.sampled_state import Found
 from bayesreg.errors import InputError, listing
 from bayesreg.posterior import PlugIn, Pointwise
 
